@@ -1,0 +1,38 @@
+"""The flight recorder for AI agents: every message is an immutable event in one SQLite file."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that a command pays only for what it needs.
+_EXPORTS = {
+    "errors": ("BadInput", "EventIdConflict", "EventLogError", "StorageError", "VersionConflict"),
+    "ingest.importer": ("import_transcripts",),
+    "log": ("EventLog",),
+    "model.event": ("Event",),
+    "model.messages": (
+        "ContentBlock",
+        "ConversationMessage",
+        "ImageBlock",
+        "OpaqueBlock",
+        "TextBlock",
+        "ThinkingBlock",
+        "TokenUsage",
+        "ToolResultBlock",
+        "ToolUseBlock",
+    ),
+    "model.payloads": ("SessionDetails", "Title"),
+    "session": ("Session",),
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

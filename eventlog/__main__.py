@@ -1,0 +1,3 @@
+from eventlog.cli import main
+
+main(prog_name="eventlog")

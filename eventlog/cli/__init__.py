@@ -1,0 +1,48 @@
+"""The `eventlog` command. Each module in `commands` is one subcommand, and is loaded only when it is used."""
+
+import os
+import pkgutil
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from eventlog.cli.options import db_option
+from eventlog.cli.output import printable
+from eventlog.errors import EventLogError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        modules = pkgutil.iter_modules([str(Path(__file__).with_name("commands"))])
+        return sorted(module.name.rstrip("_") for module in modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = import_module(f"eventlog.cli.commands.{'import_' if cmd_name == 'import' else cmd_name}")
+        command: click.Command = module.command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
+        except EventLogError as error:
+            raise click.ClickException(printable(str(error))) from None
+        except BrokenPipeError:  # The reader had enough, as `head` does.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return None
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@db_option
+@click.version_option(package_name="agent-eventlog", prog_name="eventlog")
+def main() -> None:
+    """The flight recorder for AI agents: every message, in one SQLite file."""

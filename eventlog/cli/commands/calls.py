@@ -1,0 +1,38 @@
+import click
+
+from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
+from eventlog.cli.output import print_data
+from eventlog.cli.tables import duration, local_time, print_table, short_ids
+from projections import Filters
+from projections.tool_calls import STATUSES, ToolCall, tool_calls
+
+
+@click.command("calls")
+@click.option("--tool", metavar="NAME", help="Only calls of this tool.")
+@click.option("--status", type=click.Choice(STATUSES), help="Only calls that ended this way.")
+@filter_options
+@output_options
+@db_option
+def command(tool: str | None, status: str | None, filters: Filters, output: str) -> None:
+    """List each tool call with its result."""
+    log = open_for_reading()
+    with log.store.snapshot() as db:
+        calls = tool_calls(db, resolved(log, filters), tool, status)
+        if output != "table":
+            print_data(output, ToolCall._fields, calls)
+            return
+        short = short_ids(log)
+        rows = (
+            (
+                short[call.session_id],
+                local_time(call.called_at, filters.tz),
+                call.name,
+                call.status,
+                duration(call.duration_ms),
+                call.input,
+                call.output,
+            )
+            for call in calls
+        )
+        headings = ("session", "called", "tool", "status", "took", "input", "output")
+        print_table(headings, rows, squeeze=("tool", "input", "output"))

@@ -1,0 +1,57 @@
+import re
+from typing import Any
+
+import click
+
+from eventlog.cli.options import db_option, open_for_reading, output_options
+from eventlog.cli.output import plain, print_data
+from eventlog.store.query import query
+from projections.registry import BUILT_IN
+
+
+@click.command("sql")
+@click.argument("sql", metavar="QUERY")
+@click.option(
+    "-p", "--param", "parameters", type=(str, str), multiple=True, metavar="NAME VALUE",
+    help="The text for :NAME in the query. Use CAST(:NAME AS INTEGER) for a number.",
+)  # fmt: skip
+@output_options
+@db_option
+def command(sql: str, parameters: tuple[tuple[str, str], ...], output: str) -> None:
+    """Run one read-only SQL query. Ctrl-C stops it.
+
+    \b
+    eventlog sql "select name, input from tool_calls where status = :s" -p s error
+    """
+    log = open_for_reading(*_needed_by(sql))
+    with query(log.path, sql, {name.removeprefix(":"): value for name, value in parameters}) as (
+        columns,
+        rows,
+    ):
+        if output != "table":
+            print_data(output, _distinct(columns), rows)
+        elif columns:
+            from eventlog.cli.tables import Number, print_table
+
+            def cell(value: Any) -> Any:  # A year or an id must not get a thousands separator.
+                return Number(str(value)) if isinstance(value, int | float) else plain(value)
+
+            print_table(columns, ([cell(value) for value in row] for row in rows))
+
+
+def _needed_by(sql: str) -> list[str]:
+    """The deferred projections that a query names. Each is called after its main table."""
+    words = set(re.findall(r"\w+", sql.lower()))
+    return [each.name for each in BUILT_IN if each.deferred and each.name in words]
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    """A join can give two columns one name, and a JSON object would keep only the last."""
+    names: list[str] = []
+    for column in columns:
+        name, number = column, 1
+        while name in names:
+            number += 1
+            name = f"{column}_{number}"
+        names.append(name)
+    return names

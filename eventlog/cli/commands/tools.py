@@ -1,0 +1,41 @@
+import click
+
+from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
+from eventlog.cli.output import plural, print_data, warn
+from eventlog.cli.tables import Number, duration, print_table
+from projections import Filters
+from projections.tool_calls import ToolSummary, tool_summaries
+
+
+@click.command("tools")
+@filter_options
+@output_options
+@db_option
+def command(filters: Filters, output: str) -> None:
+    """Show each tool's calls, failure rate and duration."""
+    log = open_for_reading()
+    with log.store.connection() as db:
+        tools = tool_summaries(db, resolved(log, filters))
+    if output != "table":
+        print_data(output, ToolSummary._fields, tools)
+        return
+    rows = [
+        (
+            tool.name or None,
+            tool.calls,
+            tool.errors,
+            None if tool.failure_rate is None else Number(f"{tool.failure_rate:.1%}"),
+            tool.unanswered,
+            duration(tool.mean_duration_ms),
+            duration(tool.max_duration_ms),
+        )
+        for tool in tools
+    ]
+    print_table(("tool", "calls", "failed", "failure rate", "unanswered", "mean", "longest"), rows, squeeze=("tool",))
+    notes = {
+        ("call", "with an unknown outcome"): sum(tool.unknown for tool in tools),
+        ("call", "with an unknown duration"): sum(tool.unknown_durations for tool in tools),
+        ("result", "with no call"): sum(tool.orphans for tool in tools),
+    }
+    if said := [f"{plural(count, noun)} {what}" for (noun, what), count in notes.items() if count]:
+        warn(f"{'; '.join(said)}.")

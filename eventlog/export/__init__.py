@@ -1,0 +1,1 @@
+"""Writing a log out in other forms."""

@@ -1,0 +1,1 @@
+"""Files to events and back. Nothing here touches a database."""

@@ -1,0 +1,74 @@
+"""Content and usage as the Anthropic Messages API writes them, and Claude Code with it."""
+
+from typing import Any
+
+from eventlog.errors import BadInput
+from eventlog.formats.base import Record, objects, optional, required, text_at
+from eventlog.model.jsontext import dump_json
+from eventlog.model.messages import (
+    ContentBlock,
+    ImageBlock,
+    OpaqueBlock,
+    Role,
+    TextBlock,
+    ThinkingBlock,
+    TokenUsage,
+    ToolResultBlock,
+    ToolUseBlock,
+)
+
+_COUNTERS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+def read_content(content: Any) -> tuple[ContentBlock, ...]:
+    if content is None:
+        return ()
+    if isinstance(content, str):
+        return (TextBlock(content),)
+    if not isinstance(content, list):
+        raise BadInput(f"content must be a string or a list, not {type(content).__name__}")
+    return tuple(_read_block(block) for block in objects(content))
+
+
+def role_of(role: Role, blocks: tuple[ContentBlock, ...]) -> Role:
+    """The API sends tool results as the user; in the log they have a role of their own."""
+    is_results = role == "user" and blocks and all(isinstance(block, ToolResultBlock) for block in blocks)
+    return "tool" if is_results else role
+
+
+def read_usage(usage: Record | None) -> TokenUsage | None:
+    """A null counter is a zero beside known ones. Where none is known, neither is the usage."""
+    counters: dict[str, Any] = {name: usage[name] for name in _COUNTERS if usage and usage.get(name) is not None}
+    if not usage or not counters:
+        return None
+    one_hour = (optional(usage, "cache_creation", dict) or {}).get("ephemeral_1h_input_tokens")
+    one_hour = one_hour or usage.get("cache_creation_1h_input_tokens") or None
+    return TokenUsage(**counters, cache_creation_1h_input_tokens=one_hour)
+
+
+def _read_block(block: Record) -> ContentBlock:
+    match kind := required(block, "type", str):
+        case "text":
+            return TextBlock(optional(block, "text", str) or "")
+        case "thinking":
+            return ThinkingBlock(optional(block, "thinking", str) or "", optional(block, "signature", str))
+        case "tool_use":
+            arguments = block.get("input", {})
+            text = arguments if isinstance(arguments, str) else dump_json(arguments)
+            return ToolUseBlock(required(block, "id", str), required(block, "name", str), text)
+        case "tool_result":
+            return _read_result(block)
+        case "image" if text_at(block, "source", "data") or text_at(block, "source", "url"):
+            return ImageBlock(*(text_at(block, "source", key) for key in ("media_type", "data", "url")))
+    return OpaqueBlock(kind, block)
+
+
+def _read_result(block: Record) -> ToolResultBlock:
+    parts = read_content(block.get("content"))
+    return ToolResultBlock(
+        required(block, "tool_use_id", str),
+        "",
+        "\n".join(part.text for part in parts if isinstance(part, TextBlock)),
+        optional(block, "is_error", bool) or False,
+        attachments=tuple(part for part in parts if not isinstance(part, TextBlock)),
+    )

@@ -1,0 +1,115 @@
+"""What a transcript format is, and the help that every format needs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from eventlog.errors import BadInput
+from eventlog.model.payloads import DamagedRecord, Payload
+from eventlog.model.times import timestamp
+
+T = TypeVar("T")
+Record = dict[str, Any]
+
+# An epoch number above this is in milliseconds: as seconds it would be past the year 5000.
+_EPOCH_SECONDS_MAX = 10**11
+
+
+class Draft(NamedTuple):
+    """An event that a record gives.
+
+    A format knows no event ids, so its Retraction and Repeat drafts name messages by `message_id`.
+    """
+
+    payload: Payload
+    occurred_at: str | None = None
+    session_id: str | None = None  # Set only where it is not the file's own session.
+
+
+class Format:
+    """A format. An instance reads one file, and is given each record in order, from the first."""
+
+    name: ClassVar[str]
+    # A record is a line of JSON, or the whole file as JSON, or the whole file as {"text": ...}.
+    layout: ClassVar[Literal["lines", "document", "text"]] = "lines"
+
+    def __init__(self, session_id: str, path: Path) -> None:
+        self.session_id = session_id
+        self.path = path
+        self.warnings: list[str] = []  # The importer reports these, with the line, and clears them.
+
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        """Whether this is one of the format's side files, which only their place gives away."""
+        return False
+
+    @classmethod
+    def recognises(cls, record: Record) -> bool:
+        return False
+
+    @classmethod
+    def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
+        """The id that the file gives its session. Without one, the session is named after the file."""
+        return None
+
+    def companions(self) -> Iterable[Path]:
+        """The files and folders that belong with this file, to import when it is named alone."""
+        return ()
+
+    def parse(self, record: Record) -> Iterable[Draft]:
+        """The record's events. Raises BadInput, TypeError or ValueError for a damaged one."""
+        raise NotImplementedError
+
+    def each(self, items: list[Any], parse: Callable[[Record], Iterable[Draft]]) -> Iterator[Draft]:
+        """Parse the messages of a document one by one, so that a damaged one doesn't cost the others."""
+        for number, item in enumerate(items, 1):
+            try:
+                yield from [draft for record in objects([item]) for draft in parse(record)]
+            except (TypeError, ValueError) as error:
+                yield Draft(DamagedRecord(1, f"message {number}: {error}"))
+
+    def time(self, value: object) -> str | None:
+        """An ISO 8601 time or an epoch number, as the log stores it. A bad one must not cost its record."""
+        if value is None or value == "":
+            return None
+        try:
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                return timestamp(datetime.fromtimestamp(value / 1000 if value > _EPOCH_SECONDS_MAX else value, UTC))
+            moment = datetime.fromisoformat(str(value).strip().upper())
+            if moment.tzinfo is None:
+                self.warnings.append(f"the time {value!r:.40} has no zone, and is taken as UTC")
+                moment = moment.replace(tzinfo=UTC)
+            return timestamp(moment)
+        except (ValueError, OverflowError, OSError):
+            self.warnings.append(f"the time {value!r:.40} is not ISO 8601, and is taken as unknown")
+            return None
+
+
+def required(record: Record, key: str, kind: type[T]) -> T:
+    value = optional(record, key, kind)
+    if value is None:
+        raise BadInput(f"the key {key!r} is missing")
+    return value
+
+
+def optional(record: Record, key: str, kind: type[T]) -> T | None:
+    """A value of the right type, or None where it is missing or null."""
+    value = record.get(key)
+    if value is None or isinstance(value, kind):
+        return value
+    raise BadInput(f"{key} must be {kind.__name__}, not {type(value).__name__}")
+
+
+def text_at(record: object, *keys: str) -> str | None:
+    """The non-empty string at a path of keys, if there is one. For what a record can do without."""
+    for key in keys:
+        record = record.get(key) if isinstance(record, dict) else None
+    return record if isinstance(record, str) and record else None
+
+
+def objects(items: list[Any]) -> Iterator[Record]:
+    for item in items:
+        if not isinstance(item, dict):
+            raise BadInput(f"expected an object, not {type(item).__name__}")
+        yield item

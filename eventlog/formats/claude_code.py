@@ -1,0 +1,251 @@
+"""Claude Code transcripts. docs/formats.md gives the rules."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from eventlog.formats.anthropic_content import read_content, read_usage, role_of
+from eventlog.formats.base import Draft, Format, Record, objects, optional, required, text_at
+from eventlog.formats.claude_code_files import companions_of, spill_name, subagent_session_id
+from eventlog.model.messages import (
+    ContentBlock,
+    ConversationMessage,
+    TextBlock,
+    TokenUsage,
+    ToolResultBlock,
+    ToolUseBlock,
+)
+from eventlog.model.payloads import (
+    ApiError,
+    Compaction,
+    Payload,
+    Retraction,
+    SessionDetails,
+    Title,
+    UsageReport,
+)
+
+AGENT = "claude-code"
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SPILLED = re.compile(r"<persisted-output>\n[^\n]*saved to: [^\n]*[/\\]([^\n/\\]+)\n")
+_INJECTED_OPENINGS = (
+    "<command-name>",
+    "<command-message>",
+    "<local-command-",
+    "<bash-input>",
+    "<bash-stdout>",
+    "<task-notification>",
+    "[Request interrupted by user",
+)
+
+
+class ClaudeCode(Format):
+    name = "claude-code"
+
+    def __init__(self, session_id: str, path: Path) -> None:
+        super().__init__(session_id, path)
+        self._threads: dict[str, _Thread] = {}
+
+    @classmethod
+    def recognises(cls, record: Record) -> bool:
+        if not isinstance(record.get("type"), str):
+            return False
+        return any(key in record for key in ("sessionId", "parentUuid", "leafUuid", "snapshot")) or (
+            record["type"] in ("user", "assistant") and text_at(record, "message", "role") is not None
+        )
+
+    @classmethod
+    def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
+        # A resumed file can open with lines that keep the previous id, so its name says more than they do.
+        if _UUID.fullmatch(path.stem):
+            return path.stem
+        named_agent = path.stem.removeprefix("agent-") if path.stem.startswith("agent-") else None
+        last = None
+        for record in records:
+            if session_id := text_at(record, "sessionId"):
+                agent_id = text_at(record, "agentId") or named_agent
+                if last is None and agent_id and record.get("isSidechain"):
+                    return subagent_session_id(agent_id, session_id)
+                if session_id == path.stem:
+                    return session_id
+                last = session_id
+        return last
+
+    def companions(self) -> Iterable[Path]:
+        return companions_of(self.path, self.session_id)
+
+    def parse(self, record: Record) -> list[Draft]:
+        thread = self._thread_of(record)
+        uuid = text_at(record, "uuid")
+        if uuid in thread.uuids:  # Written again, word for word.
+            return []
+        payloads = list(thread.payloads(record))
+        if uuid and record.get("type") != "assistant":  # A response may be written again with more usage.
+            thread.uuids.add(uuid)
+        payloads[:0] = thread.new_details(record)
+        occurred_at = self.time(record.get("timestamp")) if payloads else None
+        return [Draft(payload, occurred_at, thread.session_id) for payload in payloads]
+
+    def _thread_of(self, record: Record) -> "_Thread":
+        session_id, parent = self.session_id, None
+        if subagent := re.fullmatch(r"agent-[^@]*@(.+)", session_id):
+            parent = subagent[1]
+        elif record.get("isSidechain") is True:  # Early versions kept subagents in the main file.
+            session_id = subagent_session_id(text_at(record, "agentId") or "inline", session_id)
+            parent = self.session_id
+        if session_id not in self._threads:
+            self._threads[session_id] = _Thread(session_id, parent)
+        return self._threads[session_id]
+
+
+class _Thread:
+    """The main thread or one subagent, and what has to be remembered of its earlier lines."""
+
+    def __init__(self, session_id: str, parent_session_id: str | None) -> None:
+        self.session_id = session_id
+        self.uuids: set[str | None] = set()
+        self._parent = parent_session_id
+        self._details: SessionDetails | None = None
+        self._titles: dict[bool, Title] = {}
+        self._live: list[str] = []
+        self._prompts: dict[str, tuple[int, object]] = {}  # By parent: the place in _live, and the time.
+        self._last_keys: dict[str | None, tuple[str, int]] = {}  # By message id: a key, and its input tokens.
+        self._blocks: dict[tuple[str | None, ...], set[object]] = {}  # By response: marks of its blocks.
+
+    def new_details(self, record: Record) -> list[Payload]:
+        project = text_at(record, "cwd")
+        if self._details and (self._details.project or not project):
+            return []
+        self._details = SessionDetails(agent=AGENT, project=project, parent_session_id=self._parent)
+        return [self._details]
+
+    def payloads(self, record: Record) -> Iterator[Payload]:
+        match record:
+            case {"type": "user"}:
+                yield from self._user(record, required(record, "message", dict).get("content"))
+            case {"type": "attachment", "attachment": {"type": "queued_command", "commandMode": "prompt"}}:
+                yield self._message(record, "user", read_content(record["attachment"].get("prompt")))
+            case {"type": "assistant"}:
+                yield from self._assistant(record, required(record, "message", dict))
+            case {
+                "type": "progress",
+                "data": {"type": "agent_progress", "message": {"type": "assistant"} as line},
+            }:
+                message = required(line, "message", dict)
+                if message.get("model") != "<synthetic>":
+                    yield attrs.evolve(UsageReport(**self._response(line, message)), subagent=True, nested=True)
+            case {"type": "system", "subtype": "compact_boundary"}:
+                yield Compaction(trigger=text_at(record, "compactMetadata", "trigger"))
+            case {"type": "system", "subtype": "api_error"}:
+                yield _api_error(record)
+            case {"type": "summary", "summary": str(text), "leafUuid": str(message_id)}:
+                yield Title(text, generated=True, message_id=message_id)
+            case {"type": "custom-title", "customTitle": str(text)} | {
+                "type": "ai-title",
+                "aiTitle": str(text),
+            }:
+                title = Title(text, generated=record["type"] == "ai-title")
+                if self._titles.get(title.generated) != title:
+                    self._titles[title.generated] = title
+                    yield title
+
+    def _user(self, record: Record, content: Any) -> Iterator[Payload]:
+        blocks = tuple(self._with_spill(block) for block in read_content(content))
+        opening = next((block.text.lstrip() for block in blocks if isinstance(block, TextBlock)), "")
+        flagged = bool(record.get("isMeta") or record.get("isCompactSummary"))
+        role = role_of("user", blocks)
+        injected = role == "user" and (flagged or opening.startswith(_INJECTED_OPENINGS))
+        if role == "user" and not injected:
+            self._last_keys.clear()
+            yield from self._rewind(record)
+        yield self._message(record, role, blocks, injected=injected)
+
+    def _rewind(self, prompt: Record) -> Iterator[Retraction]:
+        """Parallel calls branch the chain too; only a second typed prompt on one parent is a rewind."""
+        if parent := text_at(prompt, "parentUuid"):
+            place, time = self._prompts.get(parent, (len(self._live), None))
+            if self._live[place:] and time != prompt.get("timestamp"):
+                yield Retraction("rewind", tuple(self._live[place:]))
+                del self._live[place:]
+                self._prompts = {key: value for key, value in self._prompts.items() if value[0] < place}
+            self._prompts[parent] = (len(self._live), prompt.get("timestamp"))
+
+    def _assistant(self, record: Record, message: Record) -> Iterator[Payload]:
+        blocks = read_content(message.get("content"))
+        if message.get("model") == "<synthetic>":  # A local notice: no model was called.
+            yield self._message(record, "assistant", blocks, injected=True)
+            return
+        response = self._response(record, message)
+        new_blocks = self._unseen(response, blocks)
+        if new_blocks or not blocks:
+            yield self._message(record, "assistant", new_blocks, **response)
+        else:
+            yield UsageReport(**response)
+        iterations = optional(message.get("usage") or {}, "iterations", list) or []
+        for index, iteration in enumerate(objects(iterations)):
+            if iteration.get("type") == "advisor_message":  # The other kinds are in the response's own usage.
+                owner = response["response_key"] or response["response_id"] or f"{self.session_id} {len(self._live)}"
+                yield UsageReport(
+                    usage=read_usage(iteration),
+                    model=text_at(iteration, "model"),
+                    response_key=f"{owner} advisor {index}",
+                    subagent=response["subagent"],
+                )
+
+    def _response(self, record: Record, message: Record) -> dict[str, Any]:
+        usage = read_usage(optional(message, "usage", dict))
+        response_id, request_id = text_at(message, "id"), text_at(record, "requestId")
+        return {
+            "usage": usage,
+            "model": text_at(message, "model"),
+            "response_id": response_id,
+            "request_id": request_id,
+            "response_key": None if response_id and request_id else self._key(record, response_id, usage),
+            "stop_reason": text_at(message, "stop_reason"),
+            "subagent": self._parent is not None,
+        }
+
+    def _key(self, record: Record, response_id: str | None, usage: TokenUsage | None) -> str | None:
+        """Gateways give no request id, and may reuse the message id: name a response by its first line."""
+        uuid = text_at(record, "uuid")
+        if response_id is None:
+            return uuid
+        prompt_tokens = usage.total_tokens() - usage.output_tokens if usage else 0
+        key, known_tokens = self._last_keys.get(response_id, ("", 0))
+        if not key or (prompt_tokens and known_tokens and prompt_tokens != known_tokens):
+            key = f"{response_id} {uuid or f'{self.session_id} {len(self._blocks)}'}"
+        self._last_keys[response_id] = (key, prompt_tokens or known_tokens)
+        return key
+
+    def _unseen(self, response: dict[str, Any], blocks: tuple[ContentBlock, ...]) -> tuple[ContentBlock, ...]:
+        """Some writers repeat a response's earlier blocks in its later lines."""
+        key = (response["response_key"], response["response_id"], response["request_id"])
+        if not any(key):
+            return blocks
+        seen = self._blocks.setdefault(key, set())
+        marks = [block.id if isinstance(block, ToolUseBlock) else hash(repr(block)) for block in blocks]
+        unseen = tuple(block for block, mark in zip(blocks, marks, strict=True) if mark not in seen)
+        seen.update(marks)
+        return unseen
+
+    def _message(self, record: Record, role: Any, blocks: Any, **fields: Any) -> ConversationMessage:
+        message = ConversationMessage(role, blocks, message_id=text_at(record, "uuid"), **fields)
+        if message.message_id:
+            self._live.append(message.message_id)
+        return message
+
+    def _with_spill(self, block: ContentBlock) -> ContentBlock:
+        if isinstance(block, ToolResultBlock) and (spilled := _SPILLED.match(block.output)):
+            return attrs.evolve(block, spill=spill_name(self._parent or self.session_id, spilled[1]))
+        return block
+
+
+def _api_error(record: Record) -> ApiError:
+    error = record.get("error")
+    status = error.get("status") if isinstance(error, dict) else None
+    text = text_at(error, "error", "error", "message") or text_at(error, "message") or text_at(record, "error")
+    return ApiError(text=text or "API error", status=status if type(status) is int else None)

@@ -1,0 +1,68 @@
+"""Whole events, one a line: what `export --format jsonl` writes and `import` takes back."""
+
+import json
+import re
+from base64 import b64decode, b64encode
+from typing import Any, NamedTuple
+
+from eventlog.errors import BadInput
+from eventlog.formats.base import optional, required
+from eventlog.model.event import Event
+from eventlog.model.jsontext import RECORD_BYTES_MAX, dump_json
+
+# A line holds an event's data, and its record in base64.
+LINE_BYTES_MAX = 3 * RECORD_BYTES_MAX
+
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z")
+_HASHES = ("salt", "commitment", "leaf")
+
+
+class EventLine(NamedTuple):
+    log_id: str
+    event: Event
+    salt: bytes
+    commitment: bytes
+    leaf: bytes
+    record: bytes | None
+
+
+def is_event_line(head: bytes) -> bool:
+    return all(b'"%s"' % key in head for key in (b"log_id", b"position", b"commitment", b"event_id"))
+
+
+def write_line(line: EventLine) -> str:
+    """One line of JSON, without its line end. `data` goes in as it is stored, so its hash still holds."""
+    fields: dict[str, Any] = {"log_id": line.log_id, **line.event._asdict()}
+    data = fields.pop("data")
+    fields |= {name: getattr(line, name).hex() for name in _HASHES}
+    if line.record is not None:
+        fields["record"] = b64encode(line.record).decode()
+    return f'{dump_json(fields)[:-1]},"data":{data}}}'
+
+
+def read_line(raw: bytes) -> EventLine:
+    """Raises BadInput, which names the cause."""
+    try:
+        fields = json.loads(raw.decode("utf-8-sig"))
+        if not isinstance(fields, dict):
+            raise BadInput("not a JSON object")
+        event = Event(
+            required(fields, "position", int),
+            required(fields, "session_id", str),
+            required(fields, "version", int),
+            required(fields, "event_id", str),
+            required(fields, "type", str),
+            optional(fields, "occurred_at", str),
+            required(fields, "recorded_at", str),
+            dump_json(required(fields, "data", dict)),
+        )
+        dump_json(event).encode()  # The log holds no half characters.
+        for time in (event.occurred_at, event.recorded_at):
+            if time is not None and not _TIME.fullmatch(time):
+                raise BadInput(f"the time {time!r:.40} is not in the log's form")
+        salt, commitment, leaf = (bytes.fromhex(required(fields, name, str)) for name in _HASHES)
+        encoded = optional(fields, "record", str)
+        record = None if encoded is None else b64decode(encoded, validate=True)
+        return EventLine(required(fields, "log_id", str), event, salt, commitment, leaf, record)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"not an exported event: {error}") from None

@@ -1,0 +1,59 @@
+"""Messages in the log's own form, one a line."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from eventlog.errors import BadInput
+from eventlog.formats.anthropic_content import read_usage
+from eventlog.formats.base import Draft, Format, Record, optional
+from eventlog.formats.tiling import is_blank
+from eventlog.model.codec import structure
+from eventlog.model.jsontext import parse_json
+from eventlog.model.messages import ConversationMessage
+
+
+def is_message(record: object) -> bool:
+    return isinstance(record, dict) and "role" in record and "blocks" in record
+
+
+def read_message(form: Record, **fields: Any) -> ConversationMessage:
+    """The message with this form, as other writers keep it: with null counters, or blocks of new kinds."""
+    usage = read_usage(optional(form, "usage", dict))
+    message = structure(form | {"usage": None}, ConversationMessage)
+    return attrs.evolve(message, usage=usage, **fields) if usage or fields else message
+
+
+class PlainMessages(Format):
+    name = "messages"
+
+    @classmethod
+    def recognises(cls, record: Record) -> bool:
+        return is_message(record)
+
+    def parse(self, record: Record) -> Iterator[Draft]:
+        yield Draft(read_message(record), self.time(record.get("timestamp")))
+
+
+def read_strictly(raw: bytes) -> list[ConversationMessage]:
+    """The messages in one JSON value, or in one a line. No source is kept, so nothing unknown is let go."""
+    try:
+        value = parse_json(raw)
+        forms = value if isinstance(value, list) else [value]
+        placed = {f"message {number}": form for number, form in enumerate(forms, 1)}
+    except BadInput:
+        lines = enumerate(raw.split(b"\n"), 1)
+        placed = {f"line {number}": line for number, line in lines if line and not is_blank(line)}
+    if not placed:
+        raise BadInput("line 1: there is no message")
+    messages = []
+    for place, form in placed.items():
+        try:
+            form = parse_json(form) if isinstance(form, bytes) else form
+            if isinstance(form, dict) and isinstance(usage := form.get("usage"), dict):
+                form["usage"] = {name: count for name, count in usage.items() if count is not None} or None
+            messages.append(structure(form, ConversationMessage, refuse="blocks and keys"))
+        except BadInput as error:
+            raise BadInput(f"{place}: {error}") from None
+    return messages

@@ -1,0 +1,1 @@
+"""Importing transcripts into a log."""

@@ -1,0 +1,266 @@
+"""EventLog: one store and its projections."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from eventlog.errors import BadInput, EventIdConflict, EventLogError, VersionConflict
+from eventlog.model.codec import encode
+from eventlog.model.event import Event
+from eventlog.model.payloads import REDACTIONS_STREAM, Fork, Payload, Redaction
+from eventlog.model.times import now, timestamp
+from eventlog.session import Session
+from eventlog.store.rows import SealedEvent, check_id, new_event_id, seal
+from eventlog.store.schema import wrap
+from eventlog.store.store import Store
+from projections import Filters, Projection, projection, sessions, token_report, tool_calls
+from projections.events import lineage
+from projections.registry import BUILT_IN
+
+if TYPE_CHECKING:
+    import sqlite_utils
+
+FOLLOW_POLL_S = 0.05
+# Catching up commits this often, so that other writers get their turn.
+CATCH_UP_EVENTS_MAX = 10_000
+
+
+class EventLog:
+    """A log file. One EventLog can be shared between threads, and one file between processes."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        projections: Iterable[Projection] = (),
+        read_only: bool = False,
+        synchronous: Literal["FULL", "NORMAL"] = "FULL",
+    ) -> None:
+        if synchronous not in ("FULL", "NORMAL"):
+            raise BadInput(f"synchronous must be FULL or NORMAL, not {synchronous!r}")
+        if os.fspath(path) in ("", ":memory:"):
+            raise BadInput("a log needs the path of a file")
+        self.projections = (*BUILT_IN, *projections)
+        if len({p.name for p in self.projections}) < len(self.projections):
+            raise BadInput("each projection needs a name of its own")
+        self._immediate = [p for p in self.projections if not p.deferred]
+        self._reported_failures: set[str] = set()
+        self.store = Store(Path(path).expanduser(), read_only=read_only, synchronous=synchronous)
+        if not read_only:
+            self._install_projections()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.store.close()
+
+    @property
+    def path(self) -> Path:
+        return self.store.path
+
+    @property
+    def log_id(self) -> str:
+        return self.store.log_id
+
+    @property
+    def position(self) -> int:
+        """The position of the last event; 0 in an empty log."""
+        return self.store.position
+
+    @cached_property
+    def db(self) -> "sqlite_utils.Database":
+        """The log's own connection, for ad-hoc queries. Use it from one thread at a time."""
+        with self.store.connection() as connection:
+            return wrap(connection)
+
+    def append(
+        self,
+        session_id: str,
+        *messages: Payload,
+        expected_version: int | None = None,
+        event_id: str | None = None,
+        occurred_at: datetime | None = None,
+    ) -> int:
+        """Add messages to a session, all or none, and return the version of the last.
+
+        With `expected_version`, raises VersionConflict unless the session is at that version.
+        With `event_id`, a retry writes nothing and returns what the first try did.
+        """
+        check_id("session id", session_id)
+        if session_id == REDACTIONS_STREAM or any(isinstance(message, Redaction) for message in messages):
+            raise BadInput(f"only a redaction writes redaction events, or to the stream {REDACTIONS_STREAM}")
+        time = now() if occurred_at is None else timestamp(occurred_at)
+        events = [
+            seal(session_id, _part_id(event_id, number), *encode(message), time)
+            for number, message in enumerate(messages, 1)
+        ]
+        with self.transaction():
+            if event_id is not None and (version := self._first_try(event_id, events)):
+                return version
+            if expected_version is not None:
+                self.store.expect({session_id: expected_version})
+            return self.store.insert(events)[session_id] if events else self.store.version(session_id)
+
+    def fork(self, session_id: str, *, version: int | None = None, into: str | None = None) -> str:
+        """Start a session that shares another's history, up to a version or all of it, and return its id.
+
+        `into` is the new id; it must have no events yet.
+        """
+        latest = self.store.version(session_id)
+        sql = "SELECT event_id FROM events WHERE session_id = ? AND version = ?"
+        rows = self.store.fetch(sql, (session_id, latest if version is None else version))
+        if not rows:
+            has = f"has versions 1 to {latest}, not {version}" if latest else "has no events to share"
+            raise BadInput(f"{session_id} {has}")
+        into = f"fork-{os.urandom(6).hex()}" if into is None else into
+        try:
+            self.append(into, Fork(rows[0][0]), expected_version=0)
+        except VersionConflict:
+            raise BadInput(f"there is already a session {into}") from None
+        return into
+
+    def _first_try(self, event_id: str, events: Sequence[SealedEvent]) -> int | None:
+        """The version that this batch reached, if it was appended before."""
+        found = [self.store.find(event.event_id) for event in events]
+        if not any(found):
+            return None
+        version = None
+        for new, old in zip(events, found, strict=True):
+            if not old or (old.event.session_id, old.event.type) != (new.session_id, new.type):
+                raise EventIdConflict(event_id)
+            if old.event.data != new.data and not old.is_masked:
+                raise EventIdConflict(event_id)
+            version = old.event.version
+        if self.store.find(_part_id(event_id, len(events) + 1)):
+            raise EventIdConflict(event_id)
+        return version
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """The one write path: what is inserted into the store is folded before it commits."""
+        with self.store.transaction() as db:
+            yield db
+            self.fold()
+
+    def fold(self) -> None:
+        """Inside `transaction()`, bring the projections up to what has been inserted so far."""
+        with self.store.connection() as db:
+            self._report(projection.catch_up(db, self._immediate, self.store.position))
+
+    def read(self, after: int = 0, *, session: str | None = None) -> Iterator[Event]:
+        """The events after a position, in order and streamed: of the whole log, or of one session."""
+        return self.store.read(after, session)
+
+    def follow(
+        self, after: int = 0, *, session: str | None = None, stop: threading.Event | None = None
+    ) -> Iterator[Event]:
+        """Like `read`, and then each new event as it lands, until `stop` is set."""
+        stop = stop or threading.Event()
+        while True:
+            for event in self.read(after, session=session):
+                yield event
+                after = event.position
+            if stop.wait(FOLLOW_POLL_S):
+                return
+
+    def session(self, session_id: str, *, version: int | None = None) -> Session:
+        """A session as it is, or as it stood at a version. One with no events is empty, at version 0."""
+        with self.store.snapshot() as db:
+            latest = self.store.version(session_id)
+            if version is not None and not 0 <= version <= latest:
+                raise BadInput(f"{session_id} has versions 0 to {latest}, not {version}")
+            through = latest if version is None else version
+            events: list[Event] = []
+            for stream, last in lineage(db, session_id, through):
+                events += takewhile(lambda event: event.version <= last, self.read(session=stream))  # noqa: B023
+            is_current = through == latest and not self.lag("sessions")
+            summary = sessions.summary_at(db, session_id, None if is_current else through)
+        return Session(summary, through, events)
+
+    def sessions(self, filters: Filters = Filters()) -> list[sessions.SessionSummary]:  # noqa: B008
+        """The sessions, oldest first, each followed by its subagents."""
+        with self.store.connection() as db:
+            return sessions.sessions(db, filters)
+
+    def token_totals(self, *, session: str | None = None) -> token_report.TokenTotals:
+        """The tokens of the whole log, or of one session without its subagents."""
+        with self.store.connection() as db:
+            return token_report.token_totals(db, Filters(session))
+
+    def tool_calls(
+        self, *, session: str | None = None, tool: str | None = None, status: str | None = None
+    ) -> list[tool_calls.ToolCall]:
+        """The tool calls of the whole log or of one session, each with its result."""
+        if status not in (None, *tool_calls.STATUSES):
+            raise BadInput(f"status must be one of {', '.join(tool_calls.STATUSES)}, not {status!r}")
+        with self.store.connection() as db:
+            return list(tool_calls.tool_calls(db, Filters(session), tool, status))
+
+    def lag(self, *names: str) -> dict[str, int]:
+        """How many events each projection has yet to fold, for those that are behind."""
+        with self.store.snapshot() as db:
+            end, positions = self.position, projection.cursors(db, self._named(names))
+        return {name: end - (position or 0) for name, position in positions.items() if position != end}
+
+    def catch_up(self, *names: str) -> None:
+        """Bring projections up to date, deferred ones included: those named, or else all."""
+        failed: set[str] = set()
+        while lag := {name: events for name, events in self.lag(*names).items() if name not in failed}:
+            with self.store.transaction() as db:
+                through = self.position - max(0, max(lag.values()) - CATCH_UP_EVENTS_MAX)
+                failures = projection.catch_up(db, self._named(list(lag)), through)
+                is_done = through == self.position
+            self._report(failures)
+            failed.update(failures)
+            if is_done:
+                return
+
+    def rebuild(self, *names: str) -> None:
+        """Fold projections afresh: those named, or else all. If one fails, nothing changes."""
+        with self.store.transaction() as db:
+            for each in self._named(names):
+                projection.reset(db, each)
+            for name, error in projection.catch_up(db, self._named(names), self.position).items():
+                raise EventLogError(f"the projection {name} failed: {error!r}") from error
+
+    def _install_projections(self) -> None:
+        """Give every projection its tables, and bring up to date those that must never be stale."""
+        with self.store.connection() as db:
+            is_installed = None not in projection.cursors(db, self.projections).values()
+        if not is_installed:
+            with self.store.transaction() as db:
+                failures = projection.catch_up(db, self.projections, through=0)
+            self._report(failures)
+        self.catch_up(*(p.name for p in self._immediate))
+
+    def _named(self, names: Sequence[str]) -> list[Projection]:
+        by_name = {p.name: p for p in self.projections}
+        for name in names:
+            if name not in by_name:
+                raise BadInput(f"there is no projection {name!r}; there are {', '.join(by_name)}")
+        return [p for p in self.projections if not names or p.name in names]
+
+    def _report(self, failures: dict[str, Exception]) -> None:
+        for name in failures.keys() - self._reported_failures:
+            import logging
+
+            message = "the projection %s failed, and lags until it is mended; no event is lost: %r"
+            logging.getLogger("eventlog").warning(message, name, failures[name])
+        self._reported_failures.update(failures)
+
+
+def _part_id(event_id: str | None, number: int) -> str:
+    if event_id is None:
+        return new_event_id()
+    return event_id if number == 1 else f"{event_id}#{number}"

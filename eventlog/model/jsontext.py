@@ -1,0 +1,102 @@
+"""JSON text, within the limits that the log promises to handle."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from eventlog.errors import BadInput, PastLimit
+
+RECORD_BYTES_MAX = 64 * 2**20
+NESTING_MAX = 200
+
+# SQLite's JSON functions cut text at a NUL, and return undecodable bytes for half an emoji.
+_UNREADABLE = re.compile("[\0\ud800-\udfff]")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_DECODER = json.JSONDecoder(strict=False)  # Some writers leave control characters unescaped.
+_TOO_DEEP = f"nested deeper than the limit of {NESTING_MAX} levels"
+
+
+def dump_json(value: Any) -> str:
+    """One line of compact JSON."""
+    try:
+        return _ENCODER.encode(value)
+    except RecursionError:
+        raise PastLimit(_TOO_DEEP) from None
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"not JSON data: {error}") from None
+
+
+def parse_json(raw: bytes) -> Any:
+    """The value in some bytes from outside. Raises BadInput, which names the cause."""
+    if len(raw) > RECORD_BYTES_MAX:
+        raise PastLimit(f"larger than the limit of {RECORD_BYTES_MAX >> 20} MiB")
+    try:
+        value = _DECODER.decode(raw.decode("utf-8-sig", "replace"))
+    except RecursionError:
+        raise PastLimit(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        inner_line = error.doc[: error.pos].strip().count("\n")
+        place = f"line {error.lineno}, column {error.colno}" if inner_line else f"column {error.colno}"
+        raise BadInput(f"not valid JSON: {error.msg.removesuffix(' at')} at {place}") from None
+    except ValueError:
+        raise BadInput("not valid JSON: a number is too long") from None
+    check_nesting(value)
+    return value
+
+
+def check_nesting(value: Any) -> None:
+    level = [value] if isinstance(value, (dict, list)) else []
+    for _ in range(NESTING_MAX):
+        if not level:
+            return
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+    if level:
+        raise PastLimit(_TOO_DEEP)
+
+
+def readable(text: str) -> str:
+    """The text with U+FFFD for what SQL can't read."""
+    return _UNREADABLE.sub("\ufffd", text)
+
+
+def map_strings(change: Callable[[str], str], value: Any) -> Any:
+    """A JSON value with every string changed, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {map_strings(change, key): map_strings(change, item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [map_strings(change, item) for item in value]
+    return value
+
+
+def to_data(form: dict[str, Any]) -> str:
+    """The `data` column for an event's form: readable by SQL, with the exact form beside it if that differs."""
+    data = dump_json(form)
+    if data.count("{") + data.count("[") > NESTING_MAX:
+        check_nesting(form)
+    if "\\u0000" in data or not _is_unicode(data):
+        shown = map_strings(readable, form)
+        if dump_json(shown) != data:
+            return dump_json(shown | {"exact": json.dumps(form, separators=(",", ":"))})
+    return data
+
+
+def from_data(data: str) -> dict[str, Any]:
+    """The exact form that a `data` column holds."""
+    form: dict[str, Any] = _DECODER.raw_decode(data)[0]
+    return json.loads(form["exact"]) if "exact" in form else form
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()  # Many times faster than a search for surrogates.
+    except UnicodeEncodeError:
+        return False
+    return True

@@ -1,0 +1,188 @@
+"""What an event can say besides a message. docs/schema.md describes each form."""
+
+from typing import Any, Literal
+
+import attrs
+
+from eventlog.model.checks import as_tuple, checked
+from eventlog.model.messages import ConversationMessage, TokenUsage
+
+# Redaction events go to this stream, and nothing else may.
+REDACTIONS_STREAM = "$redactions"
+MASK = "[REDACTED]"
+
+
+@attrs.frozen(field_transformer=checked, kw_only=True)
+class SessionDetails:
+    """Facts about a session. Each field that is set replaces the earlier value."""
+
+    agent: str | None = None
+    project: str | None = None
+    parent_session_id: str | None = None  # The session that started this one as its subagent.
+    forked_from: str | None = None  # The session whose history this one began as a copy of.
+
+
+@attrs.frozen(field_transformer=checked)
+class Title:
+    """A title for the session or, with `message_id`, for every session that holds that message."""
+
+    text: str
+    generated: bool = False
+    message_id: str | None = None
+
+
+@attrs.frozen(field_transformer=checked, kw_only=True)
+class UsageReport:
+    """The usage of a model call, arriving apart from its message."""
+
+    usage: TokenUsage | None = None
+    model: str | None = None
+    response_id: str | None = None
+    request_id: str | None = None
+    response_key: str | None = None
+    stop_reason: str | None = None
+    inherited: bool = False
+    subagent: bool = False
+    nested: bool = False  # A subagent's call, seen from its parent's transcript.
+
+
+@attrs.frozen(field_transformer=checked)
+class RequestSettings:
+    """All of a request but its messages. It holds until the next one."""
+
+    api: str
+    settings: dict[str, Any] = attrs.field(hash=False)
+
+
+@attrs.frozen(field_transformer=checked, kw_only=True)
+class ApiError:
+    """A model call that failed, or whose stream was cut short."""
+
+    text: str
+    kind: str | None = None
+    status: int | None = None
+    latency_ms: int | None = None
+    native: dict[str, Any] | None = attrs.field(default=None, hash=False)
+
+
+@attrs.frozen(field_transformer=checked)
+class Fork:
+    """The first event of a session that shares another's history, up to and with `event_id`."""
+
+    event_id: str
+
+
+@attrs.frozen(field_transformer=checked)
+class Inheritance:
+    """These earlier messages of the session are copies of what the session it was forked from holds."""
+
+    event_ids: tuple[str, ...] = attrs.field(converter=as_tuple)
+
+
+@attrs.frozen(field_transformer=checked, kw_only=True)
+class Compaction:
+    """The model's context starts afresh here."""
+
+    trigger: str | None = None
+    number: int | None = None  # Which of the session's compactions this is, where the source counts them.
+    summary: str | None = None  # Set only where no message that follows carries it.
+
+
+@attrs.frozen(field_transformer=checked)
+class Retraction:
+    """These messages left the conversation. They stay in the log, and their tokens still count."""
+
+    reason: Literal["rewind", "pop", "clear", "edit"]
+    event_ids: tuple[str, ...] = attrs.field(converter=as_tuple)
+
+
+@attrs.frozen(field_transformer=checked)
+class Repeat:
+    """These earlier messages stand again at this point of the conversation, in this order."""
+
+    event_ids: tuple[str, ...] = attrs.field(converter=as_tuple)
+
+
+@attrs.frozen(field_transformer=checked)
+class RedactedEvent:
+    event_id: str
+    commitment: str  # In hex: the commitment to the masked content, under its new salt.
+
+
+@attrs.frozen(field_transformer=checked)
+class Redaction:
+    targets: tuple[RedactedEvent, ...] = attrs.field(converter=as_tuple)
+    reason: str | None = None
+
+
+@attrs.frozen(field_transformer=checked)
+class Source:
+    """One generation of an imported file. Its records follow."""
+
+    path: str
+    format: str | None  # None for an empty file.
+    generation: int
+
+
+@attrs.frozen(field_transformer=checked)
+class Spill:
+    """A tool output that the agent kept in a file of its own."""
+
+    name: str
+    text: str
+
+
+@attrs.frozen(field_transformer=checked)
+class OtherRecord:
+    """A source record that says nothing new about the conversation, kept for its bytes."""
+
+    kind: str | None = None
+
+
+@attrs.frozen(field_transformer=checked)
+class DamagedRecord:
+    """A source record that could not be read, kept for its bytes."""
+
+    line: int
+    cause: str
+
+
+Payload = (
+    ConversationMessage
+    | SessionDetails
+    | Title
+    | UsageReport
+    | RequestSettings
+    | ApiError
+    | Fork
+    | Inheritance
+    | Compaction
+    | Retraction
+    | Repeat
+    | Redaction
+    | Source
+    | Spill
+    | OtherRecord
+    | DamagedRecord
+)
+
+# These strings are on disk: rename a class, never its string.
+EVENT_TYPES: dict[type, str] = {
+    ConversationMessage: "message",
+    SessionDetails: "session",
+    Title: "title",
+    UsageReport: "usage",
+    RequestSettings: "request",
+    ApiError: "error",
+    Fork: "fork",
+    Inheritance: "inheritance",
+    Compaction: "compaction",
+    Retraction: "retraction",
+    Repeat: "repeat",
+    Redaction: "redaction",
+    Source: "source",
+    Spill: "spill",
+    OtherRecord: "record",
+    DamagedRecord: "damaged",
+}
+PAYLOAD_CLASSES = {name: payload_class for payload_class, name in EVENT_TYPES.items()}

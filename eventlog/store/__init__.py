@@ -1,0 +1,1 @@
+"""The events table: the one place that knows how a log file is laid out."""

@@ -1,0 +1,51 @@
+"""Running a user's SQL so that it can only read."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from eventlog.errors import BadInput
+from eventlog.store.connection import connect_read_only
+
+_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_READING_PRAGMAS = {"data_version", "table_info", "table_xinfo", "table_list", "index_list", "index_info"}
+_STEPS_BETWEEN_SIGNAL_CHECKS = 10_000
+
+
+@contextmanager
+def query(path: Path, sql: str, parameters: Mapping[str, Any]) -> Iterator[tuple[list[str], Iterator[Any]]]:
+    """The column names and the streamed rows of one statement. Ctrl-C stops it."""
+    with closing(connect_read_only(path)) as connection:
+        connection.text_factory = lambda raw: raw.decode(errors="replace")
+        try:
+            _load_virtual_tables(connection)
+            # A read-only connection could still ATTACH a file, or VACUUM INTO one.
+            connection.set_authorizer(_authorize)
+            # Python sees a signal only while Python code runs.
+            connection.set_progress_handler(lambda: 0, _STEPS_BETWEEN_SIGNAL_CHECKS)
+            rows = connection.execute(sql, parameters)
+            yield [column[0] for column in rows.description or ()], rows
+        except UnicodeEncodeError:
+            raise BadInput("the query or one of its parameters is not valid Unicode") from None
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+                raise KeyboardInterrupt from None
+            if "authoriz" in str(error):
+                raise BadInput("only reading is allowed here: use SELECT") from None
+            raise BadInput(f"the query failed: {error}") from None
+
+
+def _load_virtual_tables(connection: sqlite3.Connection) -> None:
+    """Some SQLite versions report the first use of a virtual table to the authorizer as a write."""
+    names = connection.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%'")
+    quoted = ['"' + name.replace('"', '""') + '"' for (name,) in names.fetchall()]
+    functions = [f"pragma_{name}" for name in _READING_PRAGMAS]
+    for table in ("json_each('[]')", "json_tree('[]')", *functions, *quoted):
+        connection.execute(f"SELECT * FROM {table} LIMIT 0")
+
+
+def _authorize(action: int, subject: str | None, *_: str | None) -> int:
+    is_reading = action in _READING or (action == sqlite3.SQLITE_PRAGMA and subject in _READING_PRAGMAS)
+    return sqlite3.SQLITE_OK if is_reading else sqlite3.SQLITE_DENY

@@ -1,0 +1,25 @@
+"""Source records at rest: compressed against their event's `data`, which repeats most of them."""
+
+import zstandard
+
+from eventlog.errors import StorageError
+from eventlog.model.jsontext import RECORD_BYTES_MAX
+
+
+def pack(record: bytes, data: str) -> bytes:
+    return zstandard.ZstdCompressor(dict_data=_dictionary(data)).compress(record)
+
+
+def unpack(packed: bytes, data: str) -> bytes:
+    try:
+        # The size comes from the file, so check it before it decides an allocation.
+        if not 0 <= zstandard.frame_content_size(packed) <= 2 * RECORD_BYTES_MAX:
+            raise zstandard.ZstdError("its size is out of range")
+        decompressor = zstandard.ZstdDecompressor(dict_data=_dictionary(data))
+        return decompressor.decompress(packed, allow_extra_data=False)
+    except (zstandard.ZstdError, TypeError) as error:
+        raise StorageError(f"a source record is damaged: {error}") from None
+
+
+def _dictionary(data: str) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(data.encode(), dict_type=zstandard.DICT_TYPE_RAWCONTENT)

@@ -1,0 +1,81 @@
+"""An event on its way into the file, and an event with all that the file holds for it."""
+
+import os
+import time
+from typing import NamedTuple
+
+from eventlog.errors import BadInput, PastLimit
+from eventlog.model.event import Event
+from eventlog.model.jsontext import RECORD_BYTES_MAX, readable
+from eventlog.store.hashing import SALT_BYTES, commit
+from eventlog.store.records import pack, unpack
+
+ID_LENGTH_MAX = 512
+
+
+class SealedEvent(NamedTuple):
+    """An event that lacks only its place. Sealing needs no database, so it happens outside the write lock."""
+
+    session_id: str
+    event_id: str
+    type: str
+    occurred_at: str | None
+    data: str
+    salt: bytes
+    commitment: bytes
+    packed_record: bytes | None = None
+    recorded_at: str | None = None  # Set only for an event that comes from another log.
+
+
+class StoredEvent(NamedTuple):
+    event: Event
+    salt: bytes
+    commitment: bytes
+    leaf: bytes
+    packed_record: bytes | None
+
+    @property
+    def record(self) -> bytes | None:
+        """The bytes of the source record that this event carries, if it carries one."""
+        return None if self.packed_record is None else unpack(self.packed_record, self.event.data)
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether the content is no longer what was committed to, as after a redaction."""
+        return commit(self.salt, self.event.data, self.record) != self.commitment
+
+
+def seal(
+    session_id: str,
+    event_id: str,
+    event_type: str,
+    data: str,
+    occurred_at: str | None,
+    record: bytes | None = None,
+) -> SealedEvent:
+    check_id("session id", session_id)
+    check_id("event id", event_id)
+    check_size(data)
+    salt = os.urandom(SALT_BYTES)
+    packed = None if record is None else pack(record, data)
+    commitment = commit(salt, data, record)
+    return SealedEvent(session_id, event_id, event_type, occurred_at, data, salt, commitment, packed)
+
+
+def new_event_id() -> str:
+    """Time first, so that the index of ids grows at its end however large the log is."""
+    return f"{time.time_ns() // 1000:014x}{os.urandom(9).hex()}"
+
+
+def check_id(what: str, value: str) -> None:
+    if not isinstance(value, str):
+        raise TypeError(f"the {what} must be str, not {type(value).__name__}")
+    if not 0 < len(value) <= ID_LENGTH_MAX:
+        raise BadInput(f"the {what} must have 1 to {ID_LENGTH_MAX} characters")
+    if readable(value) != value:
+        raise BadInput(f"the {what} {value!r:.60} holds a NUL or is not valid Unicode")
+
+
+def check_size(data: str) -> None:
+    if len(data) > RECORD_BYTES_MAX // 4 and len(data.encode()) > RECORD_BYTES_MAX:
+        raise PastLimit(f"the event is larger than the limit of {RECORD_BYTES_MAX >> 20} MiB")

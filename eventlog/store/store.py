@@ -1,0 +1,223 @@
+"""Appending to the events table, and reading it back."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from eventlog.errors import StorageError, VersionConflict
+from eventlog.model.event import Event
+from eventlog.model.times import now
+from eventlog.store.connection import (
+    WriterLock,
+    connect_read_only,
+    connect_writable,
+    format_version,
+    prepare_for_writing,
+)
+from eventlog.store.hashing import leaf_hash
+from eventlog.store.rows import SealedEvent, StoredEvent
+from eventlog.store.schema import FORMAT_VERSION, migrate
+
+# Reads go a page at a time, so that a slow reader holds neither the connection nor the WAL.
+PAGE_EVENTS_MAX = 500
+PAGE_CHARACTERS_MAX = 8 * 2**20
+
+EVENT_COLUMNS = ", ".join(Event._fields)
+_SELECT_EVENTS = f"SELECT {EVENT_COLUMNS} FROM events"
+_SELECT_STORED = (
+    f"SELECT {EVENT_COLUMNS}, salt, commitment, leaf, record FROM events LEFT JOIN sources USING (position)"
+)
+_INSERT = f"INSERT INTO events ({EVENT_COLUMNS}, salt, commitment, leaf) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
+
+
+class Store:
+    """One connection to a log file, safe to share between threads."""
+
+    def __init__(self, path: Path, *, read_only: bool = False, synchronous: str = "FULL") -> None:
+        self.path = Path(os.path.realpath(path))  # Two names for one file must share its lock.
+        self._mutex = threading.RLock()
+        self._writer_lock: WriterLock | None = None
+        with self._explained(), ExitStack() as on_failure:
+            if self.path.is_dir():
+                raise StorageError(f"{self.path} is a folder, not a log")
+            if read_only:
+                self._open_read_only(on_failure)
+            else:
+                self._open_writable(synchronous, on_failure)
+            on_failure.pop_all()
+
+    def _open_read_only(self, on_failure: ExitStack) -> None:
+        self._connection = connect_read_only(self.path)
+        on_failure.callback(self._connection.close)
+        if format_version(self._connection, self.path) < FORMAT_VERSION:
+            raise StorageError(f"{self.path} holds no log yet; import or append something first")
+
+    def _open_writable(self, synchronous: str, on_failure: ExitStack) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._writer_lock = WriterLock(self.path)
+        on_failure.callback(self._writer_lock.close)
+        with self._writer_lock:
+            self._connection = connect_writable(self.path)
+            on_failure.callback(self._connection.close)
+            version = format_version(self._connection, self.path)
+            prepare_for_writing(self._connection, self.path, synchronous)
+            if version < FORMAT_VERSION:
+                with self._connection:
+                    self._connection.execute("BEGIN IMMEDIATE")
+                    migrate(self._connection)
+
+    @property
+    def read_only(self) -> bool:
+        return self._writer_lock is None
+
+    def close(self) -> None:
+        with self._mutex:
+            lock, self._writer_lock = self._writer_lock, None
+            if lock is None:
+                self._connection.close()
+                return
+            with lock:  # The last connection to close runs a WAL checkpoint.
+                self._connection.close()
+            lock.close()
+
+    @contextmanager
+    def connection(self) -> Iterator[sqlite3.Connection]:
+        """The connection, for this thread alone."""
+        with self._mutex, self._explained():
+            yield self._connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sqlite3.Connection]:
+        """The connection, with every query seeing the log as it stood at one moment."""
+        with self.connection() as connection:
+            if connection.in_transaction:
+                yield connection
+            else:
+                connection.execute("BEGIN")
+                with connection:
+                    yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """The connection, with every other writer waiting. For work that can't be in a transaction."""
+        with self.connection() as connection:
+            if self._writer_lock is None:
+                raise StorageError(f"{self.path} is not open for writing")
+            with self._writer_lock:
+                yield connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """A write transaction: all of it is kept, or none. It can't be nested."""
+        with self.writing() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                yield connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise StorageError(f"{self.path}: {error}") from error
+        except OSError as error:
+            raise StorageError(f"{error.filename or self.path}: {error.strerror}") from error
+
+    def insert(self, events: Sequence[SealedEvent]) -> dict[str, int]:
+        """Give the events their places, inside `transaction()`. Returns their sessions' new versions."""
+        connection = self._connection
+        log_id, position = connection.execute(
+            "SELECT log_id, (SELECT coalesce(max(position), 0) FROM events) FROM log"
+        ).fetchone()
+        versions = {session_id: self.version(session_id) for session_id in {e.session_id for e in events}}
+        recorded_now, rows, records = now(), [], []
+        for session_id, event_id, kind, occurred_at, data, salt, commitment, record, recorded_at in events:
+            position += 1
+            version = versions[session_id] = versions[session_id] + 1
+            recorded_at = recorded_at or recorded_now
+            event = Event(position, session_id, version, event_id, kind, occurred_at, recorded_at, data)
+            rows.append((*event, salt, commitment, leaf_hash(log_id, event, commitment)))
+            if record is not None:
+                records.append((position, record))
+        connection.executemany(_INSERT, rows)
+        if records:
+            connection.executemany("INSERT INTO sources VALUES (?, ?)", records)
+        return versions
+
+    def expect(self, versions: Mapping[str, int]) -> None:
+        for session_id, expected in versions.items():
+            if (actual := self.version(session_id)) != expected:
+                raise VersionConflict(session_id, expected, actual)
+
+    def fetch(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
+        """All the rows of a query."""
+        with self._mutex:
+            try:
+                return self._connection.execute(sql, parameters).fetchall()
+            except sqlite3.Error as error:
+                raise StorageError(f"{self.path}: {error}") from error
+
+    @property
+    def log_id(self) -> str:
+        return str(self.fetch("SELECT log_id FROM log")[0][0])
+
+    @property
+    def position(self) -> int:
+        return self.fetch("SELECT max(position) FROM events")[0][0] or 0
+
+    def version(self, session_id: str) -> int:
+        return self.fetch("SELECT max(version) FROM events WHERE session_id = ?", (session_id,))[0][0] or 0
+
+    def find(self, event_id: str) -> StoredEvent | None:
+        rows = self.fetch(f"{_SELECT_STORED} WHERE event_id = ?", (event_id,))
+        return _stored(rows[0]) if rows else None
+
+    def at(self, position: int) -> StoredEvent | None:
+        rows = self.fetch(f"{_SELECT_STORED} WHERE position = ?", (position,))
+        return _stored(rows[0]) if rows else None
+
+    def read(self, after: int = 0, session_id: str | None = None) -> Iterator[Event]:
+        """The events after a position, in order, up to the end of the log as it is when reading starts."""
+        return map(Event._make, self._pages(_SELECT_EVENTS, after, session_id))
+
+    def read_stored(self, after: int = 0, session_id: str | None = None) -> Iterator[StoredEvent]:
+        """Like `read`, with each event's hashes and source record."""
+        return map(_stored, self._pages(_SELECT_STORED, after, session_id))
+
+    def _pages(self, select: str, after: int, session_id: str | None) -> Iterator[Any]:
+        if session_id is None:
+            key, scope, cursor, end = "position", "", after, self.position
+        else:
+            key, scope = "version", "session_id = :session_id AND"
+            cursor, end = self._version_at(session_id, after), self.version(session_id)
+        sql = f"{select} WHERE {scope} {key} > :cursor AND {key} <= :end ORDER BY {key} LIMIT {PAGE_EVENTS_MAX}"
+        while page := self._page(sql, {"session_id": session_id, "cursor": cursor, "end": end}):
+            yield from page
+            cursor = page[-1][Event._fields.index(key)]
+
+    def _page(self, sql: str, parameters: Mapping[str, Any]) -> list[Any]:
+        page, characters, data = [], 0, Event._fields.index("data")
+        with self.connection() as connection:
+            rows = connection.execute(sql, parameters)
+            for row in rows:
+                page.append(row)
+                characters += len(row[data])
+                if characters > PAGE_CHARACTERS_MAX:
+                    break
+            rows.close()
+        return page
+
+    def _version_at(self, session_id: str, position: int) -> int:
+        if position <= 0:
+            return 0
+        sql = "SELECT version FROM events WHERE session_id = ? AND +position <= ? ORDER BY version DESC LIMIT 1"
+        rows = self.fetch(sql, (session_id, position))
+        return rows[0][0] if rows else 0
+
+
+def _stored(row: Sequence[Any]) -> StoredEvent:
+    return StoredEvent(Event._make(row[:-4]), *row[-4:])

@@ -1,0 +1,76 @@
+"""A session in the order that a person reads it: each call beside its result. Every rendering starts here."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from eventlog.log import EventLog
+from eventlog.model.event import Event
+from eventlog.model.messages import ContentBlock, ConversationMessage, ToolResultBlock, ToolUseBlock
+from eventlog.model.payloads import ApiError, Compaction, DamagedRecord, Fork, Repeat, Retraction
+from eventlog.session import Session
+from projections.tool_calls import ToolCall
+
+# What happened to the conversation, as against what was said in it.
+Marker = ApiError | Compaction | DamagedRecord | Fork | Retraction
+
+
+class Entry(NamedTuple):
+    """A marker, or a message with its `items`: its blocks, with each tool block replaced by its pairing."""
+
+    event: Event
+    payload: ConversationMessage | Marker
+    items: tuple[ContentBlock | ToolCall, ...] = ()
+    is_retracted: bool = False
+
+
+def timeline(log: EventLog, session: Session) -> Iterator[Entry]:
+    """Results are shown with their calls, so a message of nothing but results has no entry."""
+    pairings = _pairings(log, session)
+    retracted: set[str] = set()
+    for _, payload in session.with_payloads():
+        if isinstance(payload, Retraction):
+            retracted.update(payload.event_ids)
+        elif isinstance(payload, Repeat):
+            retracted.difference_update(payload.event_ids)
+    for event, payload in session.with_payloads():
+        if isinstance(payload, ConversationMessage):
+            items: list[ContentBlock | ToolCall] = []
+            for index, block in enumerate(payload.blocks):
+                if not isinstance(block, ToolUseBlock | ToolResultBlock):
+                    items.append(block)
+                elif pairing := pairings.get((event.position, index)):
+                    items.append(pairing)
+            if items or not payload.blocks:
+                yield Entry(event, payload, tuple(items), event.event_id in retracted)
+        elif isinstance(payload, Marker):
+            yield Entry(event, payload)
+
+
+def describe(marker: Marker) -> str:
+    match marker:
+        case ApiError():
+            return f"API error{f' {marker.status}' if marker.status else ''}: {marker.text}"
+        case Compaction():
+            return "context compacted"
+        case DamagedRecord():
+            return f"damaged record at line {marker.line} of the source"
+        case Fork():
+            return "forked here"
+        case Retraction():
+            count = len(marker.event_ids)
+            return f"{marker.reason}: {count} earlier message{'' if count == 1 else 's'} retracted"
+
+
+def _pairings(log: EventLog, session: Session) -> dict[tuple[int | None, int | None], ToolCall]:
+    """Each pairing as it stood at the session's version, by the position and block at which it is shown."""
+    end = session.events[-1].position if session.events else 0
+    pairings = {}
+    for call in log.tool_calls(session=session.session_id):
+        if call.call_position is None or call.call_position > end:
+            pairings[call.result_position, call.result_block] = call._replace(status="orphan", input=None)
+        elif call.result_position is not None and call.result_position > end:
+            unanswered = call._replace(status="unanswered", output=None, duration_ms=None, result_position=None)
+            pairings[call.call_position, call.call_block] = unanswered
+        else:
+            pairings[call.call_position, call.call_block] = call
+    return pairings

@@ -1,0 +1,96 @@
+"""Events as a fold sees them, and the ways to reach earlier ones."""
+
+import json
+from collections.abc import Iterable, Iterator
+from sqlite3 import Connection
+from typing import Any
+
+BATCH_EVENTS_MAX = 1000
+BATCH_CHARACTERS_MAX = 8 * 2**20
+
+_SELECT = "SELECT position, session_id, version, event_id, type, occurred_at, data FROM events"
+
+
+class Event:
+    """One row of `events`. `form` is its `data`, parsed on first use and shared by all projections."""
+
+    __slots__ = ("_form", "data", "event_id", "occurred_at", "position", "session_id", "type", "version")
+
+    def __init__(
+        self,
+        position: int,
+        session_id: str,
+        version: int,
+        event_id: str,
+        type: str,
+        at: str | None,
+        data: str,
+    ) -> None:
+        self.position, self.session_id, self.version = position, session_id, version
+        self.event_id, self.type, self.occurred_at, self.data = event_id, type, at, data
+        self._form: dict[str, Any] | None = None
+
+    @property
+    def form(self) -> dict[str, Any]:
+        if self._form is None:
+            self._form = json.loads(self.data)
+        return self._form
+
+
+def read_batch(db: Connection, after: int, through: int) -> list[Event]:
+    """The next events after a position: as many as make a batch, and none past `through`."""
+    batch, characters = [], 0
+    sql = f"{_SELECT} WHERE position > ? AND position <= ? ORDER BY position LIMIT {BATCH_EVENTS_MAX}"
+    rows = db.execute(sql, (after, through))
+    for row in rows:
+        batch.append(Event(*row))
+        characters += len(row[-1])
+        if characters > BATCH_CHARACTERS_MAX:
+            break
+    rows.close()
+    return batch
+
+
+def find(db: Connection, event_id: str, before: int) -> Event | None:
+    """The event with an id, unless it lies ahead: a fold must not depend on what it hasn't reached."""
+    row = db.execute(f"{_SELECT} WHERE event_id = ? AND position < ?", (event_id, before)).fetchone()
+    return Event(*row) if row else None
+
+
+def lineage(db: Connection, session_id: str, version: int) -> list[tuple[str, int]]:
+    """The streams that make up a session's history, oldest first, each with the version it is shared up to."""
+    streams = [(session_id, version)]
+    sql = """
+        SELECT parent.session_id, parent.version
+        FROM events AS fork JOIN events AS parent ON parent.event_id = fork.data ->> 'event_id'
+        WHERE fork.session_id = ? AND fork.version = 1 AND fork.type = 'fork'
+          AND parent.position < fork.position
+    """
+    while version and (parent := db.execute(sql, (streams[-1][0],)).fetchone()):
+        streams.append(parent)
+    return streams[::-1]
+
+
+def history(db: Connection, session_id: str, version: int, *, backwards: bool = False) -> Iterator[Event]:
+    """A session's events up to a version, with those that it shares as a fork."""
+    streams = lineage(db, session_id, version)
+    sql = f"{_SELECT} WHERE session_id = ? AND version <= ? ORDER BY version {'DESC' if backwards else ''}"
+    for stream in reversed(streams) if backwards else streams:
+        for row in db.execute(sql, stream):
+            yield Event(*row)
+
+
+def with_shared_history(db: Connection, events: Iterable[Event]) -> Iterator[tuple[Event, Event]]:
+    """Each event with itself; but a fork event with each event that the fork shares, and then itself."""
+    for event in events:
+        if event.type == "fork" and event.version == 1:
+            yield from ((event, shared) for shared in history(db, event.session_id, 1))
+        else:
+            yield event, event
+
+
+def is_prompt(event: Event) -> bool:
+    """Whether this is a message that a person typed."""
+    if event.type != "message" or event.form["role"] != "user" or event.form.get("injected"):
+        return False
+    return all(block["type"] != "tool_result" for block in event.form["blocks"])

@@ -1,0 +1,51 @@
+"""The filters that reports share."""
+
+from datetime import UTC, datetime, tzinfo
+from typing import Any, NamedTuple
+
+_WITH_SUBAGENTS = """(
+    WITH RECURSIVE family (session_id) AS (
+        SELECT :session
+        UNION SELECT child.session_id FROM family
+        JOIN sessions AS child ON child.parent_session_id = family.session_id
+    ) SELECT session_id FROM family
+)"""
+_IN_PROJECT = """(
+    SELECT session_id FROM sessions
+    WHERE project = :project OR substr(project, -length(:project) - 1) IN ('/' || :project, '\\' || :project)
+)"""
+
+
+class Filters(NamedTuple):
+    """Which rows a report covers. A row with no time is outside every period."""
+
+    session: str | None = None
+    project: str | None = None  # A project's whole path, or its last folders.
+    since: datetime | None = None
+    until: datetime | None = None  # Exclusive.
+    tz: tzinfo | None = None  # For days and printed times; None is the local zone.
+    subagents: bool = False  # Whether `session` takes in its subagents, and theirs.
+
+    def where(self, session_column: str, time_column: str, end_column: str | None = None) -> str:
+        """A SQL condition, to run with `parameters`. With `end_column`, a row spans a period."""
+        conditions = (
+            (self.session, f"{session_column} IN {_WITH_SUBAGENTS if self.subagents else '(:session)'}"),
+            (self.project, f"{session_column} IN {_IN_PROJECT}"),
+            (self.since, f"{end_column or time_column} >= :since"),
+            (self.until, f"{time_column} < :until"),
+        )
+        return " AND ".join(sql for value, sql in conditions if value is not None) or "1"
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        project = self.project and (self.project.rstrip("/") or "/")
+        return {
+            "session": self.session,
+            "project": project,
+            "since": _utc(self.since),
+            "until": _utc(self.until),
+        }
+
+
+def _utc(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z" if moment else None

@@ -1,0 +1,128 @@
+"""What a projection is, and how its tables are kept up with the events."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from projections.events import Event, read_batch
+
+_CURSORS = """
+    CREATE TABLE IF NOT EXISTS projections (
+        name TEXT PRIMARY KEY,
+        version INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        objects TEXT NOT NULL
+    ) WITHOUT ROWID
+"""
+_OBJECTS = "SELECT type, name FROM pragma_table_list WHERE schema = 'main' AND name NOT LIKE 'sqlite_%'"
+
+
+class Projection(NamedTuple):
+    """A read model: tables, and a fold that brings them up to date with a batch of events.
+
+    The rows must not depend on where batches begin and end, and the fold must not commit.
+    """
+
+    name: str
+    version: int  # Change it with the schema or the fold, and the tables are rebuilt.
+    schema: str  # CREATE statements, each ending in a semicolon.
+    fold: Callable[[Connection, Sequence[Event]], None]
+    deferred: bool = False  # Too dear for an append: it folds only when asked to catch up.
+
+
+def cursors(db: Connection, projections: Sequence[Projection]) -> dict[str, int | None]:
+    """The last position that each projection has folded; None where its tables are missing or outdated."""
+    try:
+        rows = db.execute("SELECT name, version, position FROM projections").fetchall()
+    except sqlite3.OperationalError as error:
+        if "no such table" not in str(error):
+            raise
+        rows = []
+    positions = {(name, version): position for name, version, position in rows}
+    return {projection.name: positions.get((projection.name, projection.version)) for projection in projections}
+
+
+def catch_up(db: Connection, projections: Sequence[Projection], through: int) -> dict[str, Exception]:
+    """Fold events up to a position, inside the caller's transaction, so rows and cursors commit together.
+
+    A projection that fails stays where it was and costs the others nothing. Returns the failures by name.
+    """
+    failures: dict[str, Exception] = {}
+    behind: dict[int, list[Projection]] = {}
+    positions = cursors(db, projections)
+    for projection in projections:
+        position = positions[projection.name]
+        if position is None and (error := _attempt(db, reset, projection)):
+            failures[projection.name] = error
+        else:
+            behind.setdefault(position or 0, []).append(projection)
+    for position, group in behind.items():
+        while group and position < through and (batch := read_batch(db, position, through)):
+            # One savepoint serves the whole group; only a failure needs one for each.
+            if _attempt(db, _fold, group, batch):
+                failures |= {p.name: error for p in group if (error := _attempt(db, _fold, [p], batch))}
+                group = [projection for projection in group if projection.name not in failures]
+            position = batch[-1].position
+    return failures
+
+
+def reset(db: Connection, projection: Projection) -> None:
+    """Give a projection empty tables, and its cursor at the start."""
+    db.execute(_CURSORS)
+    drop(db, projection.name)
+    before = set(db.execute(_OBJECTS))
+    for statement in _statements(projection.schema):
+        db.execute(statement)
+    # Recorded so that the tables can be dropped by a later version, or with the code absent.
+    objects = sorted(row for row in set(db.execute(_OBJECTS)) - before if row[0] != "shadow")
+    row = (projection.name, projection.version, json.dumps(objects))
+    db.execute("INSERT INTO projections VALUES (?, ?, 0, ?)", row)
+
+
+def drop(db: Connection, name: str) -> None:
+    for kind, table in objects(db, name):
+        db.execute(f"DROP {'VIEW' if kind == 'view' else 'TABLE'} IF EXISTS main.{quote(table)}")
+    db.execute("DELETE FROM projections WHERE name = ?", (name,))
+
+
+def objects(db: Connection, name: str) -> list[tuple[str, str]]:
+    """The kind (table, virtual or view) and name of each thing that a projection made."""
+    row = db.execute("SELECT objects FROM projections WHERE name = ?", (name,)).fetchone()
+    return [(kind, table) for kind, table in json.loads(row[0])] if row else []
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _fold(db: Connection, group: Sequence[Projection], batch: Sequence[Event]) -> None:
+    for projection in group:
+        projection.fold(db, batch)
+    rows = [(batch[-1].position, projection.name) for projection in group]
+    db.executemany("UPDATE projections SET position = ? WHERE name = ?", rows)
+
+
+def _attempt(db: Connection, step: Callable[..., None], *arguments: object) -> Exception | None:
+    db.execute("SAVEPOINT fold")
+    failure = None
+    try:
+        step(db, *arguments)
+    except Exception as error:
+        if not db.in_transaction:  # A full disk ends the whole transaction: the caller must hear of it.
+            raise
+        db.execute("ROLLBACK TO fold")
+        failure = error
+    db.execute("RELEASE fold")
+    return failure
+
+
+def _statements(script: str) -> Iterator[str]:
+    """Split a script. executescript() would commit the caller's transaction."""
+    statement = ""
+    for piece in script.split(";"):
+        statement += f"{piece};"
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""

@@ -1,0 +1,232 @@
+"""Sessions and their messages."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+from projections.events import Event, find, history, is_prompt, with_shared_history
+from projections.filters import Filters
+from projections.projection import Projection
+
+TITLE_LENGTH_MAX = 100
+
+# Where a title came from; a higher one replaces a lower.
+_NO_TITLE, _FIRST_PROMPT, _OF_A_MESSAGE, _GENERATED, _CHOSEN = range(5)
+
+# Events about the file or the log, which are not enough to make a session.
+_BOOKKEEPING = ("source", "spill", "redaction")
+
+_SCHEMA = """
+CREATE TABLE sessions (
+    session_id TEXT PRIMARY KEY,
+    parent_session_id TEXT,
+    forked_from TEXT,
+    agent TEXT,
+    project TEXT,
+    title TEXT,
+    started_at TEXT,
+    ended_at TEXT,
+    message_count INTEGER NOT NULL,
+    status TEXT NOT NULL,
+    title_rank INTEGER NOT NULL,
+    title_version INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX sessions_by_parent ON sessions (parent_session_id) WHERE parent_session_id IS NOT NULL;
+CREATE INDEX sessions_by_fork ON sessions (forked_from) WHERE forked_from IS NOT NULL;
+
+CREATE TABLE message_ids (
+    message_id TEXT, position INTEGER, PRIMARY KEY (message_id, position)
+) WITHOUT ROWID;
+CREATE TABLE message_titles (
+    message_id TEXT, title TEXT, PRIMARY KEY (message_id, title)
+) WITHOUT ROWID;
+
+CREATE VIEW messages AS
+SELECT position, session_id, version, data ->> 'role' AS role,
+    (SELECT group_concat(value ->> 'text', char(10)) FROM json_each(data, '$.blocks')
+     WHERE value ->> 'type' = 'text') AS text,
+    occurred_at, data ->> 'model' AS model, coalesce(data ->> 'injected', 0) AS injected
+FROM events WHERE type = 'message';
+"""
+
+
+class SessionSummary(NamedTuple):
+    session_id: str
+    parent_session_id: str | None
+    forked_from: str | None
+    agent: str | None
+    project: str | None
+    title: str | None
+    started_at: str | None
+    ended_at: str | None
+    message_count: int
+    status: str
+
+
+@dataclass(slots=True)
+class _State:
+    """A row of `sessions`, while it is being folded."""
+
+    session_id: str
+    parent_session_id: str | None = None
+    forked_from: str | None = None
+    agent: str | None = None
+    project: str | None = None
+    title: str | None = None
+    started_at: str | None = None
+    ended_at: str | None = None
+    message_count: int = 0
+    status: str = "empty"
+    title_rank: int = _NO_TITLE
+    title_version: int = 0
+
+    def apply(self, db: Connection, event: Event) -> None:
+        is_own = event.session_id == self.session_id
+        if is_own and event.occurred_at and event.type != "record":
+            self.started_at = min(self.started_at or event.occurred_at, event.occurred_at)
+            self.ended_at = max(self.ended_at or event.occurred_at, event.occurred_at)
+        if event.type == "message":
+            self.message_count += 1
+            self.status = _status_after(event.form) or ("completed" if self.status == "empty" else self.status)
+            if self.title_rank == _NO_TITLE and is_prompt(event) and (title := _title_of(event.form)):
+                self.title, self.title_rank = title, _FIRST_PROMPT
+        elif event.type in ("retraction", "repeat"):
+            statuses = (_status_after(message.form) for message in _live_backwards(db, event))
+            self.status = next(filter(None, statuses), "empty")
+        elif event.type == "session":
+            for name in ("agent", "project", "parent_session_id", "forked_from")[: None if is_own else 2]:
+                setattr(self, name, event.form.get(name, getattr(self, name)))
+        elif event.type == "title" and "message_id" not in event.form:
+            rank = _GENERATED if event.form.get("generated") else _CHOSEN
+            self.offer_title(rank, event.version if is_own else 0, event.form["text"])
+        elif event.type == "fork" and is_own and (parent := find(db, event.form["event_id"], event.position)):
+            self.forked_from = parent.session_id
+
+    def offer_title(self, rank: int, version: int, title: str) -> None:
+        # Titles of a message come from other files, in any order: their text breaks a tie.
+        held = self.title if rank == _OF_A_MESSAGE else None
+        if (rank, version, title) >= (self.title_rank, self.title_version, held or ""):
+            self.title_rank, self.title_version, self.title = rank, version, title
+
+
+_COLUMNS = [field.name for field in fields(_State)]
+_SAVE = f"""
+    INSERT INTO sessions VALUES ({", ".join("?" * len(_COLUMNS))})
+    ON CONFLICT DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[1:])}
+"""
+
+
+def _fold(db: Connection, events: Sequence[Event]) -> None:
+    states: dict[str, _State] = {}
+
+    def state(session_id: str) -> _State:
+        if session_id not in states:
+            row = db.execute("SELECT * FROM sessions WHERE session_id = ?", (session_id,)).fetchone()
+            states[session_id] = _State(*row) if row else _State(session_id)
+        return states[session_id]
+
+    for own, event in with_shared_history(db, events):
+        if event.type not in _BOOKKEEPING:
+            state(own.session_id).apply(db, event)
+    for session_id, version, title in _match_titles(db, events):
+        state(session_id).offer_title(_OF_A_MESSAGE, version, title)
+    db.executemany(_SAVE, map(attrgetter(*_COLUMNS), states.values()))
+
+
+def _match_titles(db: Connection, events: Sequence[Event]) -> list[Any]:
+    """Join titles to the messages that they name, whichever came first."""
+    named = [event for event in events if event.type in ("message", "title") and "message_id" in event.form]
+    if not named:
+        return []
+    db.executemany(
+        "INSERT INTO message_ids VALUES (?, ?)",
+        [(event.form["message_id"], event.position) for event in named if event.type == "message"],
+    )
+    db.executemany(
+        "INSERT OR IGNORE INTO message_titles VALUES (?, ?)",
+        [(event.form["message_id"], event.form["text"]) for event in named if event.type == "title"],
+    )
+    return db.execute(
+        """
+        SELECT session_id, version, title FROM json_each(?) AS named
+        CROSS JOIN message_titles ON message_titles.message_id = named.value
+        CROSS JOIN message_ids USING (message_id) CROSS JOIN events USING (position)
+        """,
+        (json.dumps([event.form["message_id"] for event in named]),),
+    ).fetchall()
+
+
+def _status_after(message: dict[str, Any]) -> str | None:
+    """The status of a session that ends on this message; None if the message doesn't bear on it."""
+    if message["role"] == "system" or message.get("injected") or message.get("late"):
+        return None
+    if message["role"] == "tool" or any(b["type"] in ("tool_use", "tool_result") for b in message["blocks"]):
+        return "interrupted_turn"
+    return "interrupted_prompt" if message["role"] == "user" else "completed"
+
+
+def _live_backwards(db: Connection, last: Event) -> Iterator[Event]:
+    """The messages that stand once `last` has happened, newest first."""
+    retracted: set[str] = set()
+    for event in history(db, last.session_id, last.version, backwards=True):
+        if event.type == "retraction":
+            retracted.update(event.form["event_ids"])
+        elif event.type == "repeat":
+            for event_id in reversed(event.form["event_ids"]):
+                message = None if event_id in retracted else find(db, event_id, event.position)
+                if message and message.type == "message":
+                    yield message
+        elif event.type == "message" and event.event_id not in retracted:
+            yield event
+
+
+def _title_of(prompt: dict[str, Any]) -> str:
+    texts = [block["text"] for block in prompt["blocks"] if block["type"] == "text"]
+    # Editors put what is open or selected before the prompt, as a block in tags.
+    text = " ".join([text for text in texts if not (text.startswith("<") and text.endswith(">"))] or texts)
+    words = " ".join(text.split(maxsplit=TITLE_LENGTH_MAX)[:TITLE_LENGTH_MAX])
+    return words if len(words) <= TITLE_LENGTH_MAX else words[: TITLE_LENGTH_MAX - 1] + "…"
+
+
+SESSIONS = Projection("sessions", 1, _SCHEMA, _fold)
+
+
+def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:
+    """Sessions, oldest first, each followed by its subagents."""
+    sql = f"""
+        SELECT {", ".join(SessionSummary._fields)} FROM sessions
+        WHERE {filters.where("session_id", "started_at", "ended_at")} ORDER BY started_at, session_id
+    """
+    rows = {row[0]: SessionSummary._make(row) for row in db.execute(sql, filters.parameters)}
+    children: dict[str | None, list[str]] = {}
+    for row in rows.values():
+        parent = row.parent_session_id if row.parent_session_id in rows else None
+        children.setdefault(parent, []).append(row.session_id)
+    ordered = []
+    # Any that are left over name each other as parents, and go last.
+    pending = [*reversed(rows), *reversed(children.get(None, []))]
+    while pending:
+        if (session_id := pending.pop()) in rows:
+            ordered.append(rows.pop(session_id))
+            pending += reversed(children.get(session_id, []))
+    return ordered
+
+
+def summary_at(db: Connection, session_id: str, version: int | None) -> SessionSummary:
+    """A session as it is now, or as its own history gives it at a version."""
+    if version is None:
+        row = db.execute("SELECT * FROM sessions WHERE session_id = ?", (session_id,)).fetchone()
+        state = _State(*row) if row else _State(session_id)
+    else:
+        state = _State(session_id)
+        for event in history(db, session_id, version):
+            state.apply(db, event)
+    return SessionSummary._make(attrgetter(*SessionSummary._fields)(state))
+
+
+def ids_with_prefix(db: Connection, prefix: str, limit: int) -> list[str]:
+    sql = "SELECT session_id FROM sessions WHERE session_id BETWEEN :prefix AND :prefix || char(1114111)"
+    return [row[0] for row in db.execute(f"{sql} ORDER BY 1 LIMIT :limit", {"prefix": prefix, "limit": limit})]

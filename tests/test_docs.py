@@ -1,0 +1,70 @@
+"""The examples in the README and docs run. A block fenced as `sh` or `text` is only for reading."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import click
+import pytest
+
+from eventlog.cli import main
+from tests.support import EXAMPLE, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = main.list_commands(click.Context(main))
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda p: p.name)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command in a scratch folder that holds docs/example, with the log in the scratch home."""
+    shutil.copytree(EXAMPLE, tmp_path / "docs" / "example")
+
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, input="")
+        assert done.returncode == 0, f"{command[-1]}\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    return run
+
+
+@pages_with("python")
+def test_python_examples_run_in_order(page, run):
+    run(sys.executable, "-c", "\n".join(blocks(page, "python")))
+
+
+@pages_with("bash")
+def test_shell_examples_run_in_order(page, run):
+    run("bash", "-euo", "pipefail", "-c", "\n".join(blocks(page, "bash")))
+
+
+@pages_with("sql")
+def test_sql_examples_run_on_the_example(page, run):
+    run("eventlog", "import", "docs/example")
+    for query in blocks(page, "sql"):
+        run("eventlog", "sql", "--json", "--", query)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_and_flag_has_help_and_docs(name):
+    command = main.get_command(click.Context(main), name)
+    manual = "\n".join(page.read_text() for page in PAGES)
+    assert command.help
+    assert f"eventlog {name}" in manual
+    for option in (each for each in command.params if isinstance(each, click.Option)):
+        assert option.help, option.name
+        assert max(option.opts, key=len) in manual
