@@ -1,0 +1,1 @@
+"""Doors for SDKs and agent frameworks. Each needs its own optional package."""

@@ -1,0 +1,1 @@
+"""Running a session again: as a request, as recorded steps, or beside another run."""
