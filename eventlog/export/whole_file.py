@@ -1,0 +1,44 @@
+"""Writing a file so that it appears whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def whole_file(path: Path, *, replace: bool = True) -> Iterator[BinaryIO]:
+    """A stream whose bytes become `path`, readable by its owner only, if the block ends well.
+
+    The folder must exist. Without `replace`, raises FileExistsError rather than take the place of another file.
+    """
+    with _blamed_on(path):
+        descriptor, temporary = tempfile.mkstemp(prefix=".eventlog-", suffix=".tmp", dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            yield stream
+        with _blamed_on(path):
+            _sync(temporary)
+            (os.replace if replace else os.link)(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+    _sync(path.parent)
+
+
+def _sync(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _blamed_on(path: Path) -> Iterator[None]:
+    """The temporary name would mean nothing to whoever reads the error."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
