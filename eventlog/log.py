@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Literal, Self
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, VersionConflict
 from eventlog.model.codec import encode
 from eventlog.model.event import Event
-from eventlog.model.payloads import REDACTIONS_STREAM, Fork, Payload, Redaction
+from eventlog.model.payloads import Fork, Payload, Redaction
 from eventlog.model.times import now, timestamp
 from eventlog.session import Session
-from eventlog.store.rows import SealedEvent, check_id, new_event_id, seal
+from eventlog.store.rows import SealedEvent, check_session_id, new_event_id, seal
 from eventlog.store.schema import wrap
 from eventlog.store.store import Store
 from projections import Filters, Projection, projection, sessions, token_report, tool_calls
@@ -97,9 +97,9 @@ class EventLog:
         With `expected_version`, raises VersionConflict unless the session is at that version.
         With `event_id`, a retry writes nothing and returns what the first try did.
         """
-        check_id("session id", session_id)
-        if session_id == REDACTIONS_STREAM or any(isinstance(message, Redaction) for message in messages):
-            raise BadInput(f"only a redaction writes redaction events, or to the stream {REDACTIONS_STREAM}")
+        check_session_id(session_id)
+        if any(isinstance(message, Redaction) for message in messages):
+            raise BadInput("only a redaction writes redaction events")
         time = now() if occurred_at is None else timestamp(occurred_at)
         events = [
             seal(session_id, _part_id(event_id, number), *encode(message), time)

@@ -16,8 +16,8 @@ TITLE_LENGTH_MAX = 100
 # Where a title came from; a higher one replaces a lower.
 _NO_TITLE, _FIRST_PROMPT, _OF_A_MESSAGE, _GENERATED, _CHOSEN = range(5)
 
-# Events about the file or the log, which are not enough to make a session.
-_BOOKKEEPING = ("source", "spill", "redaction")
+# Events about a file are not enough to make a session. Nor is a stream that begins with $, which is about the log.
+_BOOKKEEPING = ("source", "spill")
 
 _SCHEMA = """
 CREATE TABLE sessions (
@@ -129,7 +129,7 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
         return states[session_id]
 
     for own, event in with_shared_history(db, events):
-        if event.type not in _BOOKKEEPING:
+        if event.type not in _BOOKKEEPING and not event.session_id.startswith("$"):
             state(own.session_id).apply(db, event)
     for session_id, version, title in _match_titles(db, events):
         state(session_id).offer_title(_OF_A_MESSAGE, version, title)

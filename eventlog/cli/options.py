@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -64,6 +65,16 @@ def open_for_reading(*needs: str) -> "EventLog":
             for name, events in lag.items():
                 warn(f"{name} lags {events:,} events behind, and the log can't be written to catch up")
     return log
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an optional part: says how to install it if it is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        install = f"pip install 'agent-eventlog[{extra}]', or pip install '.[{extra}]' in a clone"
+        raise click.ClickException(f"this needs {error.name}, from the {extra} extra: {install}") from None
 
 
 def resolve_session(log: "EventLog", prefix: str) -> str:

@@ -19,7 +19,7 @@ _EPOCH_SECONDS_MAX = 10**11
 class Draft(NamedTuple):
     """An event that a record gives.
 
-    A format knows no event ids, so its Retraction and Repeat drafts name messages by `message_id`.
+    A format knows no event ids, so its Retraction, Repeat and Inheritance drafts name messages by `message_id`.
     """
 
     payload: Payload
@@ -33,6 +33,8 @@ class Format:
     name: ClassVar[str]
     # A record is a line of JSON, or the whole file as JSON, or the whole file as {"text": ...}.
     layout: ClassVar[Literal["lines", "document", "text"]] = "lines"
+    # The name of the folder that the agent keeps these files under. A file named alone keeps its path from there.
+    home_folder: ClassVar[str | None] = None
 
     def __init__(self, session_id: str, path: Path) -> None:
         self.session_id = session_id

@@ -45,6 +45,7 @@ _INJECTED_OPENINGS = (
 
 class ClaudeCode(Format):
     name = "claude-code"
+    home_folder = "projects"
 
     def __init__(self, session_id: str, path: Path) -> None:
         super().__init__(session_id, path)

@@ -2,11 +2,18 @@
 
 import hashlib
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryFile
+from typing import BinaryIO, NamedTuple
 
+import zstandard
+
+from eventlog.errors import BadInput
+from eventlog.formats.detect import detect, records
 from eventlog.store.store import Store
 
 # A file written this recently could change again without its times changing.
@@ -20,8 +27,40 @@ class SourceFile(NamedTuple):
     is_named: bool = False  # Asked for by name, rather than found in a folder.
 
     @property
-    def relative_path(self) -> str:
-        return self.path.relative_to(self.root).as_posix()
+    def plain_path(self) -> Path:
+        """A compressed file is the same source as the file that it unpacks to."""
+        return self.path.with_suffix("") if self.path.suffix == ".zst" else self.path
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        with self.path.open("rb") as stream:
+            if self.path == self.plain_path:
+                yield stream
+                return
+            with TemporaryFile() as unpacked:
+                try:
+                    shutil.copyfileobj(zstandard.ZstdDecompressor().stream_reader(stream), unpacked)
+                except zstandard.ZstdError as error:
+                    raise BadInput(f"it can't be unpacked: {error}") from None
+                yield unpacked
+
+
+def files_of(path: Path, store: Store, on_error: Callable[[OSError], None]) -> Iterator[SourceFile]:
+    """The files in a folder; or a file, with those that belong with it."""
+    if path.is_dir():
+        yield from files_under(path, path, on_error)
+        return
+    root, companions = path.parent, []
+    if path.is_file() and not is_log_file(path, store):
+        # Importing the file will report any trouble with it.
+        with suppress(OSError, BadInput), path.open("rb") as stream:
+            if found := detect(path, stream):
+                root = next((folder for folder in path.parents if folder.name == found.home_folder), root)
+                session_id = found.own_session_id(path, records(stream, found.layout)) or path.stem
+                companions = list(found(session_id, path).companions())
+    yield SourceFile(path, root, is_named=True)
+    for companion in companions:
+        yield from files_under(companion, root, on_error) if companion.is_dir() else [SourceFile(companion, root)]
 
 
 def files_under(folder: Path, root: Path, on_error: Callable[[OSError], None]) -> Iterator[SourceFile]:
@@ -32,9 +71,9 @@ def files_under(folder: Path, root: Path, on_error: Callable[[OSError], None]) -
             yield SourceFile(Path(parent, name), root)
 
 
-def own_files(store: Store) -> set[str]:
-    """The log's own files. Opening and closing one of them would drop SQLite's locks."""
-    return {f"{store.path}{suffix}" for suffix in _LOG_SUFFIXES}
+def is_log_file(path: Path, store: Store) -> bool:
+    """Opening and closing one of the log's own files would drop SQLite's locks."""
+    return os.path.realpath(path) in {f"{store.path}{suffix}" for suffix in _LOG_SUFFIXES}
 
 
 class Sighting(NamedTuple):
@@ -56,3 +95,11 @@ class Sighting(NamedTuple):
 
     def save(self, store: Store) -> None:
         store.fetch("INSERT OR REPLACE INTO seen_files VALUES (?, ?, ?)", self)
+
+
+class ChangedFile(NamedTuple):
+    """A file that may have something new."""
+
+    file: SourceFile
+    sighting: Sighting  # As it looks now, with the source event that it matched before.
+    size: int

@@ -40,7 +40,7 @@ def _unmarked_copies(log: EventLog, fork: str, parent: str) -> tuple[str, ...]:
 
 
 def _messages(log: EventLog, session_id: str) -> list[Held]:
-    return [each for each in held_events(log.store, [session_id], keep=bool) if each.is_message]
+    return [each for each in held_events(log.store, [session_id]) if each.is_message]
 
 
 def _opens_with_summary(log: EventLog, messages: list[Held]) -> bool:

@@ -6,22 +6,29 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from eventlog.errors import BadInput, VersionConflict
-from eventlog.formats.detect import companions
 from eventlog.ingest.exported import Export, is_export
-from eventlog.ingest.files import Sighting, SourceFile, files_under, own_files
+from eventlog.ingest.files import ChangedFile, Sighting, SourceFile, files_of, is_log_file
 from eventlog.ingest.forks import inheritances
-from eventlog.ingest.summary import NOTICES_PER_FILE_MAX, ImportSummary, Notice, Notify
-from eventlog.ingest.transcript import Transcript
+from eventlog.ingest.source import Identity
+from eventlog.ingest.summary import ImportSummary, Notice, Notify, Tally
+from eventlog.ingest.transcript import Outcome, Transcript
 from eventlog.log import EventLog
 from eventlog.store.rows import SealedEvent
+
+if TYPE_CHECKING:
+    from eventlog.ingest.ahead import Task
 
 BATCH_EVENTS_MAX = 2000
 BATCH_BYTES_MAX = 8 * 2**20
 # Each retry follows a write by someone else to the same session.
 TRIES_MAX = 100
+# Below this, starting other processes takes longer than it saves.
+PARALLEL_BYTES_MIN = 8 * 2**20
+# How many of the files that it read last an Importer can go on with, rather than read again.
+BOOKMARKS_MAX = 16
 
 Input = str | os.PathLike[str] | BinaryIO
 
@@ -30,15 +37,17 @@ def import_transcripts(
     log: EventLog,
     *inputs: Input,
     session: str | None = None,
+    workers: int = 0,
     on_notice: Callable[[Notice], None] | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> ImportSummary:
     """Import files, folders and binary streams, telling each one's format by its content.
 
-    `session` names the session of a stream. `on_progress` is given the bytes done and the bytes in all.
-    Bad input raises nothing: it is counted in the summary, and explained in its notices.
+    `session` names the session of a stream. `workers` are processes that parse ahead; as with all
+    multiprocessing, the calling script then needs its `__main__` guard. `on_progress` is given the bytes done
+    and the bytes in all. Bad input raises nothing: it is counted in the summary, and explained in its notices.
     """
-    importer = Importer(log, on_notice, on_progress)
+    importer = Importer(log, on_notice, on_progress, workers)
     importer.import_paths([Path(each) for each in inputs if isinstance(each, str | os.PathLike)])
     for each in inputs:
         if not isinstance(each, str | os.PathLike):
@@ -53,149 +62,151 @@ class Importer:
         log: EventLog,
         on_notice: Callable[[Notice], None] | None = None,
         on_progress: Callable[[int, int], None] | None = None,
+        workers: int = 0,
     ) -> None:
-        self.summary = ImportSummary()
-        self._log, self._on_notice, self._on_progress = log, on_notice, on_progress
-        self._bytes_done = self._bytes_total = 0
+        self._log, self._store, self._workers = log, log.store, workers
+        self._tally = Tally(on_notice, on_progress)
+        self._bookmarks: dict[Path, Transcript] = {}
+
+    @property
+    def summary(self) -> ImportSummary:
+        return self._tally.summary
 
     def import_paths(self, paths: Iterable[Path]) -> None:
-        files = {file.path: file for path in paths for file in self._files_of(Path(os.path.abspath(path)))}  # noqa: PTH100
-        changed = [found for file in files.values() if (found := self._if_changed(file))]
-        self._bytes_total += sum(size for _, _, size in changed)
-        for file, sighting, size in changed:
-            try:
-                with file.path.open("rb") as stream:
-                    self._import(file, stream, None, sighting)
-            except OSError as error:
-                self._fail(error)
-            self._bytes_done += size
-            self._progress(0)
+        absolute = (Path(os.path.abspath(path)) for path in paths)  # noqa: PTH100 (a link keeps its own name)
+        self.import_files(file for path in absolute for file in files_of(path, self._store, self._tally.unreadable))
+
+    def import_files(self, files: Iterable[SourceFile]) -> None:
+        changed = [found for file in {file.path: file for file in files}.values() if (found := self._if_changed(file))]
+        size = sum(each.size for each in changed)
+        self._tally.expect(size)
+        if self._workers and len(changed) > 1 and size >= PARALLEL_BYTES_MIN:
+            from eventlog.ingest.ahead import read_ahead
+
+            for task in read_ahead(self._log.path, changed, self._workers):
+                self._import_task(task)
+        else:
+            for each in changed:
+                self._import_file(each)
 
     def import_stream(self, stream: BinaryIO, session: str | None) -> None:
         with TemporaryFile() as copy:  # Telling a format and comparing with the log both read it twice.
             shutil.copyfileobj(stream, copy)
-            self._bytes_total += copy.tell()
-            self._import(None, copy, session, None)
+            self._tally.expect(copy.tell())
+            try:
+                self._import(None, copy, session)
+            except BadInput as error:
+                self._tally.skip(None, str(error))
 
-    def _files_of(self, path: Path) -> Iterator[SourceFile]:
-        if path.is_dir():
-            yield from files_under(path, path, self._fail)
-            return
-        yield SourceFile(path, path.parent, is_named=True)
-        if path.is_file() and os.path.realpath(path) not in own_files(self._log.store):
-            for companion in companions(path):
-                if companion.is_dir():
-                    yield from files_under(companion, path.parent, self._fail)
-                else:
-                    yield SourceFile(companion, path.parent)
-
-    def _if_changed(self, file: SourceFile) -> tuple[SourceFile, Sighting, int] | None:
+    def _if_changed(self, file: SourceFile) -> ChangedFile | None:
         try:
             status = file.path.stat()
         except OSError as error:
-            self._fail(error)
+            self._tally.unreadable(error)
             return None
         sighting = Sighting.of(file.path, status)
-        previous = sighting.previous(self._log.store)
-        if previous and sighting.signature and previous.signature == sighting.signature:
-            self.summary.files += 1
-            self.summary.unchanged += 1
+        previous = sighting.previous(self._store)
+        is_twin = file.path != file.plain_path and not file.is_named and file.plain_path.exists()
+        if is_twin or (previous and sighting.signature and previous.signature == sighting.signature):
+            self._tally.finish(events=0)
             return None
-        if os.path.realpath(file.path) in own_files(self._log.store) or not stat.S_ISREG(status.st_mode):
+        if is_log_file(file.path, self._store) or not stat.S_ISREG(status.st_mode):
             if file.is_named:
-                self._skip(file, "it is the log itself, or not a regular file; to import a pipe, use -")
+                self._tally.skip(file, "it is the log itself, or not a regular file; to import a pipe, use -")
             return None
-        return file, sighting._replace(source_event_id=previous and previous.source_event_id), status.st_size
+        last_seen = previous.source_event_id if previous else None
+        return ChangedFile(file, sighting._replace(source_event_id=last_seen), status.st_size)
 
-    def _import(
-        self, file: SourceFile | None, stream: BinaryIO, session: str | None, sighting: Sighting | None
-    ) -> None:
-        notify, events_before = self._notifier(file), self.summary.events
-        for _ in range(TRIES_MAX):
-            try:
-                if is_export(stream):
-                    self._import_export(stream, notify)
+    def _import_task(self, task: "Task") -> None:
+        """Commit together the files that were read ahead. Any whose session has moved since is read again."""
+        written, left = [], []
+        with self._log.transaction():
+            for changed, ahead in task:
+                if ahead and self._store.version(ahead.session_id) == ahead.version:
+                    self._store.insert(ahead.events)
+                    written.append((changed, ahead))
                 else:
-                    last_seen = sighting and sighting.source_event_id
-                    transcript = Transcript(self._log, file, stream, session, last_seen)
-                    if transcript.format is None and not (file and file.path.suffix in (".jsonl", ".json")):
-                        raise BadInput("it is empty")
-                    self._import_transcript(transcript, stream, notify, sighting)
+                    left.append(changed)
+            self._log.fold()
+            marks = [self._close(ahead.session_id, ahead.outcome, changed) for changed, ahead in written]
+        for (changed, ahead), inherited in zip(written, marks, strict=True):
+            notify = self._tally.notifier(changed.file)
+            for notice in ahead.notices:
+                notify(*notice)
+            self._tally.add(ahead.events + inherited)
+            self._tally.finish(len(ahead.events), is_rewritten=ahead.outcome.is_rewritten)
+            self._tally.advance(changed.size)
+        for changed in left:
+            self._import_file(changed)
+
+    def _import_file(self, changed: ChangedFile) -> None:
+        try:
+            with changed.file.open() as stream:
+                self._import(changed, stream, None)
+        except BadInput as error:
+            self._tally.skip(changed.file, str(error))
+        except OSError as error:
+            self._tally.unreadable(error)
+        self._tally.advance(changed.size)
+
+    def _import(self, changed: ChangedFile | None, stream: BinaryIO, session: str | None) -> None:
+        notify, events_before = self._tally.notifier(changed.file if changed else None), self.summary.events
+        if is_export(stream):
+            self._import_export(stream, notify)
+            self._tally.finish(self.summary.events - events_before)
+            return
+        for _ in range(TRIES_MAX):
+            transcript = self._transcript(changed, stream, session)
+            try:
+                self._import_transcript(transcript, changed, stream, notify)
             except VersionConflict:
                 continue
-            except BadInput as error:
-                self._skip(file, str(error))
-            else:
-                self.summary.files += 1
-                self.summary.unchanged += self.summary.events == events_before
+            if changed:
+                self._bookmarks = dict([*self._bookmarks.items(), (changed.file.path, transcript)][-BOOKMARKS_MAX:])
+            self._tally.finish(self.summary.events - events_before, is_rewritten=transcript.outcome.is_rewritten)
             return
         self.summary.failed += 1
         notify(None, "another writer keeps changing its session; import it again later")
 
+    def _transcript(self, changed: ChangedFile | None, stream: BinaryIO, session: str | None) -> Transcript:
+        if changed is None:
+            return Transcript(self._log, Identity.of(None, stream, session), stream, None)
+        bookmark = self._bookmarks.pop(changed.file.path, None)
+        if bookmark and bookmark.go_on(stream):
+            return bookmark
+        return Transcript(self._log, Identity.of(changed.file, stream, None), stream, changed.sighting.source_event_id)
+
     def _import_transcript(
-        self, transcript: Transcript, stream: BinaryIO, notify: Notify, sighting: Sighting | None
+        self, transcript: Transcript, changed: ChangedFile | None, stream: BinaryIO, notify: Notify
     ) -> None:
-        store, expected = self._log.store, {transcript.session_id: transcript.version}
-        for batch, is_last in _batches(transcript.new_events(notify)):
+        for batch, is_last in _batches(transcript.new_events(stream, notify)):
             with self._log.transaction():
-                store.expect(expected)
-                store.insert(batch)
-                expected = {transcript.session_id: store.version(transcript.session_id)}
+                self._store.expect({transcript.session_id: transcript.version})
+                self._store.insert(batch)
                 if is_last:
                     self._log.fold()
-                    batch += (marks := inheritances(self._log, transcript.session_id))
-                    store.insert(marks)
-                if is_last and sighting and transcript.is_whole:
-                    sighting._replace(source_event_id=transcript.generation.event_id()).save(store)
-            self._count(batch, stream)
-        self.summary.rewritten += transcript.is_rewritten
+                    batch += self._close(transcript.session_id, transcript.outcome, changed)
+                transcript.version = self._store.version(transcript.session_id)
+            self._tally.add(batch, bytes_into_file=stream.tell())
+
+    def _close(self, session_id: str, outcome: Outcome, changed: ChangedFile | None) -> list[SealedEvent]:
+        """In the transaction of a file's last events, once they are folded. Returns the events that it adds."""
+        if marks := inheritances(self._log, session_id):
+            self._store.insert(marks)
+        if changed and outcome.is_whole:
+            changed.sighting._replace(source_event_id=outcome.source_event_id).save(self._store)
+        return marks
 
     def _import_export(self, stream: BinaryIO, notify: Notify) -> None:
-        store, export = self._log.store, Export(self._log, stream)
+        export = Export(self._log, stream)
         for batch, _ in _batches(export.new_events(notify)):
             with self._log.transaction() as db:
-                if export.log_id and store.position == 0:
+                if export.log_id and self._store.position == 0:
                     db.execute("UPDATE log SET log_id = ?", (export.log_id,))
-                batch = [event for event in batch if not store.find(event.event_id)]  # Another import's.
-                store.insert(batch)
-            self._count(batch, stream)
+                batch = [event for event in batch if not self._store.find(event.event_id)]  # Another import's.
+                self._store.insert(batch)
+            self._tally.add(batch, bytes_into_file=stream.tell())
         self.summary.failed += not export.is_whole
-
-    def _count(self, events: list[SealedEvent], stream: BinaryIO) -> None:
-        self.summary.events += len(events)
-        self.summary.messages += sum(event.type == "message" for event in events)
-        self.summary.damaged += sum(event.type == "damaged" for event in events)
-        self._progress(stream.tell())
-
-    def _progress(self, bytes_into_file: int) -> None:
-        if self._on_progress:
-            self._on_progress(min(self._bytes_done + bytes_into_file, self._bytes_total), self._bytes_total)
-
-    def _notifier(self, file: SourceFile | None) -> Notify:
-        name, first = str(file.path) if file else "standard input", len(self.summary.notices)
-
-        def notify(line: int | None, text: str) -> None:
-            said = len(self.summary.notices) - first
-            if said < NOTICES_PER_FILE_MAX:
-                self._say(Notice(name, line, text))
-            elif said == NOTICES_PER_FILE_MAX:
-                self._say(Notice(name, None, "more notices about this file are left out"))
-
-        return notify
-
-    def _skip(self, file: SourceFile | None, cause: str) -> None:
-        self.summary.skipped += 1
-        self.summary.failed += file is None or file.is_named
-        self._notifier(file)(None, f"skipped: {cause}")
-
-    def _fail(self, error: OSError) -> None:
-        self.summary.failed += 1
-        self._say(Notice(str(error.filename), None, f"can't be read: {error.strerror}"))
-
-    def _say(self, notice: Notice) -> None:
-        self.summary.notices.append(notice)
-        if self._on_notice:
-            self._on_notice(notice)
 
 
 def _batches(records: Iterable[list[SealedEvent]]) -> Iterator[tuple[list[SealedEvent], bool]]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ _IDS = ("message_id", "response_id", "response_key")
 
 
 class Fingerprint(NamedTuple):
+    type: str
     content: bytes
     shape: bytes  # Only what redaction leaves alone.
     is_unique: bool  # It has an id or a time, so an equal one is the same one wherever it stands.
@@ -31,25 +32,32 @@ class Fingerprint(NamedTuple):
         blocks = [(block["type"], block.get("id"), block.get("tool_use_id")) for block in form.get("blocks", ())]
         shape = [event_type, occurred_at, blocks, *(form.get(key) for key in ("role", "usage", *_IDS))]
         is_unique = occurred_at is not None or any(key in form for key in _IDS)
-        return cls(_digest([event_type, occurred_at, form]), _digest(shape), is_unique, "usage" in form)
+        return cls(event_type, _digest([event_type, occurred_at, form]), _digest(shape), is_unique, "usage" in form)
 
 
 class Held(NamedTuple):
     event_id: str
     fingerprint: Fingerprint
-    is_message: bool
     is_masked: bool
+
+    @property
+    def is_message(self) -> bool:
+        return self.fingerprint.type == "message"
 
 
 class Matches(NamedTuple):
-    """Both go by the index of a fingerprint among the new ones."""
+    """An index is that of a fingerprint among the new ones."""
 
     same: dict[int, Held]
     edited: set[int]  # A response that the log holds in other words. Its tokens must not count again.
+    unmatched: set[str]  # The types of those that the log doesn't hold.
 
 
-def held_events(store: Store, session_ids: Iterable[str], keep: Callable[[str], bool]) -> list[Held]:
-    """The events of some sessions that a source could say again, among those whose id `keep` accepts."""
+NO_MATCHES = Matches({}, set(), set())
+
+
+def held_events(store: Store, session_ids: Iterable[str]) -> list[Held]:
+    """The events of some sessions that a source could say again."""
     masked = {
         target["event_id"]
         for redaction in store.read(session_id=REDACTIONS_STREAM)
@@ -60,11 +68,10 @@ def held_events(store: Store, session_ids: Iterable[str], keep: Callable[[str], 
         event.position: Held(
             event.event_id,
             Fingerprint.of(event.type, event.data, event.occurred_at),
-            event.type == "message",
             event.event_id in masked,
         )
         for event in events
-        if event.type in MATCHED_TYPES and keep(event.event_id)
+        if event.type in MATCHED_TYPES
     }
     return [held[position] for position in sorted(held)]
 
@@ -97,7 +104,8 @@ def match(held: Sequence[Held], new: Sequence[Fingerprint]) -> Matches:
     pairs |= pair_leftovers(old_keys, dict(enumerate(new_keys)))
     responses = {index: each.shape for index, each in enumerate(new) if each.has_usage and not each.is_unique}
     edited = pair_leftovers([each.fingerprint.shape for each in held], responses)
-    return Matches({index: held[old_index] for index, old_index in pairs.items()}, set(edited))
+    unmatched = {each.type for index, each in enumerate(new) if index not in pairs}
+    return Matches({index: held[old_index] for index, old_index in pairs.items()}, set(edited), unmatched)
 
 
 def _digest(value: Any) -> bytes:

@@ -1,18 +1,19 @@
 """Reading a file's records through its format, so that no record can stop the import."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
-from eventlog.errors import BadInput
 from eventlog.formats.base import Draft, Format, text_at
 from eventlog.formats.tiling import blank_lines_before, is_blank, is_unfinished, read_record, tiles
 from eventlog.model.codec import encode
 from eventlog.model.jsontext import readable
-from eventlog.model.payloads import REDACTIONS_STREAM, DamagedRecord, OtherRecord
-from eventlog.store.rows import check_id, check_size
+from eventlog.model.payloads import DamagedRecord, OtherRecord
+from eventlog.store.rows import check_session_id, check_size
 
 _KIND_LENGTH_MAX = 80
+_CHUNK_BYTES = 2**20
 
 
 class Part(NamedTuple):
@@ -28,43 +29,49 @@ class ParsedRecord(NamedTuple):
     number: int
     line: int
     raw: bytes
-    parts: list[Part]  # Empty for a last line that is still being written.
+    parts: list[Part]
     warnings: list[str]
 
 
-def parse_records(
-    parser: Format, stream: BinaryIO, known_lengths: Sequence[int], *, may_grow: bool
-) -> Iterator[ParsedRecord]:
-    """Every record of a file. Those that the log holds are cut where they were cut before."""
-    stream.seek(0)
-    lines_before = 0
-    records = chain(map(stream.read, known_lengths), tiles(stream, parser.layout))
-    for number, raw in enumerate(records, 1):
-        line = lines_before + blank_lines_before(raw) + 1
-        lines_before += raw.count(b"\n")
-        if may_grow and parser.layout == "lines" and number > len(known_lengths) and is_unfinished(raw):
-            yield ParsedRecord(number, line, raw, [], ["still being written; left for the next import"])
-            return
-        parts = _parts(parser, raw, line)
-        warnings, parser.warnings = parser.warnings, []
-        yield ParsedRecord(number, line, raw, parts, warnings)
+class RecordReader:
+    """A parser, and how far into its file it has read."""
+
+    def __init__(self, parser: Format, *, may_grow: bool) -> None:
+        self.unfinished_line: int | None = None  # A last line that is still being written, and was not read.
+        self._parser = parser
+        self._may_grow = may_grow and parser.layout == "lines"
+        self._records = self._lines = self._offset = 0
+        self._digest = hashlib.sha256()
+
+    def read(self, stream: BinaryIO, known_lengths: Sequence[int] = ()) -> Iterator[ParsedRecord]:
+        """The records from where it stopped. Those that the log holds are cut where they were cut before."""
+        stream.seek(self._offset)
+        self.unfinished_line = None
+        known = map(stream.read, known_lengths[self._records :])
+        for raw in chain(known, tiles(stream, self._parser.layout)):
+            line = self._lines + blank_lines_before(raw) + 1
+            if self._may_grow and self._records >= len(known_lengths) and is_unfinished(raw):
+                self.unfinished_line = line
+                return
+            self._records += 1
+            self._lines += raw.count(b"\n")
+            self._offset += len(raw)
+            self._digest.update(raw)
+            parts = parse_record(self._parser, raw, line)
+            warnings, self._parser.warnings = self._parser.warnings, []
+            yield ParsedRecord(self._records, line, raw, parts, warnings)
+
+    def can_go_on(self, stream: BinaryIO) -> bool:
+        """Whether the file still begins with what was read."""
+        stream.seek(0)
+        digest = hashlib.sha256()
+        for start in range(0, self._offset, _CHUNK_BYTES):
+            digest.update(stream.read(min(_CHUNK_BYTES, self._offset - start)))
+        return self._may_grow and digest.digest() == self._digest.digest()
 
 
-def to_part(draft: Draft, session_id: str) -> Part:
-    part = Part(draft, draft.session_id or session_id, *encode(draft.payload))
-    if part.session_id != session_id:
-        check_session_id(part.session_id)
-    check_size(part.data)
-    return part
-
-
-def check_session_id(session_id: str) -> None:
-    check_id("session id", session_id)
-    if session_id == REDACTIONS_STREAM:
-        raise BadInput(f"the session id {session_id} is reserved")
-
-
-def _parts(parser: Format, raw: bytes, line: int) -> list[Part]:
+def parse_record(parser: Format, raw: bytes, line: int) -> list[Part]:
+    """At least one part, so that the record's bytes have an event to carry them."""
     if is_blank(raw) and parser.layout != "text":
         return [to_part(Draft(OtherRecord("blank")), parser.session_id)]
     try:
@@ -74,3 +81,11 @@ def _parts(parser: Format, raw: bytes, line: int) -> list[Part]:
         return [to_part(draft, parser.session_id) for draft in drafts]
     except (TypeError, ValueError) as error:
         return [to_part(Draft(DamagedRecord(line, readable(str(error)))), parser.session_id)]
+
+
+def to_part(draft: Draft, session_id: str) -> Part:
+    part = Part(draft, draft.session_id or session_id, *encode(draft.payload))
+    if part.session_id != session_id:
+        check_session_id(part.session_id)
+    check_size(part.data)
+    return part

@@ -7,7 +7,8 @@ import attrs
 from eventlog.model.checks import as_tuple, checked
 from eventlog.model.messages import ConversationMessage, TokenUsage
 
-# Redaction events go to this stream, and nothing else may.
+# A stream whose id begins with this is about the log itself, and is no session.
+RESERVED_PREFIX = "$"
 REDACTIONS_STREAM = "$redactions"
 MASK = "[REDACTED]"
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from eventlog.errors import BadInput, PastLimit
 from eventlog.model.event import Event
 from eventlog.model.jsontext import RECORD_BYTES_MAX, readable
+from eventlog.model.payloads import RESERVED_PREFIX
 from eventlog.store.hashing import SALT_BYTES, commit
 from eventlog.store.records import pack, unpack
 
@@ -65,6 +66,12 @@ def seal(
 def new_event_id() -> str:
     """Time first, so that the index of ids grows at its end however large the log is."""
     return f"{time.time_ns() // 1000:014x}{os.urandom(9).hex()}"
+
+
+def check_session_id(session_id: str) -> None:
+    check_id("session id", session_id)
+    if session_id.startswith(RESERVED_PREFIX):
+        raise BadInput(f"the session id {session_id} begins with {RESERVED_PREFIX}, which is reserved")
 
 
 def check_id(what: str, value: str) -> None:

@@ -1,11 +1,9 @@
-"""The generations of a source that the log holds, and how a file compares with them."""
+"""The generations of imported files that a log holds. Their event ids tie each one's records together."""
 
 import hashlib
-import os
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from eventlog.formats.tiling import next_tile
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import Store
 
@@ -26,6 +24,9 @@ class Generation(NamedTuple):
     def event_id(self, record: int = 0, part: int = 0) -> str:
         """Record 0 is the source event itself."""
         return f"{self.prefix}{record}:{part}"
+
+    def holds(self, event_id: str) -> bool:
+        return event_id.startswith(self.prefix)
 
     def stored_records(self, store: Store) -> Iterator[StoredEvent]:
         """The events that carry the generation's records, in the file's order."""
@@ -50,41 +51,3 @@ def generations_in(store: Store, session_id: str) -> list[Generation]:
         WHERE session_id = ? AND type = 'source' AND event_id GLOB '*:[0-9]*:0:0' ORDER BY position DESC
     """
     return [Generation.of_event(event_id) for (event_id,) in store.fetch(sql, (session_id,))]
-
-
-class Overlap(NamedTuple):
-    """What a file has in common with a generation, when neither contradicts the other."""
-
-    lengths: list[int]  # Of the file's records that the log holds.
-    has_more: bool
-    is_masked: bool  # Some of it was redacted, and could not be compared.
-
-
-def compare(store: Store, generation: Generation, stream: BinaryIO, layout: str) -> Overlap | None:
-    """None if the file differs. An older, shorter copy of it doesn't."""
-    stream.seek(0)
-    lengths: list[int] = []
-    is_masked = False
-    for stored in generation.stored_records(store):
-        record = stored.record or b""
-        found = stream.read(len(record))
-        if found != record:
-            if record.startswith(found) and layout == "lines":
-                return Overlap(lengths, False, is_masked)
-            if not stored.is_masked:
-                return None
-            is_masked = True
-            stream.seek(-len(found), os.SEEK_CUR)
-            found = _stand_in(stream, record, layout)
-        lengths.append(len(found))
-    return Overlap(lengths, bool(stream.read(1)), is_masked)
-
-
-def _stand_in(stream: BinaryIO, masked: bytes, layout: str) -> bytes:
-    """A redacted record matches whatever stands in its place."""
-    raw = next_tile(stream, layout)
-    if layout != "lines" or masked.endswith(b"\n"):
-        return raw
-    line = raw.rstrip(b"\r\n")  # Its line end came later, and belongs to the next record.
-    stream.seek(len(line) - len(raw), os.SEEK_CUR)
-    return line

@@ -1,0 +1,103 @@
+"""Reading files in other processes, ahead of the one that writes."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from eventlog.errors import EventLogError
+from eventlog.ingest.exported import is_export
+from eventlog.ingest.files import ChangedFile
+from eventlog.ingest.source import Identity
+from eventlog.ingest.transcript import Outcome, Transcript
+from eventlog.log import EventLog
+from eventlog.store.rows import SealedEvent
+
+# A file that is read ahead is held in memory whole; a larger one is streamed by the writer.
+FILE_BYTES_MAX = 16 * 2**20
+TASK_BYTES = 4 * 2**20
+TASK_FILES_MAX = 200
+TASKS_AHEAD_PER_WORKER = 2
+
+
+class ReadAhead(NamedTuple):
+    """What a file adds, provided that its session is still at `version`."""
+
+    session_id: str
+    version: int
+    events: list[SealedEvent]
+    notices: list[tuple[int | None, str]]
+    outcome: Outcome
+
+
+Task = list[tuple[ChangedFile, ReadAhead | None]]
+
+
+def read_ahead(log_path: Path, files: Sequence[ChangedFile], workers: int) -> Iterator[Task]:
+    """The files in order, a few at a time. One that comes with None is left for the writer to read."""
+    context = multiprocessing.get_context("spawn")  # A forked process would share the writer's connection.
+    with ProcessPoolExecutor(workers, context, _start_worker) as pool:
+        pending: deque[Future[Task]] = deque()
+        try:
+            for task in _tasks(files):
+                pending.append(pool.submit(_read_all, log_path, task))
+                if len(pending) > workers * TASKS_AHEAD_PER_WORKER:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _tasks(files: Iterable[ChangedFile]) -> Iterator[list[ChangedFile]]:
+    task: list[ChangedFile] = []
+    for file in files:
+        task.append(file)
+        if sum(each.size for each in task) >= TASK_BYTES or len(task) == TASK_FILES_MAX:
+            yield task
+            task = []
+    if task:
+        yield task
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the writer, which then stops the workers.
+    threading.Thread(target=_exit_with_writer, daemon=True).start()
+
+
+def _exit_with_writer() -> None:
+    if writer := multiprocessing.parent_process():
+        writer.join()
+        os._exit(1)
+
+
+@cache
+def _open(log_path: Path) -> EventLog:
+    return EventLog(log_path, read_only=True)
+
+
+def _read_all(log_path: Path, files: list[ChangedFile]) -> Task:
+    return [(changed, _read(_open(log_path), changed)) for changed in files]
+
+
+def _read(log: EventLog, changed: ChangedFile) -> ReadAhead | None:
+    if changed.size > FILE_BYTES_MAX or changed.file.path != changed.file.plain_path:
+        return None
+    notices: list[tuple[int | None, str]] = []
+    try:
+        with changed.file.open() as stream:
+            if is_export(stream):
+                return None
+            identity = Identity.of(changed.file, stream, None)
+            transcript = Transcript(log, identity, stream, changed.sighting.source_event_id)
+            records = transcript.new_events(stream, lambda line, text: notices.append((line, text)))
+            events = [event for record in records for event in record]
+    except (OSError, EventLogError):
+        return None  # The writer will meet the same trouble, and report it.
+    return ReadAhead(transcript.session_id, transcript.version, events, notices, transcript.outcome)
