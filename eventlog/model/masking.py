@@ -1,0 +1,196 @@
+"""Masking text in events and source records, in every spelling that JSON can give it."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from eventlog.errors import BadInput
+from eventlog.model.jsontext import from_data, to_data
+from eventlog.model.payloads import MASK
+
+SECRET_LENGTH_MIN = 4
+
+# What folds and the importer depend on, by its key in an event's form and in a block's. It is never masked.
+_EVENT_STRUCTURE = frozenset(
+    {"role", "usage", "model", "response_id", "request_id", "response_key", "message_id", "parent_id"}
+    | {"parent_session_id", "forked_from", "event_id", "event_ids", "reason", "targets", "format", "name"}
+)
+_BLOCK_STRUCTURE = frozenset({"type", "id", "tool_use_id", "spill"})
+# What reports group by. A secret is masked here too, but blanking an event leaves these.
+_LABELS = frozenset(
+    {"agent", "project", "path", "api", "kind", "trigger", "stop_reason", "name", "tool_name", "media_type"}
+)
+
+# In JSON that others wrote: the keys that make up its format, as against keys that are data, such as paths.
+_FIELD_NAME = re.compile(r"\$?[A-Za-z_]{1,40}|\w{1,30}_tokens", re.ASCII)
+_FOREIGN_STRUCTURE = re.compile(
+    r"(?:[a-z_]+_)?(?:id|uuid|type|role|model|timestamp|reason)|[a-z][A-Za-z]*(?:Id|ID|Uuid|UUID|Type|Time)"
+    r"|subtype|kind|name|tool_name|function_name|status|cwd|source|trigger|commandMode|lastUpdated|schema_version"
+)
+# The objects under these keys are a tool's own, so an "id" or a number in them is content.
+_FOREIGN_CONTENT = frozenset(
+    {"input", "args", "arguments", "parameters", "toolUseResult", "response", "result", "output"}
+    | {"structuredContent", "mcpMeta", "metadata", "extra", "env"}
+)
+
+_JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|-?\d[\d.eE+-]*', re.DOTALL)
+_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "/": "/"}
+# Each level of nesting doubles the backslashes. The bound keeps a long run of them from slowing a search.
+_BACKSLASHES_MAX = 64
+_ESCAPE = rf"\\(?:\\|u005[cC]){{0,{_BACKSLASHES_MAX}}}"
+_PADDING = "\ufeff \t\r\n"
+_NOT_JSON = object()
+
+
+class Masker:
+    """Replaces secrets with MASK. `keep` holds ids and counters that must stay wherever they are repeated."""
+
+    def __init__(self, secrets: Iterable[str], keep: Collection[str] = ()) -> None:
+        longest_first = sorted(set(secrets), key=len, reverse=True)
+        if not longest_first or len(longest_first[-1]) < SECRET_LENGTH_MIN:
+            raise BadInput(f"the text to redact must have at least {SECRET_LENGTH_MIN} characters")
+        if any(secret in MASK for secret in longest_first):
+            raise BadInput(f"the text to redact is part of the mask, {MASK}")
+        self._pattern = re.compile("|".join(map(_spellings, longest_first)))
+        self._keep = keep
+
+    def finds(self, text: str | bytes) -> bool:
+        return bool(self._pattern.search(text if isinstance(text, str) else _decoded(text)))
+
+    def text(self, text: str) -> str:
+        """A decoded string. One that holds JSON still does afterwards, unless a secret spans its syntax."""
+        if not self.finds(text):
+            return text
+        if isinstance(_parsed(text), dict | list):
+            text = _JSON_TOKEN.sub(self._token, text)
+        return self._pattern.sub(MASK, text)
+
+    def data(self, data: str) -> str:
+        """An event's `data`, with its structure as it was."""
+        return _map_data(data, self.text, self._foreign, self._foreign) if self.finds(data) else data
+
+    def record(self, raw: bytes) -> bytes:
+        """A source record, with every other byte as it was. JSON stays JSON."""
+        return _encoded(self._document(_decoded(raw))) if self.finds(raw) else raw
+
+    def plain_record(self, raw: bytes) -> bytes:
+        """A source record that has no structure to keep, such as a tool's output."""
+        return _encoded(self.text(_decoded(raw)))
+
+    def _foreign(self, value: Any) -> Any:
+        return json.loads(self._document(json.dumps(value)))
+
+    def _document(self, text: str) -> str:
+        if _parsed(text) is _NOT_JSON:
+            return self._pattern.sub(MASK, text)
+        text = _JSON_TOKEN.sub(lambda token: token[0] if self._is_kept(token) else self._token(token), text)
+        if not self.finds(_JSON_TOKEN.sub(lambda token: "" if self.finds(token[0]) else token[0], text)):
+            return text
+        # What is left spans several values, so masking it may break the syntax.
+        tries = (self._pattern.sub(mask, text) for mask in (MASK, f'"{MASK}"'))
+        return next((each for each in tries if _parsed(each) is not _NOT_JSON), None) or _blank_document(text)
+
+    def _is_kept(self, token: re.Match[str]) -> bool:
+        bare = token[1][1:-1] if token[1] else token[0]
+        return bare in self._keep or bool(token[2] and _FIELD_NAME.fullmatch(bare))
+
+    def _token(self, token: re.Match[str]) -> str:
+        string, colon = token[1], token[2] or ""
+        if not self.finds(string or token[0]):
+            return token[0]
+        if not string:
+            return f'"{MASK}"'
+        masked, in_place = self.text(_parsed(string)), self._pattern.sub(MASK, string)
+        return (in_place if _parsed(in_place) == masked else json.dumps(masked)) + colon
+
+
+def blank_data(data: str) -> str:
+    """An event's `data` with all of its content masked."""
+    return _map_data(data, lambda text: text and MASK, lambda label: label, _blank)
+
+
+def blank_record(raw: bytes, *, is_plain: bool = False) -> bytes:
+    """A source record with all of its content masked. Unless it `is_plain`, its structure and usage stay."""
+    return _encoded(_blank_document(_decoded(raw), is_plain))
+
+
+def structure_of(data: str) -> str:
+    """An event's `data` with only what is never masked."""
+    return _map_data(data, lambda _: "", lambda _: "", lambda _: None)
+
+
+def _map_data(
+    data: str, on_text: Callable[[str], str], on_label: Callable[[str], str], on_foreign: Callable[[Any], Any]
+) -> str:
+    def changed(form: dict[str, Any], structure: Collection[str]) -> dict[str, Any]:
+        return {key: value if key in structure else field(key, value) for key, value in form.items()}
+
+    def field(key: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return on_label(value) if key in _LABELS else on_text(value)
+        if key in ("blocks", "attachments"):
+            return [changed(block, _BLOCK_STRUCTURE) for block in value]
+        return on_foreign(value) if isinstance(value, dict | list) else value
+
+    form = from_data(data)
+    masked = changed(form, _EVENT_STRUCTURE)
+    return data if masked == form else to_data(masked)
+
+
+def _blank_document(text: str, is_plain: bool = False) -> str:
+    body = text.strip(_PADDING)
+    value = _NOT_JSON if is_plain else _parsed(body)
+    if not body or (blank := _blank(value)) == value:
+        return text
+    masked = json.dumps(blank, separators=(",", ":")) if isinstance(value, dict | list) else MASK
+    return text.replace(body, masked, 1)
+
+
+def _blank(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        if key in _FOREIGN_CONTENT:
+            return {}
+        return {name: _blank(item, name) for name, item in value.items() if _FIELD_NAME.fullmatch(name)}
+    if isinstance(value, list):
+        return [] if key == "toolUseResult" else [_blank(item) for item in value]
+    if isinstance(value, str):
+        is_structure = _FOREIGN_STRUCTURE.fullmatch(key) and (key == "cwd" or len(value.split()) == 1)
+        return value if is_structure or not value else MASK
+    return MASK if value is _NOT_JSON else value
+
+
+def _spellings(secret: str) -> str:
+    """A pattern for the secret as it is, or escaped as JSON any number of times, with either line ending."""
+    pieces = []
+    for piece in re.findall(r"\\+|\r?\n|.", secret, re.DOTALL):
+        if piece[0] == "\\":
+            pieces.append(rf"(?:\\(?:u005[cC])*){{{len(piece)},{len(piece) * _BACKSLASHES_MAX}}}")
+        elif piece[-1] == "\n":
+            pieces += [_character("\r"), "?", _character("\n")]
+        else:
+            pieces.append(_character(piece))
+    return "".join(pieces)
+
+
+def _character(character: str) -> str:
+    units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    forms = [re.escape(character), "".join(f"{_ESCAPE}u(?i:{unit})" for unit in units)]
+    if character in _SHORT_ESCAPES:
+        forms.append(_ESCAPE + _SHORT_ESCAPES[character])
+    return f"(?:{'|'.join(forms)})"
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text.removeprefix("\ufeff"), strict=False)
+    except (ValueError, RecursionError):
+        return _NOT_JSON
+
+
+def _decoded(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
