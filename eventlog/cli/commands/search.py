@@ -1,0 +1,59 @@
+import click
+
+from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
+from eventlog.cli.output import print_data, print_json_array, printable, warn
+from eventlog.cli.tables import UNKNOWN, local_time, short_ids
+from projections import Filters
+from projections.search import KINDS, Hit, search
+
+
+# What people look for is full of dashes, as in `rm -rf` and `du -sh`: only our own long options are options.
+@click.command("search", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("words", metavar="TEXT...", nargs=-1, required=True)
+@click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS), help="Only this kind of text; repeatable.")
+@click.option(
+    "--limit", type=click.IntRange(0, 2**31), default=50, metavar="N", help="At most N hits; 0 for all. Default: 50."
+)
+@filter_options
+@output_options
+@db_option
+def command(words: tuple[str, ...], kinds: tuple[str, ...], limit: int, filters: Filters, output: str) -> None:
+    """Find text in prompts, answers, tool inputs and outputs, newest first.
+
+    A hit holds every word, whatever its case and accents. Put "a phrase" in double quotes, and a star
+    after the start of a word, as in round*.
+    """
+    text = " ".join(words)
+    if text == "-h":
+        click.echo(click.get_current_context().get_help())
+        return
+    if not text.strip():
+        raise click.UsageError("give some text to search for")
+    log = open_for_reading("search")
+    filters = resolved(log, filters)._replace(subagents=True)
+    with log.store.snapshot() as db:
+        found = search(db, text, filters, limit + 1 if limit else None, kinds)
+    hits = found[: limit or None]
+    if output == "json":
+        print_json_array(hit._asdict() for hit in hits)
+    elif output == "csv":
+        print_data(output, Hit._fields[:-1], (hit[:-1] for hit in hits))
+    elif hits:
+        short = short_ids(log)
+        for hit in hits:
+            _print_hit(hit, short.get(hit.session_id, hit.session_id), filters)
+    else:
+        warn(f"Nothing matches {text}")
+    if len(found) > len(hits):
+        warn(f"These are the newest {limit:,}; --limit 0 shows them all.")
+
+
+def _print_hit(hit: Hit, session: str, filters: Filters) -> None:
+    kind = " ".join(filter(None, (hit.kind.replace("_", " "), hit.tool)))
+    heading = f"{session}  {local_time(hit.occurred_at, filters.tz) or UNKNOWN}  {kind}  position {hit.position}"
+    click.secho(printable(heading).replace("\n", " "), dim=True)
+    line, reached = "  ", 0
+    for start, end in hit.matches:
+        line += printable(hit.snippet[reached:start]) + click.style(printable(hit.snippet[start:end]), "red", bold=True)
+        reached = end
+    click.echo(line + printable(hit.snippet[reached:]))

@@ -1,0 +1,100 @@
+"""What each response cost.
+
+The fold keeps the prices of the models that the log names, and a view applies them to `responses`. So a
+response that a later line raises, moves or removes is never priced twice, and only a new model or a new
+price list needs genai-prices.
+"""
+
+import json
+import zlib
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from sqlite3 import Connection
+
+from projections.events import Event
+from projections.prices import Price, Rates, schedule
+from projections.projection import Projection
+
+_FOLD_VERSION = 1
+_NO_MODEL = ""
+
+_INPUT = "input_tokens + cache_creation_input_tokens + cache_read_input_tokens"
+_ONE_HOUR = "min(coalesce(cache_creation_1h_input_tokens, 0), cache_creation_input_tokens)"
+_TIME = "coalesce(occurred_at, '9999-12-31T00:00:00')"  # With no time, the latest price.
+
+_SCHEMA = f"""
+CREATE TABLE prices (
+    model TEXT NOT NULL,
+    source TEXT,
+    priced_as TEXT,
+    since TEXT NOT NULL,
+    until TEXT NOT NULL,
+    daily_since TEXT NOT NULL,
+    daily_until TEXT NOT NULL,
+    input_tokens_from INTEGER NOT NULL,
+    input_tokens_below INTEGER NOT NULL,
+    input INTEGER,  -- This and the next four: microdollars for a million tokens.
+    output INTEGER,
+    cache_write INTEGER,
+    cache_write_1h INTEGER,
+    cache_read INTEGER,
+    request INTEGER NOT NULL,
+    PRIMARY KEY (model, since, daily_since, input_tokens_from)
+) WITHOUT ROWID;
+
+CREATE TABLE price_lists (position INTEGER PRIMARY KEY);
+
+CREATE VIEW costs AS
+SELECT response_key, session_id, position, occurred_at, responses.model AS model,
+    input_tokens, output_tokens, cache_creation_input_tokens, cache_read_input_tokens, cache_creation_1h_input_tokens,
+    request + CAST((
+        input_tokens * input + output_tokens * output + cache_read_input_tokens * cache_read
+        + cache_creation_input_tokens * cache_write + {_ONE_HOUR} * (cache_write_1h - cache_write) + 500000
+    ) / 1000000 AS INTEGER) AS cost_microdollars,
+    priced_as, source AS price_source
+FROM responses LEFT JOIN prices ON prices.model = coalesce(responses.model, '{_NO_MODEL}')
+    AND {_TIME} >= since AND {_TIME} < until
+    AND {_INPUT} >= input_tokens_from AND {_INPUT} < input_tokens_below
+    AND (daily_since = '' OR substr({_TIME}, 12) >= daily_since)
+    AND (daily_until = '~' OR substr({_TIME}, 12) < daily_until);
+"""
+
+_SAVE = f"INSERT INTO prices VALUES ({', '.join('?' * (len(Price._fields) + len(Rates._fields)))})"
+
+
+def _fold(db: Connection, events: Sequence[Event]) -> None:
+    priced = {model for (model,) in db.execute("SELECT DISTINCT model FROM prices")}
+    models = priced | {event.form.get("model") or _NO_MODEL for event in events if _may_name_a_model(event)}
+    if price_lists := [(event.position,) for event in events if event.type == "prices"]:
+        db.executemany("INSERT INTO price_lists VALUES (?)", price_lists)
+        db.execute("DELETE FROM prices")
+        priced = set()
+    for model in sorted((models | {_NO_MODEL}) - priced):
+        db.executemany(_SAVE, [(model, *price[1:], *price.rates) for price in schedule(model, _price_list(db))])
+
+
+def _may_name_a_model(event: Event) -> bool:
+    return event.type in ("message", "usage") and '"model"' in event.data  # Spares parsing the tool outputs.
+
+
+def _price_list(db: Connection) -> list[dict[str, object]]:
+    row = db.execute("SELECT data FROM events WHERE position = (SELECT max(position) FROM price_lists)").fetchone()
+    return list(json.loads(row[0])["prices"]) if row else []
+
+
+def _version() -> int:
+    """It changes with the release of genai-prices. importlib.metadata would slow the start of every command."""
+    spec = find_spec("genai_prices")
+    releases = Path(spec.origin).parent.parent.glob("genai_prices-*-info") if spec and spec.origin else ()
+    return zlib.crc32(" ".join([str(_FOLD_VERSION), *sorted(release.name for release in releases)]).encode())
+
+
+COSTS = Projection("costs", _version(), _SCHEMA, _fold, deferred=True)
+
+
+def dollars(microdollars: int) -> str:
+    """To the cent; but under a dollar to four places, so that a cheap call doesn't look free."""
+    if 0 < microdollars < 50:
+        return "<$0.0001"
+    return f"${microdollars / 1e6:,.{4 if 0 < microdollars < 10**6 else 2}f}"

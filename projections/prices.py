@@ -1,0 +1,71 @@
+"""What a model's tokens cost, and when: from a user's price list, or else from genai-prices."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+# Open ends, as text that sorts before and after every date and time of day.
+FIRST, LAST = "", "~"
+INPUT_TOKENS_MAX = 2**63 - 1
+
+
+class Rates(NamedTuple):
+    """Microdollars for a million tokens of each kind, and for the request itself. None is unknown."""
+
+    input: int | None = None
+    output: int | None = None
+    cache_write: int | None = None
+    cache_write_1h: int | None = None
+    cache_read: int | None = None
+    request: int = 0
+
+    def completed(self) -> "Rates":
+        """With a cache rate that isn't given taken from the input rate."""
+        if self.input is None:
+            return self
+        # Only Anthropic keeps a write for an hour, and it charges twice the input rate for that.
+        usual = {"cache_write": self.input, "cache_read": self.input, "cache_write_1h": 2 * self.input}
+        return self._replace(**{kind: rate for kind, rate in usual.items() if getattr(self, kind) is None})
+
+
+class Price(NamedTuple):
+    """Rates, and the requests that they hold for. Each range takes in its start and leaves out its end."""
+
+    rates: Rates = Rates()
+    source: str | None = None
+    priced_as: str | None = None
+    since: str = FIRST
+    until: str = LAST
+    daily_since: str = FIRST
+    daily_until: str = LAST
+    input_tokens_from: int = 0
+    input_tokens_below: int = INPUT_TOKENS_MAX
+
+
+def schedule(model: str, price_list: Sequence[dict[str, Any]]) -> list[Price]:
+    """A model's prices. Exactly one holds for any request, though its rates may be unknown."""
+    own = list(_from_price_list(model, price_list))
+    start = own[0].since if own else LAST
+    if start == FIRST:
+        return own
+    earlier = [price for price in _published(model) or [Price()] if price.since < start]
+    return [price._replace(until=min(price.until, start)) for price in earlier] + own
+
+
+def _published(model: str) -> list[Price]:
+    if not model:
+        return []
+    from projections.published_prices import published  # Slow to import.
+
+    return published(model)
+
+
+def _from_price_list(model: str, price_list: Sequence[dict[str, Any]]) -> Iterator[Price]:
+    # Only the star is special: model names can hold brackets.
+    names = [entry["model"] for entry in price_list if fnmatchcase(model, entry["model"].replace("[", "[[]"))]
+    best = max(names, key=lambda name: (name == model, len(name)), default=None)
+    entries = {entry.get("since", FIRST): entry for entry in price_list if entry["model"] == best}
+    starts = sorted(entries)
+    for since, until in zip(starts, [*starts[1:], LAST], strict=False):
+        rates = Rates(**{kind: rate for kind, rate in entries[since].items() if kind in Rates._fields})
+        yield Price(rates.completed(), "price file", best, since, until)

@@ -1,0 +1,154 @@
+"""Full-text search. The index finds the events that may match, and their own text has the last word."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+from projections.events import Event
+from projections.filters import Filters
+from projections.projection import Projection
+from projections.words import RUNS_CACHED_MAX, Term, folded, indexed, spans, terms, unfolded_offset
+
+KINDS = ("prompt", "answer", "thinking", "tool_input", "tool_output", "system")
+SNIPPET_BEFORE_MAX = 40
+SNIPPET_AFTER_MAX = 120
+
+# Contentless, so that no text is stored twice. A row's rowid is its event's position.
+_SCHEMA = "CREATE VIRTUAL TABLE search USING fts5(text, content = '', tokenize = 'unicode61 remove_diacritics 2');"
+
+_TYPES = ("message", "spill")
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)+")
+_DATA_URL = re.compile(r";base64,[A-Za-z0-9+/=]+")
+_UNREADABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class Hit(NamedTuple):
+    session_id: str
+    position: int
+    kind: str
+    tool: str | None
+    occurred_at: str | None
+    snippet: str  # One line.
+    matches: tuple[tuple[int, int], ...]  # Where each match starts and ends in the snippet.
+
+
+class _Passage(NamedTuple):
+    kind: str
+    text: str
+    tool: str | None = None
+    tool_use_id: str | None = None
+
+
+def _passages(event_type: str, form: dict[str, Any]) -> Iterator[_Passage]:
+    if event_type == "spill":
+        yield _Passage("tool_output", _as_read(form["text"]))
+        return
+    speaker = {"user": "prompt", "assistant": "answer", "tool": "tool_output"}.get(form["role"], "system")
+    if texts := [block["text"] for block in form["blocks"] if block["type"] == "text"]:
+        yield _Passage("system" if form.get("injected") else speaker, _without_images("\n".join(texts)))
+    for block in form["blocks"]:
+        if block["type"] == "thinking":
+            yield _Passage("thinking", block["thinking"])
+        elif block["type"] == "tool_use":
+            yield _Passage("tool_input", _as_read(block["input"]), block["name"])
+        elif block["type"] == "tool_result":
+            yield _Passage("tool_output", _as_read(block["output"]), block["tool_name"], block["tool_use_id"])
+
+
+def _as_read(text: str) -> str:
+    """JSON with its escapes undone, or else the `n` of a line break would join the next word."""
+    if text.startswith(("{", "[", '"')) and "\\" in text and _is_json(text):
+        text = _ESCAPES.sub(lambda found: _unescaped(found[0]), text)
+    return _without_images(text)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+@lru_cache(RUNS_CACHED_MAX)
+def _unescaped(escapes: str) -> str:
+    return _UNREADABLE.sub("\ufffd", json.loads(f'"{escapes}"'))
+
+
+def _without_images(text: str) -> str:
+    return _DATA_URL.sub(";base64,", text)
+
+
+def _fold(db: Connection, events: Sequence[Event]) -> None:
+    texts = (
+        (event.position, "\n".join(indexed(passage.text) for passage in _passages(event.type, event.form)))
+        for event in events
+        if event.type in _TYPES
+    )
+    db.executemany("INSERT INTO search (rowid, text) VALUES (?, ?)", (row for row in texts if row[1]))
+
+
+SEARCH = Projection("search", 1, _SCHEMA, _fold, deferred=True)
+
+
+def search(
+    db: Connection, text: str, filters: Filters, limit: int | None = None, kinds: Sequence[str] = ()
+) -> list[Hit]:
+    """The passages that hold every word of the text, newest first. Any text is a valid query."""
+    wanted = terms(text)
+    return list(islice(_hits(db, wanted, filters, kinds or KINDS), limit)) if wanted else []
+
+
+def _hits(db: Connection, wanted: list[Term], filters: Filters, kinds: Sequence[str]) -> Iterator[Hit]:
+    found: set[tuple[int, str]] = set()
+    for position, session_id, occurred_at, text_position, spilled_by in _candidates(db, wanted, filters):
+        event_type, data = db.execute("SELECT type, data FROM events WHERE position = ?", (text_position,)).fetchone()
+        if event_type == "spill" and (position, "tool_output") in found:  # Its preview matched already.
+            continue
+        for passage in _passages(event_type, json.loads(data)):
+            if passage.kind in kinds and (snippet := _snippet(passage.text, wanted)):
+                found.add((position, passage.kind))
+                matches = tuple(spans(snippet, [term.pattern for term in wanted]))
+                tool = passage.tool or spilled_by or _tool_called(db, session_id, passage.tool_use_id, position)
+                yield Hit(session_id, position, passage.kind, tool or None, occurred_at, snippet, matches)
+
+
+def _tool_called(db: Connection, session_id: str, tool_use_id: str | None, result_position: int) -> str | None:
+    sql = "SELECT name FROM tool_pairings WHERE session_id = ? AND tool_use_id = ? AND result_position = ?"
+    return next((name for (name,) in db.execute(sql, (session_id, tool_use_id, result_position))), None)
+
+
+def _candidates(db: Connection, wanted: list[Term], filters: Filters) -> list[Any]:
+    """The events to read. A spilled output is shown as the tool result that it belongs to."""
+    phrases = " ".join(term.phrase for term in wanted if term.phrase)
+    # The index holds no punctuation, so a query of nothing else has to read the events.
+    chosen = "position IN (SELECT rowid FROM search(:phrases))" if phrases else f"type IN {_TYPES}"
+    sql = f"""
+        WITH spilled AS MATERIALIZED (
+            SELECT spills.position, min(result_position) AS result_position, session_id AS caller, answered_at,
+                tool_pairings.name AS tool
+            FROM tool_pairings JOIN spills ON spills.name = spill
+            WHERE EXISTS (SELECT 1 FROM spills) AND NOT inherited GROUP BY 1
+        )
+        SELECT coalesce(result_position, position) AS shown, coalesce(caller, session_id) AS session,
+            coalesce(answered_at, occurred_at) AS time, position, tool
+        FROM events LEFT JOIN spilled USING (position)
+        WHERE {chosen} AND {filters.where("session", "time")} ORDER BY time DESC, shown DESC, type
+    """
+    return db.execute(sql, filters.parameters | {"phrases": phrases}).fetchall()
+
+
+def _snippet(text: str, wanted: list[Term]) -> str | None:
+    """The text around the terms, where they stand together if they do. None unless it holds them all."""
+    plain = folded(text)
+    firsts = [found for term in wanted if (found := term.pattern.search(plain))]
+    if len(firsts) < len(wanted):
+        return None
+    best = re.search(r"\s*".join(term.pattern.pattern for term in wanted), plain) or firsts[0]
+    start, end = (unfolded_offset(text, offset) for offset in best.span())
+    first, last = max(0, start - SNIPPET_BEFORE_MAX), end + SNIPPET_AFTER_MAX
+    return f"{'…' * (first > 0)}{' '.join(text[first:last].split())}{'…' * (last < len(text))}"
