@@ -1,0 +1,99 @@
+"""The tables of a Parquet export: their typed columns, and the SQL that fills them. docs/fleet.md describes them."""
+
+from typing import Literal, NamedTuple
+
+from projections.tokens import COUNTERS
+
+# Content is text that people or tools wrote, which an export can leave out.
+Kind = Literal["string", "content", "integer", "boolean", "time"]
+
+
+class Column(NamedTuple):
+    name: str
+    kind: Kind
+    sql: str | None = None  # Unless the source has a column of that name.
+
+
+class Table(NamedTuple):
+    name: str
+    source: str  # A table or view, which a column's SQL knows as `source`.
+    key: tuple[str, ...]  # The columns that find one row of the source.
+    time: str  # Its day is the row's partition.
+    columns: tuple[Column, ...]
+
+
+def _columns(kind: Kind, *names: str) -> list[Column]:
+    return [Column(name, kind) for name in names]
+
+
+# An id of an event is unique within its log only: two hosts can each import their own `chat.jsonl`.
+_RESPONSE_KEY = f"""
+    iif(response_key GLOB 'event *',
+        response_key || ' ' || json_array(occurred_at, model, {", ".join(COUNTERS)}), response_key)
+"""
+_CALL_KEY = """
+    coalesce(call_key, (
+        SELECT 'event ' || event_id || ' '
+            || json_array(coalesce(call_block, result_block), occurred_at, tool_use_id, name)
+        FROM events WHERE position = coalesce(call_position, result_position)
+    ))
+"""
+# Such a key is "id RESPONSE_ID REQUEST_ID".
+_RESPONSE_ID = """
+    iif(response_key GLOB 'id *', rtrim(substr(rtrim(response_key, replace(response_key, ' ', '')), 4)), NULL)
+"""
+# The time by which projections.ownership ranks the sessions that hold one response.
+_SESSION_STARTED_AT = """(
+    SELECT occurred_at FROM events
+    WHERE session_id = source.session_id AND type IN ('message', 'usage') AND occurred_at IS NOT NULL
+    ORDER BY version LIMIT 1
+)"""
+
+_EVENTS = (
+    *_columns("integer", "position", "version"),
+    *_columns("string", "session_id", "event_id", "type"),
+    *_columns("time", "occurred_at", "recorded_at"),
+    Column("data", "content"),
+)
+_SESSIONS = (
+    *_columns("string", "session_id", "parent_session_id", "forked_from", "agent", "status"),
+    *_columns("time", "started_at", "ended_at"),
+    Column("message_count", "integer"),
+    *_columns("content", "project", "title"),
+)
+_MESSAGES = (
+    *_columns("integer", "position", "version"),
+    *_columns("string", "session_id", "role", "model"),
+    Column("occurred_at", "time"),
+    Column("injected", "boolean"),
+    Column("text", "content"),
+)
+_RESPONSES = (
+    Column("response_key", "string", _RESPONSE_KEY),
+    Column("response_id", "string", _RESPONSE_ID),
+    *_columns("string", "session_id", "model", "priced_as"),
+    Column("occurred_at", "time"),
+    *_columns("integer", "position", *COUNTERS, "cache_creation_1h_input_tokens", "cost_microdollars"),
+    Column("total_tokens", "integer", " + ".join(COUNTERS)),
+    Column("claim", "integer", "(SELECT claim FROM responses WHERE response_key = source.response_key)"),
+    Column("session_started_at", "time", _SESSION_STARTED_AT),
+    Column("agent", "string", "(SELECT agent FROM sessions WHERE session_id = source.session_id)"),
+    Column("project", "content", "(SELECT project FROM sessions WHERE session_id = source.session_id)"),
+)
+_TOOL_CALLS = (
+    Column("call_key", "string", _CALL_KEY),
+    *_columns("string", "session_id", "tool_use_id", "name", "status"),
+    Column("called_at", "time"),
+    *_columns("integer", "duration_ms", "call_position", "result_position"),
+    Column("inherited", "boolean"),
+    *_columns("content", "input", "output"),
+)
+_PAIRING = ("session_id", "tool_use_id", "call_position", "call_block", "result_position", "result_block")
+
+TABLES = (
+    Table("events", "events", ("position",), "occurred_at", _EVENTS),
+    Table("sessions", "sessions", ("session_id",), "started_at", _SESSIONS),
+    Table("messages", "messages", ("position",), "occurred_at", _MESSAGES),
+    Table("responses", "costs", ("response_key",), "occurred_at", _RESPONSES),
+    Table("tool_calls", "tool_calls", _PAIRING, "coalesce(called_at, answered_at)", _TOOL_CALLS),
+)
