@@ -5,6 +5,7 @@ from typing import Any
 
 # Names load on first use, so that a command pays only for what it needs.
 _EXPORTS = {
+    "adapters.clients": ("playback", "record"),
     "errors": ("BadInput", "EventIdConflict", "EventLogError", "StorageError", "VersionConflict"),
     "ingest.importer": ("import_transcripts",),
     "log": ("EventLog",),
@@ -21,6 +22,9 @@ _EXPORTS = {
         "ToolUseBlock",
     ),
     "model.payloads": ("SessionDetails", "Title"),
+    "replay.player": ("PlaybackMismatch",),
+    "replay.resume": ("to_request",),
+    "replay.tools": ("RecordedToolError", "recorded_tools"),
     "session": ("Session",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

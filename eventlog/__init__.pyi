@@ -1,5 +1,7 @@
 """What type checkers see of the names that __init__.py loads lazily."""
 
+from eventlog.adapters.clients import playback as playback
+from eventlog.adapters.clients import record as record
 from eventlog.errors import BadInput as BadInput
 from eventlog.errors import EventIdConflict as EventIdConflict
 from eventlog.errors import EventLogError as EventLogError
@@ -19,4 +21,8 @@ from eventlog.model.messages import ToolResultBlock as ToolResultBlock
 from eventlog.model.messages import ToolUseBlock as ToolUseBlock
 from eventlog.model.payloads import SessionDetails as SessionDetails
 from eventlog.model.payloads import Title as Title
+from eventlog.replay.player import PlaybackMismatch as PlaybackMismatch
+from eventlog.replay.resume import to_request as to_request
+from eventlog.replay.tools import RecordedToolError as RecordedToolError
+from eventlog.replay.tools import recorded_tools as recorded_tools
 from eventlog.session import Session as Session

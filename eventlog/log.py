@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Literal, Self
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, VersionConflict
 from eventlog.model.codec import encode
 from eventlog.model.event import Event
-from eventlog.model.payloads import Fork, Payload, Redaction
+from eventlog.model.payloads import PRICES_STREAM, Fork, Payload, PriceList, Redaction
 from eventlog.model.times import now, timestamp
 from eventlog.session import Session
 from eventlog.store.rows import SealedEvent, check_session_id, new_event_id, seal
 from eventlog.store.schema import wrap
 from eventlog.store.store import Store
-from projections import Filters, Projection, projection, sessions, token_report, tool_calls
+from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
 from projections.events import lineage
 from projections.registry import BUILT_IN
 
@@ -97,7 +97,8 @@ class EventLog:
         With `expected_version`, raises VersionConflict unless the session is at that version.
         With `event_id`, a retry writes nothing and returns what the first try did.
         """
-        check_session_id(session_id)
+        if not (session_id == PRICES_STREAM and all(isinstance(message, PriceList) for message in messages)):
+            check_session_id(session_id)
         if any(isinstance(message, Redaction) for message in messages):
             raise BadInput("only a redaction writes redaction events")
         time = now() if occurred_at is None else timestamp(occurred_at)
@@ -194,9 +195,16 @@ class EventLog:
             return sessions.sessions(db, filters)
 
     def token_totals(self, *, session: str | None = None) -> token_report.TokenTotals:
-        """The tokens of the whole log, or of one session without its subagents."""
+        """The tokens of the whole log, or of one session without its subagents, and what they cost."""
+        self._catch_up_if_writable("costs")
         with self.store.connection() as db:
             return token_report.token_totals(db, Filters(session))
+
+    def search(self, text: str, *, session: str | None = None, limit: int | None = None) -> "list[search.Hit]":
+        """The prompts, answers, tool inputs and tool outputs that hold some text."""
+        self._catch_up_if_writable("search")
+        with self.store.connection() as db:
+            return search.search(db, text, Filters(session), limit)
 
     def tool_calls(
         self, *, session: str | None = None, tool: str | None = None, status: str | None = None
@@ -225,6 +233,10 @@ class EventLog:
             failed.update(failures)
             if is_done:
                 return
+
+    def _catch_up_if_writable(self, name: str) -> None:
+        if not self.store.read_only:
+            self.catch_up(name)
 
     def rebuild(self, *names: str) -> None:
         """Fold projections afresh: those named, or else all. If one fails, nothing changes."""

@@ -65,6 +65,16 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
                     _add_call(db, own.session_id, event, index, block)
                 elif block["type"] == "tool_result":
                     _add_result(db, own.session_id, event, index, block)
+        elif event.type == "outcome":
+            db.execute(
+                """
+                UPDATE tool_pairings SET is_error = ?3 WHERE session_id = ?1 AND tool_use_id = ?2 AND (position, block) = (
+                    SELECT position, block FROM tool_pairings WHERE session_id = ?1 AND tool_use_id = ?2
+                    AND result_position IS NOT NULL ORDER BY position DESC, block DESC LIMIT 1
+                )
+                """,
+                (own.session_id, event.form["tool_use_id"], event.form["is_error"]),
+            )
         elif event.type == "spill":
             db.execute("INSERT OR REPLACE INTO spills VALUES (?, ?)", (event.form["name"], event.position))
         elif event.type == "inheritance":

@@ -8,7 +8,7 @@ import pytest
 from eventlog import EventLog
 from tests.support import SAMPLES
 
-AGENT_VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "EVENTLOG_DB")
+AGENT_VARIABLES = ("CLAUDE_CONFIG_DIR", "CLAW_CONFIG_HOME", "CODEX_HOME", "GEMINI_CLI_HOME", "EVENTLOG_DB")
 
 
 def pytest_addoption(parser):

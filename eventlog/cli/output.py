@@ -10,27 +10,20 @@ from typing import Any
 
 import click
 
-# Control characters but tab and newline, half characters, and the controls that reorder text.
-_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+from eventlog.display import UNSAFE
+from eventlog.display import plural as plural
+from eventlog.display import printable as printable
+
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\n]")
-
-
-def printable(text: str) -> str:
-    """The text with each unsafe character spelt out, as in \\x1b."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def warn(text: str) -> None:
     click.echo(printable(text).replace("\n", "\\n"), err=True)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def safe_json(text: str) -> str:
     """The same JSON, with unsafe characters escaped."""
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def print_json(value: Any) -> None:

@@ -3,13 +3,14 @@
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime, tzinfo
 from typing import Any, NamedTuple
 
 import click
 from rich.cells import cell_len, set_cell_size
 
-from eventlog.cli.output import printable
+from eventlog.display import duration_text, printable
+from eventlog.display import local_time as local_time
+from eventlog.display import project_name as project_name
 from eventlog.log import EventLog
 
 UNKNOWN = "-"
@@ -72,21 +73,8 @@ def _padded(text: str, width: int, numeric: bool) -> str:
     return padding + text if numeric else text + padding
 
 
-def local_time(timestamp: str | None, tz: tzinfo | None, pattern: str = "%Y-%m-%d %H:%M") -> str | None:
-    return timestamp and datetime.fromisoformat(timestamp).astimezone(tz).strftime(pattern)
-
-
 def duration(milliseconds: int | None) -> Number | None:
-    if milliseconds is None:
-        return None
-    if milliseconds < 1000:
-        return Number(f"{milliseconds} ms")
-    seconds = milliseconds / 1000
-    return Number(f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.1f} min")
-
-
-def project_name(project: str | None) -> str | None:
-    return project and (project.replace("\\", "/").rstrip("/").rpartition("/")[2] or project)
+    return None if milliseconds is None else Number(duration_text(milliseconds))
 
 
 def short_ids(log: EventLog) -> dict[str, str]:

@@ -19,12 +19,13 @@ _EPOCH_SECONDS_MAX = 10**11
 class Draft(NamedTuple):
     """An event that a record gives.
 
-    A format knows no event ids, so its Retraction, Repeat and Inheritance drafts name messages by `message_id`.
+    A format knows no event ids, so its Retraction and Repeat drafts name messages by `message_id` or `label`.
     """
 
     payload: Payload
     occurred_at: str | None = None
     session_id: str | None = None  # Set only where it is not the file's own session.
+    label: str | None = None  # Never stored: the name for a message that has no `message_id`.
 
 
 class Format:
@@ -35,6 +36,8 @@ class Format:
     layout: ClassVar[Literal["lines", "document", "text"]] = "lines"
     # The name of the folder that the agent keeps these files under. A file named alone keeps its path from there.
     home_folder: ClassVar[str | None] = None
+    # Whether different files share a session id, so that each session is named ID@<file>.
+    shares_ids: ClassVar[bool] = False
 
     def __init__(self, session_id: str, path: Path) -> None:
         self.session_id = session_id

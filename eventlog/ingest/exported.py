@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import BinaryIO
 
 from eventlog.errors import BadInput
+from eventlog.formats.detect import LINES_TRIED_MAX
 from eventlog.formats.event_lines import LINE_BYTES_MAX, EventLine, is_event_line, read_line
 from eventlog.formats.tiling import is_blank
 from eventlog.ingest.summary import Notify
@@ -20,8 +22,9 @@ def is_export(stream: BinaryIO) -> bool:
     stream.seek(0)
     if not is_event_line(stream.read(_HEAD_BYTES)):
         return False
-    with suppress(BadInput):
-        return any(read_line(raw) for _, raw in _lines(stream))
+    for _, raw in islice(_lines(stream), LINES_TRIED_MAX):
+        with suppress(BadInput):
+            return bool(read_line(raw))
     return False
 
 
@@ -32,6 +35,7 @@ class Export:
         self._log, self._stream = log, stream
         self._masked: dict[str, bytes] = {}
         self._refused: set[str] = set()
+        self._differing: set[str] = set()  # Redacted here or there, but not alike.
         log_ids, is_gapless = set(), True
         for position, (_, raw) in enumerate(_lines(stream), 1):
             try:
@@ -75,9 +79,12 @@ class Export:
                 event.data,
             ) and not held.is_masked:
                 raise BadInput(f"the log holds the event {event.event_id} with other content")
+            if held.salt != line.salt:
+                self._differing.add(event.event_id)
             return None
-        if isinstance(payload, Redaction) and any(each.event_id in self._refused for each in payload.targets):
-            raise BadInput("it redacts an event that was not imported")
+        targets = {each.event_id for each in payload.targets} if isinstance(payload, Redaction) else set()
+        if targets & (self._refused | self._differing):
+            raise BadInput("it redacts an event that this log holds in another form; redact it here too")
         fresh = seal(event.session_id, event.event_id, event.type, event.data, event.occurred_at, line.record)
         fresh = fresh._replace(recorded_at=event.recorded_at)
         if commit(line.salt, event.data, line.record) == self._masked.get(event.event_id, line.commitment):

@@ -18,6 +18,7 @@ from eventlog.store.store import Store
 
 # A file written this recently could change again without its times changing.
 _SETTLED_AFTER_NS = 2 * 10**9
+_CREDENTIALS = ("auth.json", "oauth_creds.json", ".credentials.json", ".env")
 _LOG_SUFFIXES = ("", "-wal", "-shm", "-lock")
 
 
@@ -51,7 +52,7 @@ def files_of(path: Path, store: Store, on_error: Callable[[OSError], None]) -> I
         yield from files_under(path, path, on_error)
         return
     root, companions = path.parent, []
-    if path.is_file() and not is_log_file(path, store):
+    if not reason_not_to_open(path, store):
         # Importing the file will report any trouble with it.
         with suppress(OSError, BadInput), path.open("rb") as stream:
             if found := detect(path, stream):
@@ -66,14 +67,21 @@ def files_of(path: Path, store: Store, on_error: Callable[[OSError], None]) -> I
 def files_under(folder: Path, root: Path, on_error: Callable[[OSError], None]) -> Iterator[SourceFile]:
     for parent, folders, names in os.walk(folder, onerror=on_error):
         folders[:] = sorted(name for name in folders if name != ".git")
-        # claw-code's rotated files are older snapshots of a session, so they go before its live file.
-        for name in sorted(names, key=lambda name: (".rot-" not in name, name)):
+        for name in sorted(names, key=import_order):
             yield SourceFile(Path(parent, name), root)
 
 
-def is_log_file(path: Path, store: Store) -> bool:
-    """Opening and closing one of the log's own files would drop SQLite's locks."""
-    return os.path.realpath(path) in {f"{store.path}{suffix}" for suffix in _LOG_SUFFIXES}
+def import_order(name: str) -> tuple[bool, str]:
+    """claw-code's rotated files are older snapshots of a session, so they go before its live file."""
+    return ".rot-" not in name, name
+
+
+def reason_not_to_open(path: Path, store: Store) -> str | None:
+    if path.name in _CREDENTIALS:
+        return "it holds credentials"
+    if os.path.realpath(path) in {f"{store.path}{suffix}" for suffix in _LOG_SUFFIXES}:
+        return "it is the log itself"  # Closing it again would drop SQLite's locks.
+    return None if path.is_file() else "it is not a regular file; to import a pipe, use -"
 
 
 class Sighting(NamedTuple):

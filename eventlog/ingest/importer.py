@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from eventlog.errors import BadInput, VersionConflict
 from eventlog.ingest.exported import Export, is_export
-from eventlog.ingest.files import ChangedFile, Sighting, SourceFile, files_of, is_log_file
+from eventlog.ingest.files import ChangedFile, Sighting, SourceFile, files_of, reason_not_to_open
 from eventlog.ingest.forks import inheritances
 from eventlog.ingest.source import Identity
 from eventlog.ingest.summary import ImportSummary, Notice, Notify, Tally
@@ -72,9 +71,17 @@ class Importer:
     def summary(self) -> ImportSummary:
         return self._tally.summary
 
+    def take_summary(self) -> ImportSummary:
+        """The summary so far. A new one starts, so that a watcher's doesn't grow for ever."""
+        summary, self._tally.summary = self.summary, ImportSummary()
+        return summary
+
+    def unreadable(self, error: OSError) -> None:
+        self._tally.unreadable(error)
+
     def import_paths(self, paths: Iterable[Path]) -> None:
         absolute = (Path(os.path.abspath(path)) for path in paths)  # noqa: PTH100 (a link keeps its own name)
-        self.import_files(file for path in absolute for file in files_of(path, self._store, self._tally.unreadable))
+        self.import_files(file for path in absolute for file in files_of(path, self._store, self.unreadable))
 
     def import_files(self, files: Iterable[SourceFile]) -> None:
         changed = [found for file in {file.path: file for file in files}.values() if (found := self._if_changed(file))]
@@ -110,9 +117,9 @@ class Importer:
         if is_twin or (previous and sighting.signature and previous.signature == sighting.signature):
             self._tally.finish(events=0)
             return None
-        if is_log_file(file.path, self._store) or not stat.S_ISREG(status.st_mode):
+        if reason := reason_not_to_open(file.path, self._store):
             if file.is_named:
-                self._tally.skip(file, "it is the log itself, or not a regular file; to import a pipe, use -")
+                self._tally.skip(file, reason)
             return None
         last_seen = previous.source_event_id if previous else None
         return ChangedFile(file, sighting._replace(source_event_id=last_seen), status.st_size)

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
+from heapq import merge
 from typing import Any, NamedTuple
 
 from eventlog.model.jsontext import from_data
@@ -12,7 +13,7 @@ from eventlog.model.payloads import REDACTIONS_STREAM
 from eventlog.store.store import Store
 
 # The other types describe a file or point at events, and say nothing that could be said twice.
-MATCHED_TYPES = ("message", "session", "title", "usage", "request", "error", "compaction", "spill")
+MATCHED_TYPES = ("message", "session", "title", "usage", "outcome", "request", "error", "compaction", "spill")
 
 _IDS = ("message_id", "response_id", "response_key")
 
@@ -57,23 +58,20 @@ NO_MATCHES = Matches({}, set(), set())
 
 
 def held_events(store: Store, session_ids: Iterable[str]) -> list[Held]:
-    """The events of some sessions that a source could say again."""
+    """The events of some sessions that a source could say again, in the order that they were last said."""
     masked = {
         target["event_id"]
         for redaction in store.read(session_id=REDACTIONS_STREAM)
         for target in from_data(redaction.data)["targets"]
     }
-    events = (event for session_id in session_ids for event in store.read(session_id=session_id))
-    held = {
-        event.position: Held(
-            event.event_id,
-            Fingerprint.of(event.type, event.data, event.occurred_at),
-            event.event_id in masked,
-        )
-        for event in events
-        if event.type in MATCHED_TYPES
-    }
-    return [held[position] for position in sorted(held)]
+    held: dict[str, Held] = {}
+    for event in merge(*(store.read(session_id=session_id) for session_id in session_ids)):
+        if event.type in MATCHED_TYPES:
+            fingerprint = Fingerprint.of(event.type, event.data, event.occurred_at)
+            held[event.event_id] = Held(event.event_id, fingerprint, event.event_id in masked)
+        elif event.type == "repeat":
+            held |= {each: held.pop(each) for each in from_data(event.data)["event_ids"] if each in held}
+    return list(held.values())
 
 
 def match(held: Sequence[Held], new: Sequence[Fingerprint]) -> Matches:

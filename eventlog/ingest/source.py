@@ -65,6 +65,8 @@ def find_place(store: Store, identity: Identity, stream: BinaryIO, last_seen: st
     own = [generation for generation in known if generation.source_key == key]
     # A renamed copy adds nothing either. Side files are told apart by their names alone.
     others = [each for each in known if each not in own] if identity.format and identity.layout != "text" else []
+    if identity.format and identity.format.shares_ids:
+        others += [each for name in _namesakes(store, identity.session_id) for each in generations_in(store, name)]
     had_records = False
     for generation in own + others:
         overlap = compare(store, generation, stream, identity.layout)
@@ -93,6 +95,11 @@ def match_with_log(store: Store, identity: Identity, stream: BinaryIO, place: Pl
                 session_ids.add(part.session_id)
     held = held_events(store, session_ids)
     return match([each for each in held if not (place and place.generation.holds(each.event_id))], fingerprints)
+
+
+def _namesakes(store: Store, session_id: str) -> list[str]:
+    sql = "SELECT session_id FROM sessions WHERE session_id = :id OR (session_id > :id || '@' AND session_id < :id || 'A')"
+    return [name for (name,) in store.fetch(sql, {"id": session_id.partition("@")[0]}) if name != session_id]
 
 
 def _can_grow(store: Store, generation: Generation, identity: Identity) -> bool:

@@ -12,6 +12,7 @@ from eventlog.store.rows import SealedEvent
 
 # A file full of damage gets this many lines, and then only its count in the summary.
 NOTICES_PER_FILE_MAX = 20
+STILL_BEING_WRITTEN = "still being written; left for the next import"
 
 
 class Notice(NamedTuple):

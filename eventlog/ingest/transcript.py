@@ -10,10 +10,10 @@ from eventlog.formats.base import Draft
 from eventlog.ingest.matching import MATCHED_TYPES, NO_MATCHES, Matches
 from eventlog.ingest.parsing import ParsedRecord, Part, to_part
 from eventlog.ingest.source import Identity, find_place, match_with_log
-from eventlog.ingest.summary import Notify
+from eventlog.ingest.summary import STILL_BEING_WRITTEN, Notify
 from eventlog.log import EventLog
 from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import DamagedRecord, Inheritance, OtherRecord, Payload, Repeat, Retraction, Source
+from eventlog.model.payloads import DamagedRecord, OtherRecord, Payload, Repeat, Retraction, Source
 from eventlog.store.rows import SealedEvent, seal
 
 
@@ -34,9 +34,13 @@ class Transcript:
         self.version = log.store.version(self.session_id)
         self._place = find_place(log.store, identity, stream, last_seen)
         self._matches = self._match(stream)
+        # Another file of the session with no message of its own has no say in the order of the conversation.
+        self._is_older_copy = (
+            self._place.generation.number == 1 and bool(self._matches.same) and "message" not in self._matches.unmatched
+        )
         self._reader = identity.reader()
         self._indexes = count()  # Of the parts that can be matched.
-        self._event_ids: dict[str, str] = {}  # By message id.
+        self._event_ids: dict[str, str] = {}  # By message id or label.
 
     @property
     def outcome(self) -> Outcome:
@@ -70,7 +74,7 @@ class Transcript:
                     notify(record.line, f"{part.draft.payload.cause}; kept as a damaged record")
             yield self._sealed(record.number, parts or {0: self._part(OtherRecord("known"))}, record.raw)
         if self._reader.unfinished_line:
-            notify(self._reader.unfinished_line, "still being written; left for the next import")
+            notify(self._reader.unfinished_line, STILL_BEING_WRITTEN)
 
     def _match(self, stream: BinaryIO) -> Matches:
         """Matching reads the file once more, so it is done only where the log holds something to match."""
@@ -107,16 +111,18 @@ class Transcript:
             payload = part.draft.payload
             index = next(self._indexes) if part.type in MATCHED_TYPES else -1
             held = self._matches.same.get(index)
-            if message_id := getattr(payload, "message_id", None) if part.type in ("message", "usage") else None:
+            if isinstance(payload, ConversationMessage) and (label := part.draft.label or payload.message_id):
                 event_id = held.event_id if held else self._place.generation.event_id(record.number, number)
-                self._event_ids[message_id] = event_id
-            if held and held.is_message:
+                self._event_ids[label] = event_id
+            if held and held.is_message and not self._is_older_copy:
                 run = number if run is None else run
                 parts.setdefault(run, part)
                 repeated.setdefault(run, []).append(held.event_id)
             elif not held:
                 run = None
-                if isinstance(payload, Retraction | Repeat | Inheritance):
+                if isinstance(payload, Retraction | Repeat):
+                    if self._is_older_copy:
+                        continue
                     ids = tuple(self._event_ids[each] for each in payload.event_ids if each in self._event_ids)
                     part = self._changed(part, attrs.evolve(payload, event_ids=ids))
                 elif index in self._matches.edited and isinstance(payload, ConversationMessage):

@@ -10,6 +10,7 @@ from eventlog.model.messages import ConversationMessage, TokenUsage
 # A stream whose id begins with this is about the log itself, and is no session.
 RESERVED_PREFIX = "$"
 REDACTIONS_STREAM = "$redactions"
+PRICES_STREAM = "$prices"
 MASK = "[REDACTED]"
 
 
@@ -45,6 +46,14 @@ class UsageReport:
     inherited: bool = False
     subagent: bool = False
     nested: bool = False  # A subagent's call, seen from its parent's transcript.
+
+
+@attrs.frozen(field_transformer=checked)
+class Outcome:
+    """How a tool call ended, where that is known only after its result."""
+
+    tool_use_id: str
+    is_error: bool
 
 
 @attrs.frozen(field_transformer=checked)
@@ -123,6 +132,7 @@ class Source:
     path: str
     format: str | None  # None for an empty file.
     generation: int
+    masked: bool = False  # Text that was redacted from an earlier generation was masked on the way in.
 
 
 @attrs.frozen(field_transformer=checked)
@@ -148,11 +158,32 @@ class DamagedRecord:
     cause: str
 
 
+@attrs.frozen(field_transformer=checked, kw_only=True)
+class ModelPrice:
+    """Microdollars for a million tokens. `model` may hold `*`; `since` is a day in UTC."""
+
+    model: str
+    since: str | None = None
+    input: int
+    output: int
+    cache_write: int | None = None
+    cache_write_1h: int | None = None
+    cache_read: int | None = None
+
+
+@attrs.frozen(field_transformer=checked)
+class PriceList:
+    """A user's own prices. They replace the previous list, for every response in the log."""
+
+    prices: tuple[ModelPrice, ...] = attrs.field(converter=as_tuple)
+
+
 Payload = (
     ConversationMessage
     | SessionDetails
     | Title
     | UsageReport
+    | Outcome
     | RequestSettings
     | ApiError
     | Fork
@@ -165,6 +196,7 @@ Payload = (
     | Spill
     | OtherRecord
     | DamagedRecord
+    | PriceList
 )
 
 # These strings are on disk: rename a class, never its string.
@@ -173,6 +205,7 @@ EVENT_TYPES: dict[type, str] = {
     SessionDetails: "session",
     Title: "title",
     UsageReport: "usage",
+    Outcome: "outcome",
     RequestSettings: "request",
     ApiError: "error",
     Fork: "fork",
@@ -185,5 +218,6 @@ EVENT_TYPES: dict[type, str] = {
     Spill: "spill",
     OtherRecord: "record",
     DamagedRecord: "damaged",
+    PriceList: "prices",
 }
 PAYLOAD_CLASSES = {name: payload_class for payload_class, name in EVENT_TYPES.items()}

@@ -8,6 +8,8 @@ from eventlog.cli.output import plain, print_data
 from eventlog.store.query import query
 from projections.registry import BUILT_IN
 
+_CREATED = re.compile(r"(?:TABLE|VIEW) (\w+)")
+
 
 @click.command("sql")
 @click.argument("sql", metavar="QUERY")
@@ -40,9 +42,9 @@ def command(sql: str, parameters: tuple[tuple[str, str], ...], output: str) -> N
 
 
 def _needed_by(sql: str) -> list[str]:
-    """The deferred projections that a query names. Each is called after its main table."""
+    """The deferred projections whose tables a query names."""
     words = set(re.findall(r"\w+", sql.lower()))
-    return [each.name for each in BUILT_IN if each.deferred and each.name in words]
+    return [each.name for each in BUILT_IN if each.deferred and words & set(_CREATED.findall(each.schema))]
 
 
 def _distinct(columns: list[str]) -> list[str]:

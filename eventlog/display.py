@@ -1,0 +1,31 @@
+"""Values as people read them, in a terminal, a page or a document."""
+
+import re
+from datetime import datetime, tzinfo
+
+# Control characters but tab and newline, half characters, and the controls that reorder text.
+UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """The text with each unsafe character spelt out, as in \\x1b."""
+    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def local_time(timestamp: str | None, tz: tzinfo | None, pattern: str = "%Y-%m-%d %H:%M") -> str | None:
+    return timestamp and datetime.fromisoformat(timestamp).astimezone(tz).strftime(pattern)
+
+
+def duration_text(milliseconds: int) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds} ms"
+    seconds = milliseconds / 1000
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.1f} min"
+
+
+def project_name(project: str | None) -> str | None:
+    return project and (project.replace("\\", "/").rstrip("/").rpartition("/")[2] or project)
