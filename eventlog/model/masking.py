@@ -15,6 +15,7 @@ SECRET_LENGTH_MIN = 4
 _EVENT_STRUCTURE = frozenset(
     {"role", "usage", "model", "response_id", "request_id", "response_key", "message_id", "parent_id"}
     | {"parent_session_id", "forked_from", "event_id", "event_ids", "reason", "targets", "format", "name"}
+    | {"prices"}
 )
 _BLOCK_STRUCTURE = frozenset({"type", "id", "tool_use_id", "spill"})
 # What reports group by. A secret is masked here too, but blanking an event leaves these.
@@ -92,8 +93,7 @@ class Masker:
         return next((each for each in tries if _parsed(each) is not _NOT_JSON), None) or _blank_document(text)
 
     def _is_kept(self, token: re.Match[str]) -> bool:
-        bare = token[1][1:-1] if token[1] else token[0]
-        return bare in self._keep or bool(token[2] and _FIELD_NAME.fullmatch(bare))
+        return _bare(token) in self._keep or bool(token[2] and _FIELD_NAME.fullmatch(_bare(token)))
 
     def _token(self, token: re.Match[str]) -> str:
         string, colon = token[1], token[2] or ""
@@ -115,9 +115,10 @@ def blank_record(raw: bytes, *, is_plain: bool = False) -> bytes:
     return _encoded(_blank_document(_decoded(raw), is_plain))
 
 
-def structure_of(data: str) -> str:
-    """An event's `data` with only what is never masked."""
-    return _map_data(data, lambda _: "", lambda _: "", lambda _: None)
+def structural_values(data: str) -> list[str]:
+    """The ids, counters and other values in an event's `data` that are never masked, as JSON spells them."""
+    structure = _map_data(data, lambda _: "", lambda _: "", lambda _: None)
+    return [_bare(token) for token in _JSON_TOKEN.finditer(structure) if not token[2]]
 
 
 def _map_data(
@@ -179,6 +180,10 @@ def _character(character: str) -> str:
     if character in _SHORT_ESCAPES:
         forms.append(_ESCAPE + _SHORT_ESCAPES[character])
     return f"(?:{'|'.join(forms)})"
+
+
+def _bare(token: re.Match[str]) -> str:
+    return token[1][1:-1] if token[1] else token[0]
 
 
 def _parsed(text: str) -> Any:

@@ -36,19 +36,23 @@ class WriterLock:
 
 def connect_read_only(path: Path) -> sqlite3.Connection:
     """A connection to an existing log, which creates and changes nothing."""
+    return _connect(read_only_uri(path))
+
+
+def read_only_uri(path: Path) -> str:
     if not path.exists():
         raise StorageError(f"there is no log at {path}; import or append something first")
     # In a read-only folder SQLite can't make the files that a WAL reader needs. With no WAL there
     # is no writer either, so it is safe to read without them.
     frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    return _connect(path, "immutable=1" if frozen else "mode=ro")
+    return f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
 
 
 def connect_writable(path: Path) -> sqlite3.Connection:
     """A connection that creates the file if need be. The caller holds the writer lock."""
     if not path.exists():
         os.close(_open_private(str(path), os.O_CREAT | os.O_WRONLY))
-    return _connect(path, "mode=rw")
+    return _connect(f"{path.as_uri()}?mode=rw")
 
 
 def format_version(connection: sqlite3.Connection, path: Path) -> int:
@@ -91,8 +95,7 @@ def _switch_to_wal(connection: sqlite3.Connection, path: Path) -> None:
         raise StorageError(f"{path} can't use SQLite's write-ahead log; keep it on a local file system")
 
 
-def _connect(path: Path, mode: str) -> sqlite3.Connection:
-    uri = f"{path.as_uri()}?{mode}"
+def _connect(uri: str) -> sqlite3.Connection:
     return sqlite3.connect(uri, BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
 
 

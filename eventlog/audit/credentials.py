@@ -1,0 +1,140 @@
+"""Finding likely credentials with the patterns of detect-secrets. None is ever tried against its service."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import attrs
+from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+from detect_secrets.filters.heuristic import is_sequential_string
+from detect_secrets.plugins import keyword
+from detect_secrets.plugins.base import RegexBasedDetector
+from detect_secrets.plugins.jwt import JwtTokenDetector
+
+from eventlog.log import EventLog
+from eventlog.model.payloads import MASK
+
+# Shorter values are mostly placeholders and words, and masking one everywhere would harm other text.
+_LENGTH_MIN = 8
+_SHOWN_LENGTH_MAX = 6
+_ASSIGNMENT_LENGTH_MAX = 300
+_LINES_REMEMBERED_MAX = 4096
+_REMEMBERED_LINE_LENGTH_MAX = 2000
+
+# An address is no credential; for a private key, the library finds only the heading.
+_UNUSED_DETECTORS = ("Public IP (ipv4)", "Private Key")
+# What agents' transcripts often hold, and the library does not know.
+_MORE_PATTERNS = {
+    "Anthropic API Key": r"sk-ant-[a-z]+\d\d-[\w-]{32,}",
+    "OpenAI Token": r"sk-(?:proj|svcacct|admin)-[\w-]{32,}",
+    "GitHub Token": r"github_pat_\w{50,}",
+    "Google API Key": r"AIza[\w-]{35}",
+    "Hugging Face Token": r"hf_[A-Za-z0-9]{34,}",
+}
+_DETECTORS: dict[str, type] = get_mapping_from_secret_type_to_class()
+_PATTERNS = [(kind, re.compile(pattern, re.ASCII)) for kind, pattern in _MORE_PATTERNS.items()] + [
+    (kind, pattern)
+    for kind, detector in sorted(_DETECTORS.items())
+    if issubclass(detector, RegexBasedDetector) and kind not in _UNUSED_DETECTORS
+    for pattern in detector().denylist
+]
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(.{40,16000}?)(?:-----END|\Z)", re.DOTALL)
+_KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}(?=\s*$|\\)", re.MULTILINE)
+_KEYWORD = re.compile("|".join(keyword.DENYLIST))
+_PASSWORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?![$/])[^\s<>(){}\[\]\\,;`]+")
+
+_WORTH_A_LOOK = re.compile(r"[\w+/=-]{20}|://\S+@|AKC|AP[\dA-F]", re.ASCII)
+_BLOB = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{4096,}")  # An image holds every short pattern by chance.
+_REST_OF_TOKEN = re.compile(r"[\w-]*", re.ASCII)
+
+
+@attrs.frozen
+class Credential:
+    kind: str
+    value: str = attrs.field(repr=False)
+    positions: tuple[int, ...]  # Of the events in which it was found.
+
+    @property
+    def masked(self) -> str:
+        """Enough to tell which credential it is, and too little to use."""
+        return f"{self.value[: min(_SHOWN_LENGTH_MAX, len(self.value) // 4)]}…"
+
+
+def find_secrets(log: EventLog) -> list[Credential]:
+    """The likely credentials in events and source records, in the order that they first appear."""
+    found: dict[str, tuple[str, list[int]]] = {}
+    remembered = lru_cache(_LINES_REMEMBERED_MAX)(_in_line)
+    for stored in log.store.read_stored():
+        record = (stored.record or b"").decode("utf-8-sig", "replace")
+        for text in dict.fromkeys(_strings([stored.event.data, record])):
+            matches = list(_private_keys(text))
+            for line in text.split("\n"):
+                matches += (remembered if len(line) <= _REMEMBERED_LINE_LENGTH_MAX else _in_line)(line)
+            for kind, value in matches:
+                _, positions = found.setdefault(value, (kind, []))
+                if stored.event.position not in positions[-1:]:
+                    positions.append(stored.event.position)
+    return [Credential(kind, value, tuple(positions)) for value, (kind, positions) in found.items()]
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """Every decoded string in a JSON value, with those of the JSON inside its strings."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            pending += value.values()
+            for key, item in value.items():
+                is_named = isinstance(item, str) and _KEYWORD.search(key.lower())
+                yield f'{key}: "{item}"' if is_named else key
+        elif isinstance(value, list):
+            pending += value
+        elif isinstance(value, str):
+            with suppress(ValueError, RecursionError):
+                if value.lstrip().startswith(("{", "[")):
+                    pending.append(json.loads(value, strict=False))
+                    continue
+            yield value
+
+
+def _private_keys(text: str) -> Iterator[tuple[str, str]]:
+    """A key's lines one by one, since tools show a file with numbers or indents before them."""
+    for block in _PRIVATE_KEY.finditer(text):
+        yield from (("Private Key", line) for line in _KEY_LINE.findall(block[1]))
+
+
+def _in_line(line: str) -> list[tuple[str, str]]:
+    line = _BLOB.sub(" ", line)
+    found = list(_by_form(line)) if _WORTH_A_LOOK.search(line) else []
+    found += [(keyword.KeywordDetector.secret_type, value) for value in _by_name(line)]
+    return [(kind, value) for kind, value in found if len(value) >= _LENGTH_MIN and MASK not in value]
+
+
+def _by_form(line: str) -> Iterator[tuple[str, str]]:
+    for kind, pattern in _PATTERNS:
+        for match in pattern.finditer(line):
+            # A group is the secret within its setting, unless it is only the prefix of a token.
+            groups = [index for index in range(1, pattern.groups + 1) if match.start(index) > match.start()]
+            start, end = match.span(max(groups, key=lambda index: len(match[index]), default=0))
+            if not groups and line[start].isalnum() and line[start - 1 : start].isalnum():
+                continue
+            # Some patterns stop before the token does, and what they leave would stay in the log.
+            rest = _REST_OF_TOKEN.match(line, end) if line[end - 1] not in ' "' else None
+            value = line[start : rest.end() if rest else end].strip(' \t\r=:"').partition(" ")[0]
+            is_jwt = kind == JwtTokenDetector.secret_type
+            if not value.startswith(("$", "{", "<")) and (not is_jwt or JwtTokenDetector.is_formally_valid(value)):
+                yield kind, value
+
+
+def _by_name(line: str) -> Iterator[str]:
+    """Values given to a name like `password`, where they look more like a credential than like code."""
+    detector = keyword.KeywordDetector()
+    for name in _KEYWORD.finditer(line.lower()):
+        assignment = line[name.start() : name.start() + _ASSIGNMENT_LENGTH_MAX]
+        for value in detector.analyze_string(assignment, keyword.CONFIG_DENYLIST_REGEX_TO_GROUP):
+            value = value.partition(" ")[0].strip()
+            if _PASSWORD.fullmatch(value) and not is_sequential_string(value):
+                yield value

@@ -1,0 +1,89 @@
+"""Clearing the copies that masked content leaves behind: in projections, free pages and the WAL."""
+
+from collections.abc import Iterator, Sequence
+from sqlite3 import Connection
+
+from eventlog.errors import StorageError
+from eventlog.log import EventLog
+from eventlog.model.masking import Masker
+from eventlog.store.connection import BUSY_TIMEOUT_S
+from projections import Projection, projection
+from projections.projection import quote
+
+READER_WAIT_S = 5
+
+_OWN_TABLES = ("log", "events", "sources", "seen_files", "projections", "_sqlite_migrations")
+
+
+def reset_projections(db: Connection, projections: Sequence[Projection]) -> list[str]:
+    """Empty every projection. Returns the names of the deferred ones that had rows, to be folded again."""
+    cursors = projection.cursors(db, projections)
+    for name in _projection_names(db):
+        if name not in cursors:
+            _empty(db, name)
+    for each in projections:
+        projection.reset(db, each)
+    return [each.name for each in projections if each.deferred and cursors[each.name]]
+
+
+def _empty(db: Connection, name: str) -> None:
+    """A projection whose code is absent keeps its tables, and folds from the start when it is back."""
+    definitions = dict(db.execute("SELECT name, sql FROM sqlite_master"))
+    for kind, table in projection.objects(db, name):
+        if kind == "table" and table in definitions:
+            db.execute(f"DELETE FROM {quote(table)}")
+        elif kind == "virtual" and table in definitions:  # A full-text index keeps the terms of deleted rows.
+            db.execute(f"DROP TABLE {quote(table)}")
+            db.execute(definitions[table])
+    db.execute("UPDATE projections SET position = 0 WHERE name = ?", (name,))
+
+
+def other_tables_with(db: Connection, masker: Masker) -> Iterator[str]:
+    """The tables that someone added to the file by hand, and that hold a secret."""
+    known = {table for name in _projection_names(db) for _, table in projection.objects(db, name)}
+    sql = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'virtual')"
+    for (table,) in db.execute(f"{sql} AND name NOT LIKE 'sqlite_%'").fetchall():
+        if table not in known and table not in _OWN_TABLES:
+            rows = db.execute(f"SELECT * FROM {quote(table)}")
+            if any(isinstance(value, str | bytes) and masker.finds(value) for row in rows for value in row):
+                yield table
+            rows.close()
+
+
+def erase_old_bytes(log: EventLog, to_fold: Sequence[str]) -> str | None:
+    """Rewrite the file from its live rows and empty the WAL. Returns what prevented that, if anything did."""
+    try:
+        with log.store.writing() as db:
+            is_erased = _rewrite(db)
+        obstacle = None if is_erased else "another connection is in the middle of reading the log; close it"
+    except StorageError as error:
+        obstacle = f"{error}; make room for two more copies of the log"
+    else:
+        if to_fold:
+            log.catch_up(*to_fold)
+    return obstacle and f"the old bytes are still in the file or its WAL: {obstacle}, and run the same redaction again"
+
+
+def _rewrite(db: Connection) -> bool:
+    db.execute(f"PRAGMA busy_timeout = {READER_WAIT_S * 1000}")
+    db.execute("PRAGMA temp_store = FILE")  # VACUUM builds a whole copy, which holds only live rows.
+    try:
+        if not _truncate_wal(db):
+            return False
+        # secure_delete misses what other programs deleted, and the stale cells left where a page was split.
+        db.execute("VACUUM")
+        return _truncate_wal(db)
+    finally:
+        db.execute("PRAGMA temp_store = MEMORY")
+        db.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_S * 1000}")
+
+
+def _truncate_wal(db: Connection) -> bool:
+    is_blocked, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    return not is_blocked
+
+
+def _projection_names(db: Connection) -> list[str]:
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'projections'").fetchone():
+        return []
+    return [name for (name,) in db.execute("SELECT name FROM projections")]

@@ -1,0 +1,39 @@
+"""What an audit has to say about a place in the log."""
+
+from typing import NamedTuple
+
+PROBLEMS_LISTED_MAX = 100
+
+
+class Problem(NamedTuple):
+    text: str
+    position: int | None = None
+    session_id: str | None = None
+
+    def __str__(self) -> str:
+        place = [] if self.position is None else [f"position {self.position}"]
+        place += [] if self.session_id is None else [f"session {self.session_id}"]
+        return f"{', '.join(place)}: {self.text}" if place else self.text
+
+
+class Problems:
+    """Counts every problem and lists the first, so that a wrecked log takes no more memory than a whole one."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.listed: list[Problem] = []
+
+    def add(self, text: str, position: object = None, session_id: object = None) -> None:
+        """The place is read from a row that is in doubt, so it may be of any type."""
+        self.count += 1
+        if len(self.listed) < PROBLEMS_LISTED_MAX:
+            session_id = None if session_id is None else str(session_id)
+            self.listed.append(Problem(text, position if isinstance(position, int) else None, session_id))
+
+
+class PastRedaction(NamedTuple):
+    position: int  # Of the redaction event.
+    recorded_at: str
+    reason: str | None
+    positions: tuple[int, ...]  # Of the events that it masked.
+    is_proved: bool = False  # A checkpoint covers it, and so the content that it left.

@@ -1,0 +1,63 @@
+"""Where else an event's content lies: one source record can give several events, and of several sessions."""
+
+import re
+from collections.abc import Iterable
+from sqlite3 import Connection
+
+from eventlog.model.event import Event
+from eventlog.model.jsontext import from_data
+
+# An imported event's id ends in its part of a record; the rest names the record.
+_IMPORTED_ID = re.compile(r"([0-9a-f]+:\d+:[1-9]\d*):\d+")
+_OF_A_RECORD = "event_id > :record || ':' AND event_id < :record || ';'"
+
+
+def speaks_of_others(db: Connection, event: Event) -> bool:
+    """Whether the event, or the source record that it carries, holds another session's content."""
+    if event.type in ("title", "usage", "record"):
+        form = from_data(event.data)
+        if form.get("nested") or form.get("kind") == "progress":  # A subagent's lines, in its parent's file.
+            return True
+        sql = "SELECT 1 FROM message_ids JOIN events USING (position) WHERE message_id = ? AND session_id = ?"
+        if "message_id" in form and not db.execute(sql, (form["message_id"], event.session_id)).fetchone():
+            return True
+    record = _record_of(event.event_id)
+    if not record or not db.execute("SELECT 1 FROM sources WHERE position = ?", (event.position,)).fetchone():
+        return False
+    sql = f"SELECT 1 FROM events WHERE {_OF_A_RECORD} AND (session_id != :session OR data ->> 'nested')"
+    return bool(db.execute(sql, {"record": record, "session": event.session_id}).fetchone())
+
+
+def satellites(db: Connection, events: Iterable[Event]) -> tuple[set[int], set[int]]:
+    """The positions of the tool outputs that these events spilled, and of the events that carry their records."""
+    event_ids, session_ids = set(), set()
+    spills: set[str | None] = set()
+    for event in events:
+        event_ids.add(event.event_id)
+        session_ids.add(event.session_id)
+        if event.type == "message":
+            spills.update(block.get("spill") for block in from_data(event.data)["blocks"])
+    sql = "SELECT position, data ->> 'name' FROM events WHERE type = 'spill'"
+    parts = {position for position, name in db.execute(sql) if name in spills} if any(spills) else set()
+    # A rewritten file holds a message again, under an event that only points at the first.
+    sql = "SELECT event_id, data FROM events WHERE session_id = ? AND type = 'repeat'"
+    repeats = [row for session_id in session_ids for row in db.execute(sql, (session_id,))]
+    event_ids |= {event_id for event_id, data in repeats if event_ids.intersection(from_data(data)["event_ids"])}
+    sql = f"SELECT position FROM events JOIN sources USING (position) WHERE {_OF_A_RECORD}"
+    records = set(map(_record_of, event_ids)) - {None}
+    return parts, {position for record in records for (position,) in db.execute(sql, {"record": record})}
+
+
+def titles_of(db: Connection, session_id: str) -> set[int]:
+    """The positions of the titles that any file gives to one of the session's messages."""
+    sql = """
+        SELECT position FROM events WHERE type = 'title' AND data ->> 'message_id' IN (
+            SELECT data ->> 'message_id' FROM events WHERE session_id = ? AND type = 'message'
+        )
+    """
+    return {position for (position,) in db.execute(sql, (session_id,))}
+
+
+def _record_of(event_id: str) -> str | None:
+    found = _IMPORTED_ID.fullmatch(event_id)
+    return found[1] if found else None

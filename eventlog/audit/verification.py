@@ -1,0 +1,131 @@
+"""Verifying a log, alone or against a checkpoint, and making the checkpoint."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import attrs
+
+from eventlog.audit.checkpoints import Checkpoint, origin_of
+from eventlog.audit.findings import PROBLEMS_LISTED_MAX, PastRedaction, Problem, Problems
+from eventlog.audit.merkle import BadProof, Frontier, Tree
+from eventlog.audit.notes import SigningKey
+from eventlog.audit.refold import Refold
+from eventlog.audit.walk import Walk, snapshot, sync
+from eventlog.errors import BadInput, StorageError
+from eventlog.log import EventLog
+
+
+@attrs.frozen(kw_only=True)
+class Verification:
+    """What `verify` found. It is true only if the log is whole."""
+
+    events: int
+    checkpoint_size: int | None  # How many events the checkpoint covers; None without one.
+    problem_count: int
+    problems: tuple[Problem, ...]  # The first of them.
+    redactions: tuple[PastRedaction, ...]
+    unproved: tuple[str, ...]  # What this run could not show, in words.
+
+    @property
+    def ok(self) -> bool:
+        return not self.problem_count
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(log: EventLog, *, checkpoint: str | None = None, verifier: str | None = None) -> Verification:
+    """Recompute every hash and projection, and change nothing.
+
+    With the text of a checkpoint, also prove that the log extends it. Raises BadInput if that or the
+    verifier key is malformed, and BadProof if the key did not sign it.
+    """
+    if checkpoint is None and verifier is not None:
+        raise BadInput("a verifier key needs a checkpoint to verify")
+    anchor = None if checkpoint is None else Checkpoint.parse(checkpoint, verifier)
+    with ThreadPoolExecutor(1) as pool:
+        file_check = pool.submit(_check_file, log.path)  # It runs inside SQLite, so it gets a core of its own.
+        with snapshot(log.path) as db:
+            walk = Walk(db)
+            size, anchor_problems = _follow(walk, anchor)
+        refold = Refold(log.path, log.projections)
+    found = (anchor_problems, walk.problems, file_check.result(), refold.problems)
+    proved_size = anchor.size if anchor and not anchor_problems.count else 0
+    redactions = tuple(each._replace(is_proved=each.position <= proved_size) for each in walk.redactions.past)
+    return Verification(
+        events=size,
+        checkpoint_size=anchor.size if anchor else None,
+        problem_count=sum(each.count for each in found),
+        problems=tuple(problem for each in found for problem in each.listed)[:PROBLEMS_LISTED_MAX],
+        redactions=redactions,
+        unproved=(*_unproved(size, anchor, verifier, redactions), *refold.unproved),
+    )
+
+
+def checkpoint(log: EventLog, *, key: SigningKey | None = None) -> str:
+    """The text of a checkpoint of the log as it is now. Raises BadProof if an event is damaged."""
+    with snapshot(log.path) as db:
+        walk, tree = Walk(db), Frontier()
+        grow(tree, walk)
+    sync(log.path)
+    return Checkpoint(origin_of(walk.log_id), tree.size, tree.root()).note(key)
+
+
+def grow(tree: Frontier | Tree, walk: Walk) -> None:
+    """Give a tree the leaves of a log that is to be vouched for, and so must be whole."""
+    for leaf in walk.leaves():
+        tree.add(leaf)
+        if walk.problems.count:
+            break
+    if walk.problems.count:
+        raise BadProof(f"the log is damaged ({walk.problems.listed[0]}); `eventlog verify` says more")
+
+
+def _follow(walk: Walk, anchor: Checkpoint | None) -> tuple[int, Problems]:
+    """How many events there are, and how they fall short of the checkpoint."""
+    size, tree, problems = 0, Frontier(), Problems()
+    for leaf in walk.leaves():
+        size += 1
+        if anchor and size <= anchor.size:
+            tree.add(leaf)
+    if anchor is None:
+        return size, problems
+    if anchor.origin != origin_of(walk.log_id):
+        problems.add(f"the checkpoint is of another log: {anchor.origin}, not {origin_of(walk.log_id)}")
+    elif size < anchor.size:
+        cause = "its tail was cut, or an older copy was put back"
+        problems.add(f"the log has {size:,} events and the checkpoint {anchor.size:,}: {cause}", size + 1)
+    elif tree.root() != anchor.root:
+        problems.add(f"the first {anchor.size:,} events are not those of the checkpoint: history was rewritten")
+    return size, problems
+
+
+def _check_file(path: Path) -> Problems:
+    """Queries go through indexes, which can say other things than their tables."""
+    problems = Problems()
+    try:
+        with snapshot(path) as db:
+            complaints = [text for (text,) in db.execute("PRAGMA integrity_check") if text != "ok"]
+    except StorageError as error:
+        complaints = [str(error.__cause__)]
+    for text in complaints:
+        problems.add(f"SQLite finds the file damaged: {text}")
+    return problems
+
+
+def _unproved(
+    size: int, anchor: Checkpoint | None, verifier: str | None, redactions: tuple[PastRedaction, ...]
+) -> list[str]:
+    if anchor is None:
+        return [
+            "with no checkpoint, a cut tail, an older copy put back, a history rewritten with every hash"
+            " recomputed and a forged redaction would all pass"
+        ]
+    limits = []
+    if verifier is None:
+        limits.append("with no verifier key, no signature was checked: the checkpoint is as safe as where it was kept")
+    if size > anchor.size:
+        limits.append(f"the events after position {anchor.size} are newer than the checkpoint")
+    if late := {position for each in redactions if not each.is_proved for position in each.positions}:
+        limits.append(f"content that was redacted after the checkpoint is unproved, in {len(late):,} of the events")
+    return limits

@@ -1,0 +1,125 @@
+"""What the audit commands share: reading keys and checkpoints, and redacting with the user's consent."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from eventlog.audit.notes import SigningKey
+from eventlog.cli.options import F, log_path
+from eventlog.cli.output import plural, printable, warn
+from eventlog.errors import BadInput
+from eventlog.log import EventLog
+
+if TYPE_CHECKING:
+    from eventlog.audit.redaction import RedactionReport
+
+TEXT_BYTES_MAX = 64 * 1024
+_SESSIONS_SHOWN_MAX = 20
+_POSITIONS_SHOWN_MAX = 8
+
+
+def read_text(path: str) -> str:
+    """A small text file, or standard input for a dash."""
+    name = "standard input" if path == "-" else path
+    with click.open_file(path, "rb") as stream:
+        raw: bytes = stream.read(TEXT_BYTES_MAX + 1)
+    if len(raw) > TEXT_BYTES_MAX:
+        raise BadInput(f"{name} is larger than the limit of {TEXT_BYTES_MAX >> 10} KiB")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput(f"{name} is not UTF-8 text") from None
+
+
+def _key(_context: click.Context, _parameter: click.Parameter, path: str | None) -> SigningKey | None:
+    return None if path is None else SigningKey.parse(read_text(path))
+
+
+def _checkpoint(_context: click.Context, _parameter: click.Parameter, path: str | None) -> str | None:
+    return None if path is None else read_text(path)
+
+
+def _verifier(_context: click.Context, _parameter: click.Parameter, key: str | None) -> str | None:
+    # Unlike Path.exists, this takes a key that is too long to be a file name.
+    return read_text(key) if key and (os.path.exists(key) or "+" not in key) else key  # noqa: PTH110
+
+
+key_option = click.option("--key", metavar="FILE", callback=_key, help="Sign the checkpoint with this key.")
+verifier_option = click.option(
+    "--verifier", metavar="KEY", callback=_verifier, help="The verifier key that must have signed, or its file."
+)
+yes_option = click.option("--yes", "-y", is_flag=True, help="Redact without asking.")
+reason_option = click.option("--reason", metavar="TEXT", help="Why; it stays in the log for good.")
+
+
+def checkpoint_option(text: str) -> Callable[[F], F]:
+    return click.option("--checkpoint", metavar="FILE", callback=_checkpoint, help=text)
+
+
+def open_as_it_is() -> EventLog:
+    """The log, with no projection caught up: an audit changes nothing."""
+    return click.get_current_context().with_resource(EventLog(Path(log_path()), read_only=True))
+
+
+def say(text: str) -> None:
+    click.echo(printable(text).replace("\n", "\\n"))
+
+
+def say_unproved(limits: Iterable[str]) -> None:
+    for limit in limits:
+        say(f"Not proved: {limit}.")
+
+
+def some_positions(positions: Iterable[int]) -> str:
+    listed = list(positions)
+    more = ", …" if len(listed) > _POSITIONS_SHOWN_MAX else ""
+    return ", ".join(map(str, listed[:_POSITIONS_SHOWN_MAX])) + more
+
+
+def redact_with_consent(log: EventLog, *, yes: bool, **request: Any) -> None:
+    """Preview a redaction, ask, and carry it out. Exits 1 if any of the content remains."""
+    from eventlog.audit.redaction import redact
+
+    if not yes and (plan := redact(log, preview=True, **request)).masked:
+        _show(plan, "Would mask")
+        for problem in plan.remaining:
+            warn(f"Would remain: {problem}")
+        if not _agrees("This can't be undone. Redact? [y/N] "):
+            raise click.ClickException("nothing was redacted; answer y, or give --yes")
+    report = redact(log, **request)
+    _show(report, "Masked")
+    for problem in report.remaining:
+        warn(f"Remains: {problem}")
+    if not report.ok:
+        raise click.exceptions.Exit(1)
+    if report.masked:
+        warn("Original transcripts, backups and exports still hold it. If it is a credential, revoke it.")
+
+
+def _show(report: "RedactionReport", verb: str) -> None:
+    if not report.masked:
+        say("Found nothing to mask.")
+        return
+    counts = Counter(each.session_id for each in report.masked)
+    say(f"{verb} {plural(len(report.masked), 'event')} in {plural(len(counts), 'session')}:")
+    for session_id, count in counts.most_common(_SESSIONS_SHOWN_MAX):
+        positions = some_positions(each.position for each in report.masked if each.session_id == session_id)
+        say(f"  {session_id}: {plural(count, 'event')}, at {positions}")
+    if len(counts) > _SESSIONS_SHOWN_MAX:
+        say(f"  and {len(counts) - _SESSIONS_SHOWN_MAX:,} more")
+
+
+def _agrees(question: str) -> bool:
+    click.echo(question, nl=False, err=True)
+    answer = sys.stdin.buffer.readline()
+    if not answer and sys.stderr.isatty():  # Standard input carried the secret, so ask the terminal itself.
+        with Path(os.ttyname(sys.stderr.fileno())).open("rb") as terminal:
+            answer = terminal.readline()
+    elif not sys.stdin.isatty():
+        click.echo(err=True)
+    return answer.strip().lower() in (b"y", b"yes")

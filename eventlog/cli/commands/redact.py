@@ -1,0 +1,28 @@
+import click
+
+from eventlog.cli.auditing import read_text, reason_option, redact_with_consent, yes_option
+from eventlog.cli.options import db_option, open_for_writing, resolve_session
+from eventlog.cli.output import warn
+
+
+@click.command("redact")
+@click.option("--text-file", metavar="FILE", help="Mask the text in this file everywhere; - is standard input.")
+@click.option("--position", "positions", metavar="N", type=int, multiple=True, help="Mask all of this event's content.")
+@click.option("--session", metavar="ID", help="Mask all of this session's content.")
+@reason_option
+@yes_option
+@db_option
+def command(
+    text_file: str | None, positions: tuple[int, ...], session: str | None, reason: str | None, yes: bool
+) -> None:
+    """Remove content from the log for good. Structure, usage and old checkpoints stay valid."""
+    if [text_file, positions or None, session].count(None) != 2:
+        raise click.UsageError("give one of --text-file, --position and --session")
+    text = None if text_file is None else read_text(text_file).strip()
+    log = open_for_writing(create=False)
+    if session is not None:
+        session = resolve_session(log, session)
+        for other in log.sessions():
+            if session in (other.parent_session_id, other.forked_from):
+                warn(f"{other.session_id} is a subagent or fork of it, with events of its own that this leaves")
+    redact_with_consent(log, text=text, positions=positions or None, session=session, reason=reason, yes=yes)

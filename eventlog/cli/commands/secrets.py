@@ -1,0 +1,44 @@
+import click
+
+from eventlog.cli.auditing import open_as_it_is, reason_option, redact_with_consent, some_positions, yes_option
+from eventlog.cli.options import db_option, open_for_writing, output_options
+from eventlog.cli.output import print_data, warn
+from eventlog.cli.tables import print_table
+from eventlog.errors import BadInput
+
+_COLUMNS = ("number", "kind", "masked", "length", "events", "position", "session_id")
+
+
+@click.command("secrets")
+@click.option("--only", metavar="NUMBER", type=int, multiple=True, help="Only the finding with this number.")
+@click.option("--redact", is_flag=True, help="Redact what is listed.")
+@reason_option
+@yes_option
+@output_options
+@db_option
+def command(only: tuple[int, ...], redact: bool, reason: str | None, yes: bool, output: str) -> None:
+    """List likely credentials, masked. None is sent anywhere to be tried."""
+    from eventlog.audit.credentials import find_secrets  # Slow to import, and `eventlog --help` loads every command.
+
+    if redact and output != "table":
+        raise click.UsageError("--redact does not go with --json or --csv")
+    if not redact and (yes or reason is not None):
+        raise click.UsageError("--yes and --reason go with --redact")
+    log = open_as_it_is()
+    found = dict(enumerate(find_secrets(log), 1))
+    if unknown := set(only) - found.keys():
+        raise BadInput(f"there is no finding {some_positions(sorted(unknown))}; there are {len(found):,}")
+    found = {number: each for number, each in found.items() if number in only or not only}
+    rows = []
+    for number, each in found.items():
+        first = next(log.read(each.positions[0] - 1))
+        rows.append((number, each.kind, each.masked, len(each.value), len(each.positions), *first[:2]))
+    if output != "table":
+        print_data(output, _COLUMNS, rows)
+    elif rows:
+        print_table(("#", "kind", "begins", "length", "events", "first at", "session"), rows)
+    else:
+        warn("Found no likely credentials.")
+    if redact and found:
+        values = [each.value for each in found.values()]
+        redact_with_consent(open_for_writing(create=False), text=values, reason=reason, yes=yes)

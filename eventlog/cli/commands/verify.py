@@ -1,0 +1,47 @@
+import attrs
+import click
+
+from eventlog.audit.verification import Verification, verify
+from eventlog.cli.auditing import checkpoint_option, open_as_it_is, say, say_unproved, some_positions, verifier_option
+from eventlog.cli.options import db_option
+from eventlog.cli.output import plural, print_json
+
+
+@click.command("verify")
+@checkpoint_option("Also prove that the log extends this checkpoint.")
+@verifier_option
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@db_option
+def command(checkpoint: str | None, verifier: str | None, as_json: bool) -> None:
+    """Recompute every hash and projection, and exit 1 on damage. It changes nothing."""
+    if verifier is not None and checkpoint is None:
+        raise click.UsageError("--verifier goes with --checkpoint")
+    result = verify(open_as_it_is(), checkpoint=checkpoint, verifier=verifier)
+    if as_json:
+        rows = {name: [each._asdict() for each in getattr(result, name)] for name in ("problems", "redactions")}
+        print_json({"ok": result.ok, **attrs.asdict(result, recurse=False), **rows})
+    else:
+        _in_words(result, is_signed=verifier is not None)
+    if not result.ok:
+        raise click.exceptions.Exit(1)
+
+
+def _in_words(result: Verification, is_signed: bool) -> None:
+    if result.ok:
+        say(f"Verified {plural(result.events, 'event')}: no damage.")
+    else:
+        say(f"DAMAGED: {plural(result.problem_count, 'problem')} in a log of {plural(result.events, 'event')}.")
+    for problem in result.problems:
+        say(f"  {problem}")
+    if unlisted := result.problem_count - len(result.problems):
+        say(f"  and {unlisted:,} more")
+    if result.ok and result.checkpoint_size is not None:
+        say(f"The log extends the {'signed ' * is_signed}checkpoint of {plural(result.checkpoint_size, 'event')}.")
+    for each in result.redactions:
+        line = f"Redaction at position {each.position}, {each.recorded_at}, of {plural(len(each.positions), 'event')}"
+        line += f" ({some_positions(each.positions)})" if each.positions else ""
+        line += ", after the checkpoint, so unproved content" * (
+            result.checkpoint_size is not None and not each.is_proved
+        )
+        say(line + (f": {each.reason}" if each.reason else ""))
+    say_unproved(result.unproved)
