@@ -1,0 +1,26 @@
+"""A session's page as one file, which needs no server and loads nothing."""
+
+from datetime import tzinfo
+
+from eventlog.errors import BadInput
+from eventlog.log import EventLog
+from eventlog.web.render import render
+from eventlog.web.run import Run, read_run
+
+SUBAGENT_DEPTH_MAX = 20
+
+
+def session_html(log: EventLog, session_id: str, tz: tzinfo | None) -> str:
+    """The whole session and its subagents, with no text left out."""
+    nested: dict[str, Run] = {}
+    with log.store.snapshot():
+        run = read_run(log, session_id)
+        if run is None:
+            raise BadInput(f"there is no session {session_id}")
+        level = [run]
+        for _ in range(SUBAGENT_DEPTH_MAX):
+            # Sessions can name each other as parents, so the walk stops where it began.
+            ids = [each.session_id for parent in level for each in parent.subagents if each.session_id != session_id]
+            level = [found for each in ids if (found := read_run(log, each))]
+            nested.update((each.session.session_id, each) for each in level)
+    return render("session", tz, run=run, nested=nested, is_file=True, is_whole=True, target=None, stamp=None)

@@ -1,0 +1,223 @@
+"""A session as the steps of its page: the timeline, with its subagents, forks, redactions and running tokens."""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from sqlite3 import Connection
+from typing import Any
+
+from eventlog.log import EventLog
+from eventlog.model.event import Event
+from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock, ThinkingBlock, ToolResultBlock
+from eventlog.model.payloads import ApiError, Inheritance
+from eventlog.session import Session
+from eventlog.timeline import Entry, timeline
+from eventlog.web import queries
+from eventlog.web.queries import SessionRow
+from projections.tool_calls import ToolCall
+
+# A page holds its steps in chunks of this many, and fetches a chunk as the reader nears it.
+CHUNK_STEPS = 100
+
+_RELATIVES = ("subagent", "branch")
+
+
+@dataclass(slots=True)
+class Step:
+    """One row of the page."""
+
+    kind: str  # A role, or: injected, thinking, call, attachment, marker, subagent, branch.
+    item: Any  # The block, the call or the marker; for a subagent or a branch, its SessionRow.
+    event: Event
+    block: int = 0  # With the event, what a link names the step by.
+    model: str | None = None
+    is_retracted: bool = False
+    is_inherited: bool = False
+    redaction: str | None = None  # Its reason, which may be empty; None if nothing was redacted.
+    attachments: tuple[ContentBlock, ...] = ()  # Of a call's result.
+    number: int = 0
+    running_tokens: int | None = None
+    running_microdollars: int | None = None
+    context_tokens: int | None = None  # What the model read for the response that begins here.
+
+    @property
+    def anchor(self) -> str:
+        stem = f"{self.kind}-" if self.kind in _RELATIVES else "e"
+        return f"{stem}{self.event.position}{f'-{self.block}' if self.block else ''}"
+
+    @property
+    def positions(self) -> tuple[int | None, ...]:
+        """The events that this step shows."""
+        return (self.event.position, self.item.result_position) if self.kind == "call" else (self.event.position,)
+
+    @property
+    def is_failure(self) -> bool:
+        return self.item.status in ("error", "unanswered") if self.kind == "call" else isinstance(self.item, ApiError)
+
+
+@dataclass(slots=True)
+class Run:
+    session: SessionRow
+    parent: SessionRow | None
+    origin: SessionRow | None  # What it was forked from.
+    forks: list[SessionRow]
+    subagents: list[SessionRow]
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def chunks(self) -> list[list[Step]]:
+        return [self.steps[start : start + CHUNK_STEPS] for start in range(0, len(self.steps), CHUNK_STEPS)]
+
+    def step_at(self, position: int, block: int | None = None) -> Step | None:
+        """The step that shows an event or, for an event that has none, the last one before it."""
+        showing = [step for step in self.steps if position in step.positions]
+        exact = [step for step in showing if step.block == block]
+        earlier = [step for step in self.steps if step.event.position < position and step.kind not in _RELATIVES]
+        return next(iter(exact or showing or earlier[-1:] or self.steps), None)
+
+
+def read_run(log: EventLog, session_id: str) -> Run | None:
+    """The run as it stands; None if there is no such session."""
+    with log.store.snapshot() as db:
+        session = queries.session_row(db, session_id)
+        if session is None:
+            return None
+        run = Run(
+            session,
+            parent=queries.session_row(db, session.parent_session_id),
+            origin=queries.session_row(db, session.forked_from),
+            forks=queries.related_rows(db, "forked_from", session_id),
+            subagents=queries.related_rows(db, "parent_session_id", session_id),
+        )
+        replayed = log.session(session_id)
+        steps = [step for entry in timeline(log, replayed) for step in _steps_of(entry, session_id)]
+        _mark(db, steps, replayed)
+        _attach(steps, replayed)
+        _count_tokens(db, steps, session_id)
+        run.steps = _with_relatives(db, run, steps)
+    for number, step in enumerate(run.steps, 1):
+        step.number = number
+    return run
+
+
+def _steps_of(entry: Entry, session_id: str) -> Iterator[Step]:
+    event, message = entry.event, entry.payload
+    is_shared = event.session_id != session_id
+    if not isinstance(message, ConversationMessage):
+        yield Step("marker", message, event, is_inherited=is_shared)
+        return
+    for index, item in enumerate(entry.items or (TextBlock(""),)):
+        if isinstance(item, ToolCall):
+            kind = "call"
+        elif isinstance(item, ThinkingBlock):
+            if not item.thinking:  # Often only the signature is kept.
+                continue
+            kind = "thinking"
+        elif isinstance(item, TextBlock):
+            kind = "injected" if message.injected else message.role
+        else:
+            kind = "attachment"
+        block = item.call_block if isinstance(item, ToolCall) and item.call_block is not None else index
+        yield Step(kind, item, event, block, message.model, entry.is_retracted, is_shared or message.inherited)
+
+
+def _mark(db: Connection, steps: list[Step], session: Session) -> None:
+    copies = [payload for _, payload in session.with_payloads() if isinstance(payload, Inheritance)]
+    inherited_ids = {event_id for each in copies for event_id in each.event_ids}
+    redactions = queries.redactions(db)
+    for step in steps:
+        step.is_inherited |= step.event.event_id in inherited_ids or (step.kind == "call" and step.item.inherited)
+        if redactions:
+            step.redaction = next((redactions[each] for each in step.positions if each in redactions), None)
+
+
+def _attach(steps: list[Step], session: Session) -> None:
+    attachments = {
+        (event.position, index): block.attachments
+        for event, payload in session.with_payloads()
+        if isinstance(payload, ConversationMessage)
+        for index, block in enumerate(payload.blocks)
+        if isinstance(block, ToolResultBlock) and block.attachments
+    }
+    for step in steps:
+        if step.kind == "call":
+            step.attachments = attachments.get((step.item.result_position, step.item.result_block), ())
+
+
+def _count_tokens(db: Connection, steps: list[Step], session_id: str) -> None:
+    """Give each step the session's totals so far, so that the last one shows what `eventlog tokens` does."""
+    if not steps:
+        return
+    positions = [step.event.position for step in steps]
+    tokens = microdollars = None
+    index = 0
+    reached: dict[int, tuple[int | None, int | None]] = {}
+    for response in queries.responses(db, session_id):
+        # Usage that comes apart from its message follows it.
+        after, before = bisect_left(positions, response.position), bisect_right(positions, response.position) - 1
+        index = max(min(after, len(steps) - 1) if response.is_message else before, index)
+        tokens, microdollars = _add(tokens, response.tokens), _add(microdollars, response.microdollars)
+        reached[index] = tokens, microdollars
+        steps[index].context_tokens = steps[index].context_tokens or response.context_tokens
+    totals: tuple[int | None, int | None] = (None, None)
+    for index, step in enumerate(steps):
+        totals = step.running_tokens, step.running_microdollars = reached.get(index, totals)
+
+
+def _add(total: int | None, amount: int | None) -> int | None:
+    """A sum that stays unknown until some part of it is known."""
+    return total if amount is None else (total or 0) + amount
+
+
+def _with_relatives(db: Connection, run: Run, steps: list[Step]) -> list[Step]:
+    """The steps, with each subagent after the step that started it, and each fork where it branches off."""
+    following: dict[int, list[Step]] = {}
+
+    def place(kind: str, relative: SessionRow, index: int) -> None:
+        first = queries.first_event(db, relative.session_id)
+        step = Step(kind, relative, first._replace(occurred_at=relative.started_at))
+        if index >= 0:
+            step.running_tokens = steps[index].running_tokens
+            step.running_microdollars = steps[index].running_microdollars
+        following.setdefault(index, []).append(step)
+
+    callers = _calls_by_text(steps) if run.subagents else {}
+    for subagent in run.subagents:
+        calls = callers.get(queries.first_prompt(db, subagent.session_id))
+        place("subagent", subagent, calls.pop(0) if calls else _last_before(steps, subagent.started_at))
+    positions = [step.event.position for step in steps]
+    for fork in run.forks:
+        if position := queries.fork_point(db, fork.session_id):
+            place("branch", fork, bisect_right(positions, position) - 1)
+    merged = following.get(-1, [])
+    for index, step in enumerate(steps):
+        merged += [step, *following.get(index, ())]
+    return merged
+
+
+def _calls_by_text(steps: list[Step]) -> dict[str | None, list[int]]:
+    """The calls that pass each text. A subagent's first prompt is an argument of the call that started it."""
+    calls: dict[str | None, list[int]] = {}
+    for index, step in enumerate(steps):
+        if step.kind == "call" and not step.is_inherited:
+            for text in {value.strip() for value in arguments_of(step.item).values() if isinstance(value, str)}:
+                calls.setdefault(text, []).append(index)
+    return calls
+
+
+def _last_before(steps: list[Step], moment: str | None) -> int:
+    """The index of the last step at or before a time. What has no time goes at the end."""
+    times = [(index, step.event.occurred_at) for index, step in enumerate(steps) if step.event.occurred_at]
+    if moment is None or not times:
+        return len(steps) - 1
+    return max((index for index, time in times if time <= moment), default=-1)
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """A call's input by name; empty unless it is a JSON object."""
+    try:
+        value = json.loads(call.input or "")
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,50 @@
+"""Serving the viewer on loopback."""
+
+import errno
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import tzinfo
+from pathlib import Path
+
+import uvicorn
+
+from eventlog.errors import EventLogError
+from eventlog.web.app import application
+from eventlog.web.guard import Guard
+
+HOST = "127.0.0.1"
+USUAL_PORT = 8411
+TOKEN_BYTES = 24
+SHUTDOWN_TIMEOUT_S = 2
+
+
+def serve(path: Path, port: int | None, tz: tzinfo | None, announce: Callable[[str], None]) -> None:
+    """Serve a log until interrupted. `announce` gets the address, with its token, once it can be opened."""
+    token = secrets.token_urlsafe(TOKEN_BYTES)
+    config = uvicorn.Config(
+        Guard(application(path, tz), token),
+        log_level="warning",
+        access_log=False,  # It would print the token, and what was searched for.
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=SHUTDOWN_TIMEOUT_S,
+    )
+    with _listen(port) as listener, suppress(KeyboardInterrupt):
+        announce(f"http://{HOST}:{listener.getsockname()[1]}/?token={token}")
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(port: int | None) -> socket.socket:
+    """With no port, the usual one, so that links last from one start to the next; if that is taken, any."""
+    try:
+        return socket.create_server((HOST, USUAL_PORT if port is None else port))
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        if port is not None:
+            raise EventLogError(f"port {port} is in use; give another with --port") from None
+        return socket.create_server((HOST, 0))

@@ -1,0 +1,103 @@
+"""The session page, the parts that it fetches, and the links to events."""
+
+from collections import OrderedDict
+from threading import Lock
+
+from starlette.exceptions import HTTPException
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+from eventlog.model.event import Event
+from eventlog.model.jsontext import from_data
+from eventlog.web import queries, text
+from eventlog.web.export import session_html
+from eventlog.web.render import url
+from eventlog.web.run import Run, read_run
+from eventlog.web.visit import Visit
+
+RUNS_KEPT = 8
+
+
+class Runs:
+    """The runs that were read last, since a page asks for its run again with each chunk."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[str, tuple[str, Run]] = OrderedDict()
+        self._lock = Lock()
+
+    def current(self, visit: Visit) -> tuple[str, Run]:
+        """The run that the request names, as it is now, and its stamp."""
+        session_id = visit.query.get("id", "")
+        visit.catch_up("costs")
+        with self._lock, visit.log.store.snapshot() as db:
+            stamp = queries.stamp(db, session_id)
+            kept_stamp, kept = self._kept.pop(session_id, (None, None))
+            run = kept if kept_stamp == stamp else read_run(visit.log, session_id)
+            if run is None:
+                raise HTTPException(404, f"There is no session {session_id}.")
+            self._kept[session_id] = stamp, run
+            if len(self._kept) > RUNS_KEPT:
+                self._kept.popitem(last=False)
+        return stamp, run
+
+
+def _current(visit: Visit) -> tuple[str, Run]:
+    runs: Runs = visit.request.app.state.runs
+    return runs.current(visit)
+
+
+def page(visit: Visit) -> Response:
+    stamp, run = _current(visit)
+    position, number = visit.number("event"), visit.number("step")
+    target = None if position is None else run.step_at(position, visit.number("block"))
+    if number and number <= len(run.steps):
+        target = run.steps[number - 1]
+    return visit.answer("session", run=run, stamp=stamp, target=target)
+
+
+def news(visit: Visit) -> Response:
+    """The page without its steps, or no content if it is still as the stamp has it."""
+    stamp, run = _current(visit)
+    if stamp == visit.query.get("stamp"):
+        return Response(status_code=204)
+    return visit.answer("parts/news", run=run, stamp=stamp)
+
+
+def chunk(visit: Visit) -> Response:
+    _, run = _current(visit)
+    index = visit.number("chunk") or 0
+    steps = run.chunks[index] if index < len(run.chunks) else []
+    return visit.answer("parts/steps", run=run, steps=steps, scope=visit.query.get("scope", ""))
+
+
+def whole_step(visit: Visit) -> Response:
+    _, run = _current(visit)
+    steps = [step for step in run.steps if step.anchor == visit.query.get("anchor")]
+    return visit.answer("parts/steps", run=run, steps=steps, scope=visit.query.get("scope", ""), is_whole=True)
+
+
+def download(visit: Visit) -> Response:
+    _, run = _current(visit)
+    headers = {"Content-Disposition": 'attachment; filename="session.html"'}
+    return Response(session_html(visit.log, run.session.session_id, visit.tz), headers=headers, media_type="text/html")
+
+
+def event(visit: Visit) -> Response:
+    found = _event(visit)
+    with visit.log.store.connection() as db:
+        if queries.session_row(db, found.session_id) is None:  # A redaction, or a file with no conversation.
+            return RedirectResponse(f"/events/{found.position}/data")
+    return RedirectResponse(url("/session", id=found.session_id, event=found.position))
+
+
+def event_data(visit: Visit) -> Response:
+    found = _event(visit)
+    shown = text.as_json(found._asdict() | {"data": from_data(found.data)})
+    return PlainTextResponse(shown.encode(errors="backslashreplace"))
+
+
+def _event(visit: Visit) -> Event:
+    position = visit.number("position") or 0
+    stored = visit.log.store.at(position)
+    if stored is None:
+        raise HTTPException(404, f"There is no event at position {position}.")
+    return stored.event

@@ -1,0 +1,134 @@
+"""How numbers and a transcript's text are set on a page."""
+
+import json
+import re
+from datetime import datetime
+from functools import cache
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from eventlog.display import duration_text, printable
+from eventlog.model.messages import ImageBlock
+from eventlog.web.run import arguments_of
+from projections import costs
+from projections.search import Hit
+from projections.tool_calls import ToolCall
+
+UNKNOWN = "–"
+GIST_CHARACTERS_MAX = 200
+# Longer text is shown as it was written: setting it could take seconds.
+MARKDOWN_CHARACTERS_MAX = 50_000
+
+# The arguments that say most about a call, best first.
+_TELLING = ("command", "cmd", "pattern", "file_path", "path", "url", "query", "description", "subject", "prompt")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class Argument(NamedTuple):
+    name: str
+    text: str
+
+
+def count(number: int | None) -> str:
+    return UNKNOWN if number is None else f"{number:,}"
+
+
+def compact(number: float | None) -> str:
+    """A number to three figures, as in 12.3k."""
+    if number is None:
+        return UNKNOWN
+    rounded = float(f"{number:.3g}")
+    for size, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if rounded >= size:
+            return f"{rounded / size:g}{suffix}"
+    return f"{rounded:g}"
+
+
+def dollars(microdollars: int | None) -> str:
+    return UNKNOWN if microdollars is None else costs.dollars(microdollars)
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.1%}"
+
+
+def duration(milliseconds: int | None) -> str:
+    return UNKNOWN if milliseconds is None else duration_text(milliseconds)
+
+
+def elapsed(start: str, end: str) -> str:
+    minutes, seconds = divmod(int((datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24} days"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min" if minutes else f"{seconds} s"
+
+
+def uncoloured(text: str) -> str:
+    return _COLOUR_CODE.sub("", text)
+
+
+def gist(text: str | None) -> str:
+    """The start of some text, on one line."""
+    return " ".join(uncoloured((text or "").lstrip()[:GIST_CHARACTERS_MAX]).split())
+
+
+def arguments(call: ToolCall) -> list[Argument]:
+    """A call's input by name, so that a command or a file reads as it was written and not as escaped JSON."""
+    return [
+        Argument(name, value if isinstance(value, str) else as_json(value))
+        for name, value in arguments_of(call).items()
+    ]
+
+
+def call_gist(call: ToolCall, project: str | None = None) -> str:
+    """What a call was about, with paths relative to the project."""
+    named = arguments_of(call)
+    value = next((named[name] for name in _TELLING if named.get(name)), None)
+    if isinstance(value, list):
+        value = " ".join(map(str, value))
+    text = value if isinstance(value, str) else call.input or ""
+    return gist(text.removeprefix(f"{project}/") if project else text)
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def image_source(image: ImageBlock) -> str | None:
+    """The image as a data URL, if the log holds it and it is of a kind that can't run or fetch anything."""
+    if image.media_type in _IMAGE_TYPES and image.data and _BASE64.fullmatch(image.data):
+        return f"data:{image.media_type};base64,{image.data}"
+    return None
+
+
+def marked_snippet(hit: Hit) -> Markup:
+    edges = [0, *chain.from_iterable(hit.matches), len(hit.snippet)]
+    pieces = (printable(uncoloured(hit.snippet[start:end])) for start, end in pairwise(edges))
+    return Markup().join(
+        Markup("<mark>{}</mark>").format(piece) if index % 2 else piece for index, piece in enumerate(pieces)
+    )
+
+
+def markdown(text: str) -> Markup:
+    """A model's answer, set. HTML, links and images in it stay the text that they are."""
+    if len(text) > MARKDOWN_CHARACTERS_MAX:
+        return Markup('<p class="plain">{}</p>').format(printable(text))
+    return Markup(_markdown().render(printable(text)))
+
+
+@cache
+def _markdown() -> MarkdownIt:
+    def cell(renderer: Any, tokens: Any, index: int, *_: Any) -> str:
+        return f"<{tokens[index].tag}>"  # Without its alignment: the page's policy forbids style attributes.
+
+    rules = ["table", "code", "fence", "blockquote", "hr", "list", "heading", "newline", "backticks", "emphasis"]
+    parser = MarkdownIt("zero", {"breaks": True}).enable(rules)
+    parser.add_render_rule("th_open", cell)
+    parser.add_render_rule("td_open", cell)
+    return parser
