@@ -68,7 +68,8 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
         elif event.type == "outcome":
             db.execute(
                 """
-                UPDATE tool_pairings SET is_error = ?3 WHERE session_id = ?1 AND tool_use_id = ?2 AND (position, block) = (
+                UPDATE tool_pairings SET is_error = ?3
+                WHERE session_id = ?1 AND tool_use_id = ?2 AND (position, block) = (
                     SELECT position, block FROM tool_pairings WHERE session_id = ?1 AND tool_use_id = ?2
                     AND result_position IS NOT NULL ORDER BY position DESC, block DESC LIMIT 1
                 )

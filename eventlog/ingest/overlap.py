@@ -4,6 +4,7 @@ import os
 from typing import BinaryIO, NamedTuple
 
 from eventlog.formats.tiling import next_tile
+from eventlog.model.payloads import MASK
 from eventlog.store.sources import Generation
 from eventlog.store.store import Store
 
@@ -27,7 +28,8 @@ def compare(store: Store, generation: Generation, stream: BinaryIO, layout: str)
         if found != record:
             if record.startswith(found) and layout == "lines":
                 return Overlap(lengths, False, is_masked)
-            if not stored.is_masked:
+            source = generation.source(store)
+            if not (stored.is_masked or (source and source.masked and MASK.encode() in record)):
                 return None
             is_masked = True
             stream.seek(-len(found), os.SEEK_CUR)

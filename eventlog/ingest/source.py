@@ -1,6 +1,6 @@
 """What a file is: its format, its session, and its place among the sources that the log knows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple, Self
 
@@ -10,9 +10,8 @@ from eventlog.formats.detect import detect, records
 from eventlog.ingest.files import SourceFile
 from eventlog.ingest.matching import MATCHED_TYPES, Fingerprint, Matches, held_events, match
 from eventlog.ingest.overlap import compare
-from eventlog.ingest.parsing import RecordReader
+from eventlog.ingest.parsing import Part, RecordReader
 from eventlog.model.jsontext import readable
-from eventlog.model.payloads import Source
 from eventlog.store.rows import check_session_id
 from eventlog.store.sources import Generation, generations_in, source_key
 from eventlog.store.store import Store
@@ -88,25 +87,28 @@ def find_place(store: Store, identity: Identity, stream: BinaryIO, last_seen: st
 def match_with_log(store: Store, identity: Identity, stream: BinaryIO, place: Place | None) -> Matches:
     """Match what the file says with what its sessions hold, apart from the file's own generation."""
     fingerprints, session_ids = [], {identity.session_id}
-    for record in identity.reader().read(stream, place.known_lengths if place else ()):
-        for part in record.parts:
-            if part.type in MATCHED_TYPES:
-                fingerprints.append(Fingerprint.of(part.type, part.data, part.draft.occurred_at))
-                session_ids.add(part.session_id)
+    for part in matched_parts(identity, stream, place):
+        fingerprints.append(Fingerprint.of(part.type, part.data, part.draft.occurred_at))
+        session_ids.add(part.session_id)
     held = held_events(store, session_ids)
     return match([each for each in held if not (place and place.generation.holds(each.event_id))], fingerprints)
 
 
+def matched_parts(identity: Identity, stream: BinaryIO, place: Place | None) -> Iterator[Part]:
+    """The parts of the file that take part in matching, in the order of their indexes."""
+    records = identity.reader().read(stream, place.known_lengths if place else ())
+    return (part for record in records for part in record.parts if part.type in MATCHED_TYPES)
+
+
 def _namesakes(store: Store, session_id: str) -> list[str]:
-    sql = "SELECT session_id FROM sessions WHERE session_id = :id OR (session_id > :id || '@' AND session_id < :id || 'A')"
+    sql = "SELECT session_id FROM sessions WHERE session_id = :id OR session_id BETWEEN :id || '@' AND :id || 'A'"
     return [name for (name,) in store.fetch(sql, {"id": session_id.partition("@")[0]}) if name != session_id]
 
 
 def _can_grow(store: Store, generation: Generation, identity: Identity) -> bool:
     """A file that was blank had no format, and a document is never added to."""
-    stored = store.find(generation.event_id())
-    source = stored and stored.event.payload
-    if not isinstance(source, Source) or (source.format is None) != (identity.format is None):
+    source = generation.source(store)
+    if source is None or (source.format is None) != (identity.format is None):
         return False
     return identity.layout == "lines" or not any(generation.stored_records(store))
 

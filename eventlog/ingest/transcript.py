@@ -9,7 +9,8 @@ import attrs
 from eventlog.formats.base import Draft
 from eventlog.ingest.matching import MATCHED_TYPES, NO_MATCHES, Matches
 from eventlog.ingest.parsing import ParsedRecord, Part, to_part
-from eventlog.ingest.source import Identity, find_place, match_with_log
+from eventlog.ingest.remasking import Remasker
+from eventlog.ingest.source import Identity, find_place, match_with_log, matched_parts
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, Notify
 from eventlog.log import EventLog
 from eventlog.model.messages import ConversationMessage
@@ -38,6 +39,7 @@ class Transcript:
         self._is_older_copy = (
             self._place.generation.number == 1 and bool(self._matches.same) and "message" not in self._matches.unmatched
         )
+        self._remasker = self._find_redacted_text(stream)
         self._reader = identity.reader()
         self._indexes = count()  # Of the parts that can be matched.
         self._event_ids: dict[str, str] = {}  # By message id or label.
@@ -90,10 +92,19 @@ class Transcript:
             return NO_MATCHES
         return match_with_log(self._log.store, self._identity, stream, self._place)
 
+    def _find_redacted_text(self, stream: BinaryIO) -> Remasker | None:
+        masked = {index: held.event_id for index, held in self._matches.same.items() if held.is_masked}
+        if not masked:
+            return None
+        parts = enumerate(matched_parts(self._identity, stream, self._place))
+        pairs = ((self._log.store.find(masked[index]), part) for index, part in parts if index in masked)
+        return Remasker((stored.event.data, part.data) for stored, part in pairs if stored)
+
     def _opening(self) -> list[SealedEvent]:
         identity, generation = self._identity, self._place.generation
         format_name = identity.format.name if identity.format else None
-        parts = {0: self._part(Source(identity.relative_path, format_name, generation.number))}
+        source = Source(identity.relative_path, format_name, generation.number, masked=self._remasker is not None)
+        parts = {0: self._part(source)}
         # What a compaction removed from the file was not taken back.
         if self._place.is_rewritten and "compaction" not in self._matches.unmatched:
             kept = {held.event_id for held in self._matches.same.values()}
@@ -138,6 +149,9 @@ class Transcript:
 
     def _sealed(self, record: int, parts: dict[int, Part], raw: bytes | None) -> list[SealedEvent]:
         events = []
+        if self._remasker:
+            raw = raw and self._remasker.record(raw)
+            parts = {number: part._replace(data=self._remasker.data(part.data)) for number, part in parts.items()}
         for number, part in parts.items():
             event_id = self._place.generation.event_id(record, number)
             events.append(seal(part.session_id, event_id, part.type, part.data, part.draft.occurred_at, raw))

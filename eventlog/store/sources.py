@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from eventlog.model.payloads import Source
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import Store
 
@@ -27,6 +28,10 @@ class Generation(NamedTuple):
 
     def holds(self, event_id: str) -> bool:
         return event_id.startswith(self.prefix)
+
+    def source(self, store: Store) -> Source | None:
+        stored = store.find(self.event_id())
+        return payload if stored and isinstance(payload := stored.event.payload, Source) else None
 
     def stored_records(self, store: Store) -> Iterator[StoredEvent]:
         """The events that carry the generation's records, in the file's order."""
