@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from sqlite3 import Connection
+from typing import NamedTuple
 
 from projections.events import Event
-from projections.prices import Price, Rates, schedule
+from projections.prices import FIRST, LAST, Price, Rates, schedule
 from projections.projection import Projection
 
 _FOLD_VERSION = 1
@@ -56,8 +57,8 @@ SELECT response_key, session_id, position, occurred_at, responses.model AS model
 FROM responses LEFT JOIN prices ON prices.model = coalesce(responses.model, '{_NO_MODEL}')
     AND {_TIME} >= since AND {_TIME} < until
     AND {_INPUT} >= input_tokens_from AND {_INPUT} < input_tokens_below
-    AND (daily_since = '' OR substr({_TIME}, 12) >= daily_since)
-    AND (daily_until = '~' OR substr({_TIME}, 12) < daily_until);
+    AND (daily_since = '{FIRST}' OR substr({_TIME}, 12) >= daily_since)
+    AND (daily_until = '{LAST}' OR substr({_TIME}, 12) < daily_until);
 """
 
 _SAVE = f"INSERT INTO prices VALUES ({', '.join('?' * (len(Price._fields) + len(Rates._fields)))})"
@@ -93,8 +94,31 @@ def _version() -> int:
 COSTS = Projection("costs", _version(), _SCHEMA, _fold, deferred=True)
 
 
-def dollars(microdollars: int) -> str:
-    """To the cent; but under a dollar to four places, so that a cheap call doesn't look free."""
-    if 0 < microdollars < 50:
-        return "<$0.0001"
-    return f"${microdollars / 1e6:,.{4 if 0 < microdollars < 10**6 else 2}f}"
+class ListedPrice(NamedTuple):
+    """A row of `prices` for people to read, in dollars for a million tokens."""
+
+    model: str | None
+    since: str | None
+    hours: str | None
+    input_tokens_from: int
+    input: float | None
+    output: float | None
+    cache_write: float | None
+    cache_write_1h: float | None
+    cache_read: float | None
+    source: str | None
+    priced_as: str | None
+
+
+def listed_prices(db: Connection) -> list[ListedPrice]:
+    """The prices of the models that the log's responses name."""
+    sql = f"""
+        SELECT nullif(model, '{_NO_MODEL}'), nullif(since, '{FIRST}'),
+            nullif(iif(daily_since = '{FIRST}', '00:00', substr(daily_since, 1, 5)) || '-'
+                || iif(daily_until = '{LAST}', '24:00', substr(daily_until, 1, 5)), '00:00-24:00'),
+            input_tokens_from, input / 1e6, output / 1e6, cache_write / 1e6, cache_write_1h / 1e6, cache_read / 1e6,
+            source, priced_as
+        FROM prices WHERE model IN (SELECT coalesce(model, '{_NO_MODEL}') FROM responses)
+        ORDER BY model, since, daily_since, input_tokens_from
+    """
+    return [ListedPrice._make(row) for row in db.execute(sql)]

@@ -1,7 +1,7 @@
 """Tokens and their cost, whole or in groups."""
 
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, tzinfo
 from functools import cache
 from sqlite3 import Connection
 from typing import Any, NamedTuple
@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 from projections.filters import Filters
 from projections.tokens import COUNTERS
 
-_MINUTE = "substr(occurred_at, 1, 16)"
+# Every zone's midnight falls on a quarter of an hour, so Python is asked about each quarter only once.
+_QUARTER_S = 15 * 60
+_DAY = f"local_day(unixepoch(occurred_at) / {_QUARTER_S})"
 
 # Each grouping's column name and SQL.
 GROUPINGS = {
-    "session": ("session_id", "top_session(session_id)"),
-    "subagent": ("subagent", "nullif(session_id, top_session(session_id))"),
-    "day": ("day", f"local_day({_MINUTE})"),
-    "week": ("week", f"monday(local_day({_MINUTE}))"),
-    "month": ("month", f"substr(local_day({_MINUTE}), 1, 7)"),
+    "session": ("session_id", "counted_under(session_id)"),
+    "day": ("day", _DAY),
+    "week": ("week", f"monday({_DAY})"),
+    "month": ("month", f"substr({_DAY}, 1, 7)"),
     "model": ("model", "model"),
     "project": ("project", "(SELECT project FROM sessions WHERE session_id = costs.session_id)"),
     "agent": ("agent", "(SELECT agent FROM sessions WHERE session_id = costs.session_id)"),
@@ -61,17 +62,20 @@ class _Sums(NamedTuple):
 def token_report(db: Connection, filters: Filters, by: Sequence[str] = ()) -> list[dict[str, Any]]:
     """A row for each group: its keys, then the fields of TokenTotals. With no groupings, one row.
 
-    By "session", a subagent counts under the session that started it; "subagent" sets it apart again.
+    With `filters.subagents`, a subagent has no row of its own by session: it is rolled up under its parent.
     """
     _define_functions(db, filters, by)
-    keys = "".join(f"{GROUPINGS[name][1]}, " for name in by)
-    numbers = ", ".join(str(number + 1) for number in range(len(by)))
+    keys = ", ".join(by)
+    # The LIMIT keeps the subquery whole, so that a response is priced once and sorted as a narrow row.
     sql = f"""
-        SELECT {keys} {", ".join(f"sum({name})" for name in COUNTERS)},
+        SELECT {"".join(f"{name}, " for name in by)} {", ".join(f"sum({name})" for name in COUNTERS)},
             count(*), count(*) - count(output_tokens), sum(cost_microdollars),
             coalesce(sum({" + ".join(COUNTERS)}) FILTER (WHERE cost_microdollars IS NULL), 0)
-        FROM costs WHERE {filters.where("session_id", "occurred_at")}
-        {f"GROUP BY {numbers} ORDER BY {numbers}" if by else ""}
+        FROM (
+            SELECT {"".join(f"{GROUPINGS[name][1]} AS {name}, " for name in by)}
+                {", ".join(COUNTERS)}, cost_microdollars
+            FROM costs WHERE {filters.where("session_id", "occurred_at")} LIMIT -1
+        ) {f"GROUP BY {keys} ORDER BY {keys}" if by else ""}
     """
     columns = [*(GROUPINGS[name][0] for name in by), *TokenTotals._fields]
     rows = []
@@ -90,21 +94,31 @@ def grand_total(rows: Sequence[dict[str, Any]]) -> TokenTotals:
     return (_Sums._make(_sum([row[name] for row in rows]) for name in _Sums._fields) if rows else _Sums()).totals()
 
 
+def top_sessions(db: Connection, within: str | None = None) -> dict[str, str]:
+    """For each session, its furthest ancestor that the log holds, going no higher than `within`."""
+    parents = dict(
+        db.execute("SELECT session_id, iif(session_id = ?, NULL, parent_session_id) FROM sessions", (within,))
+    )
+    return {session_id: _top(session_id, parents) for session_id in parents}
+
+
 def _sum(values: Sequence[int | None]) -> int | None:
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 
 
 def _define_functions(db: Connection, filters: Filters, by: Sequence[str]) -> None:
-    @cache
-    def local_day(utc_minute: str | None) -> str | None:
-        return utc_minute and datetime.fromisoformat(f"{utc_minute}Z").astimezone(filters.tz).date().isoformat()
-
-    db.create_function("local_day", 1, local_day)
+    db.create_function("local_day", 1, cache(lambda quarter: _local_day(quarter, filters.tz)))
     db.create_function("monday", 1, cache(_monday))
-    if "session" in by or "subagent" in by:
-        parents = dict(db.execute("SELECT session_id, parent_session_id FROM sessions"))
-        db.create_function("top_session", 1, cache(lambda session_id: _top(session_id, parents, filters.session)))
+    tops = top_sessions(db, filters.session) if filters.subagents and "session" in by else {}
+    db.create_function("counted_under", 1, cache(lambda session_id: tops.get(session_id, session_id)))
+
+
+def _local_day(quarter: int | None, tz: tzinfo | None) -> str | None:
+    try:
+        return None if quarter is None else datetime.fromtimestamp(quarter * _QUARTER_S, tz).date().isoformat()
+    except (OverflowError, ValueError):  # Past an end of the calendar, like the year 1 that Go writes for no time.
+        return None
 
 
 def _monday(text: str | None) -> str | None:
@@ -114,10 +128,9 @@ def _monday(text: str | None) -> str | None:
     return (day - timedelta(day.weekday())).isoformat()
 
 
-def _top(session_id: str, parents: dict[str, str | None], asked_for: str | None) -> str:
-    """The furthest ancestor that the log holds, or the one that the report is about."""
+def _top(session_id: str, parents: dict[str, str | None]) -> str:
     chain = [session_id]
-    while chain[-1] != asked_for and (parent := parents.get(chain[-1])) is not None and parent in parents:
+    while (parent := parents[chain[-1]]) is not None and parent in parents:
         if parent in chain:  # Sessions that name each other as parents.
             return min(chain[chain.index(parent) :])
         chain.append(parent)

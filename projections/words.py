@@ -15,7 +15,7 @@ _UNSPACED = (
     "\u3400-\u9fff\uac00-\ud7a3\U00020000-\U000323af"
 )
 _LETTER = f"[^\\W_{_UNSPACED}]"
-_NOT_ASCII = re.compile("[^\0-\x7f]+")
+_NOT_ASCII = re.compile("[^\0-\x7f][^\0-\x7f]*")  # Unlike `+`, this lets the engine skip ahead to a first one.
 _ACCENT = re.compile("[\u0300-\u036f]")
 _TERM = re.compile(r'"([^"]*[^"\s][^"]*)"(?!\S)|\S+')
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")

@@ -1,8 +1,9 @@
 import click
 
 from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
-from eventlog.cli.output import print_data, print_json_array, printable, warn
-from eventlog.cli.tables import UNKNOWN, local_time, short_ids
+from eventlog.cli.output import print_data, print_json_array, warn
+from eventlog.cli.tables import UNKNOWN, short_ids
+from eventlog.display import local_time, printable
 from projections import Filters
 from projections.search import KINDS, Hit, search
 
