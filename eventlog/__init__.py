@@ -6,6 +6,13 @@ from typing import Any
 # Names load on first use, so that a command pays only for what it needs.
 _EXPORTS = {
     "adapters.clients": ("playback", "record"),
+    "audit.backups": ("backup",),
+    "audit.credentials": ("find_secrets",),
+    "audit.evidence": ("check", "prove"),
+    "audit.merkle": ("BadProof",),
+    "audit.notes": ("SigningKey",),
+    "audit.redaction": ("redact",),
+    "audit.verification": ("checkpoint", "verify"),
     "errors": ("BadInput", "EventIdConflict", "EventLogError", "StorageError", "VersionConflict"),
     "ingest.importer": ("import_transcripts",),
     "log": ("EventLog",),

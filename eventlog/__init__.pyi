@@ -2,6 +2,15 @@
 
 from eventlog.adapters.clients import playback as playback
 from eventlog.adapters.clients import record as record
+from eventlog.audit.backups import backup as backup
+from eventlog.audit.credentials import find_secrets as find_secrets
+from eventlog.audit.evidence import check as check
+from eventlog.audit.evidence import prove as prove
+from eventlog.audit.merkle import BadProof as BadProof
+from eventlog.audit.notes import SigningKey as SigningKey
+from eventlog.audit.redaction import redact as redact
+from eventlog.audit.verification import checkpoint as checkpoint
+from eventlog.audit.verification import verify as verify
 from eventlog.errors import BadInput as BadInput
 from eventlog.errors import EventIdConflict as EventIdConflict
 from eventlog.errors import EventLogError as EventLogError

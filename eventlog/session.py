@@ -1,7 +1,7 @@
 """A session, rebuilt from its events."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,22 +36,7 @@ class Session:
     @cached_property
     def live(self) -> tuple[LoggedMessage, ...]:
         """The messages that the model would see next: the live branch, from the last compaction."""
-        every: dict[str, LoggedMessage] = {}
-        live: dict[str, LoggedMessage] = {}
-        for event, payload in self.with_payloads():
-            if isinstance(payload, ConversationMessage):
-                every[event.event_id] = live[event.event_id] = LoggedMessage(event, payload)
-            elif isinstance(payload, Compaction):
-                live.clear()
-                if payload.summary:
-                    live[event.event_id] = LoggedMessage(event, ConversationMessage.user_text(payload.summary))
-            elif isinstance(payload, Retraction | Repeat):
-                for event_id in payload.event_ids:
-                    live.pop(event_id, None)
-                    if isinstance(payload, Repeat) and event_id in every:
-                        live[event_id] = every[event_id]
-        logged = list(live.values())
-        return tuple(logged[index] for index in _reading_order([message for _, message in logged]))
+        return live_messages(self.with_payloads())
 
     def with_payloads(self) -> Iterator[tuple[Event, Payload | None]]:
         """Each event with its payload, which is decoded only once."""
@@ -63,6 +48,26 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<Session {self.session_id!r} at version {self.version}: {self.status}>"
+
+
+def live_messages(history: Iterable[tuple[Event, Payload | None]]) -> tuple[LoggedMessage, ...]:
+    every: dict[str, LoggedMessage] = {}
+    live: dict[str, LoggedMessage] = {}
+    for event, payload in history:
+        if isinstance(payload, ConversationMessage):
+            every[event.event_id] = live[event.event_id] = LoggedMessage(event, payload)
+        elif isinstance(payload, Compaction):
+            live.clear()
+            if payload.summary:
+                summary = ConversationMessage.user_text(payload.summary)
+                every[event.event_id] = live[event.event_id] = LoggedMessage(event, summary)
+        elif isinstance(payload, Retraction | Repeat):
+            for event_id in payload.event_ids:
+                live.pop(event_id, None)
+                if isinstance(payload, Repeat) and event_id in every:
+                    live[event_id] = every[event_id]
+    logged = list(live.values())
+    return tuple(logged[index] for index in _reading_order([message for _, message in logged]))
 
 
 def _reading_order(messages: Sequence[ConversationMessage]) -> Sequence[int]:

@@ -34,8 +34,6 @@ class Format:
     name: ClassVar[str]
     # A record is a line of JSON, or the whole file as JSON, or the whole file as {"text": ...}.
     layout: ClassVar[Literal["lines", "document", "text"]] = "lines"
-    # The name of the folder that the agent keeps these files under. A file named alone keeps its path from there.
-    home_folder: ClassVar[str | None] = None
     # Whether different files share a session id, so that each session is named ID@<file>.
     shares_ids: ClassVar[bool] = False
 
@@ -57,6 +55,11 @@ class Format:
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
         """The id that the file gives its session. Without one, the session is named after the file."""
         return None
+
+    @classmethod
+    def home(cls, path: Path) -> Path:
+        """The folder from which a file that is named alone keeps its path."""
+        return path.parent
 
     def companions(self) -> Iterable[Path]:
         """The files and folders that belong with this file, to import when it is named alone."""

@@ -45,7 +45,6 @@ _INJECTED_OPENINGS = (
 
 class ClaudeCode(Format):
     name = "claude-code"
-    home_folder = "projects"
 
     def __init__(self, session_id: str, path: Path) -> None:
         super().__init__(session_id, path)
@@ -75,6 +74,10 @@ class ClaudeCode(Format):
                     return session_id
                 last = session_id
         return last
+
+    @classmethod
+    def home(cls, path: Path) -> Path:
+        return next((folder for folder in path.parents if folder.name == "projects"), path.parent)
 
     def companions(self) -> Iterable[Path]:
         return companions_of(self.path, self.session_id)

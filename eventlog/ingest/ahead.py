@@ -15,7 +15,7 @@ from eventlog.errors import EventLogError
 from eventlog.ingest.exported import is_export
 from eventlog.ingest.files import ChangedFile
 from eventlog.ingest.source import Identity
-from eventlog.ingest.transcript import Outcome, Transcript
+from eventlog.ingest.transcript import Reading, Transcript
 from eventlog.log import EventLog
 from eventlog.store.rows import SealedEvent
 
@@ -33,7 +33,7 @@ class ReadAhead(NamedTuple):
     version: int
     events: list[SealedEvent]
     notices: list[tuple[int | None, str]]
-    outcome: Outcome
+    reading: Reading
 
 
 Task = list[tuple[ChangedFile, ReadAhead | None]]
@@ -100,4 +100,4 @@ def _read(log: EventLog, changed: ChangedFile) -> ReadAhead | None:
             events = [event for record in records for event in record]
     except (OSError, EventLogError):
         return None  # The writer will meet the same trouble, and report it.
-    return ReadAhead(transcript.session_id, transcript.version, events, notices, transcript.outcome)
+    return ReadAhead(transcript.session_id, transcript.version, events, notices, transcript.reading)

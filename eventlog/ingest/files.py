@@ -56,7 +56,7 @@ def files_of(path: Path, store: Store, on_error: Callable[[OSError], None]) -> I
         # Importing the file will report any trouble with it.
         with suppress(OSError, BadInput), path.open("rb") as stream:
             if found := detect(path, stream):
-                root = next((folder for folder in path.parents if folder.name == found.home_folder), root)
+                root = found.home(path)
                 session_id = found.own_session_id(path, records(stream, found.layout)) or path.stem
                 companions = list(found(session_id, path).companions())
     yield SourceFile(path, root, is_named=True)
@@ -76,10 +76,14 @@ def import_order(name: str) -> tuple[bool, str]:
     return ".rot-" not in name, name
 
 
+def is_log_file(path: Path, store: Store) -> bool:
+    return os.path.realpath(path) in {f"{store.path}{suffix}" for suffix in _LOG_SUFFIXES}
+
+
 def reason_not_to_open(path: Path, store: Store) -> str | None:
     if path.name in _CREDENTIALS:
         return "it holds credentials"
-    if os.path.realpath(path) in {f"{store.path}{suffix}" for suffix in _LOG_SUFFIXES}:
+    if is_log_file(path, store):
         return "it is the log itself"  # Closing it again would drop SQLite's locks.
     return None if path.is_file() else "it is not a regular file; to import a pipe, use -"
 

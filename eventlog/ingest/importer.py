@@ -13,7 +13,7 @@ from eventlog.ingest.files import ChangedFile, Sighting, SourceFile, files_of, r
 from eventlog.ingest.forks import inheritances
 from eventlog.ingest.source import Identity
 from eventlog.ingest.summary import ImportSummary, Notice, Notify, Tally
-from eventlog.ingest.transcript import Outcome, Transcript
+from eventlog.ingest.transcript import Reading, Transcript
 from eventlog.log import EventLog
 from eventlog.store.rows import SealedEvent
 
@@ -135,13 +135,13 @@ class Importer:
                 else:
                     left.append(changed)
             self._log.fold()
-            marks = [self._close(ahead.session_id, ahead.outcome, changed) for changed, ahead in written]
+            marks = [self._close(ahead.session_id, ahead.reading, changed) for changed, ahead in written]
         for (changed, ahead), inherited in zip(written, marks, strict=True):
             notify = self._tally.notifier(changed.file)
             for notice in ahead.notices:
                 notify(*notice)
             self._tally.add(ahead.events + inherited)
-            self._tally.finish(len(ahead.events), is_rewritten=ahead.outcome.is_rewritten)
+            self._tally.finish(len(ahead.events), is_rewritten=ahead.reading.is_rewritten)
             self._tally.advance(changed.size)
         for changed in left:
             self._import_file(changed)
@@ -170,7 +170,7 @@ class Importer:
                 continue
             if changed:
                 self._bookmarks = dict([*self._bookmarks.items(), (changed.file.path, transcript)][-BOOKMARKS_MAX:])
-            self._tally.finish(self.summary.events - events_before, is_rewritten=transcript.outcome.is_rewritten)
+            self._tally.finish(self.summary.events - events_before, is_rewritten=transcript.reading.is_rewritten)
             return
         self.summary.failed += 1
         notify(None, "another writer keeps changing its session; import it again later")
@@ -192,16 +192,16 @@ class Importer:
                 self._store.insert(batch)
                 if is_last:
                     self._log.fold()
-                    batch += self._close(transcript.session_id, transcript.outcome, changed)
+                    batch += self._close(transcript.session_id, transcript.reading, changed)
                 transcript.version = self._store.version(transcript.session_id)
             self._tally.add(batch, bytes_into_file=stream.tell())
 
-    def _close(self, session_id: str, outcome: Outcome, changed: ChangedFile | None) -> list[SealedEvent]:
+    def _close(self, session_id: str, reading: Reading, changed: ChangedFile | None) -> list[SealedEvent]:
         """In the transaction of a file's last events, once they are folded. Returns the events that it adds."""
         if marks := inheritances(self._log, session_id):
             self._store.insert(marks)
-        if changed and outcome.is_whole:
-            changed.sighting._replace(source_event_id=outcome.source_event_id).save(self._store)
+        if changed and reading.is_whole:
+            changed.sighting._replace(source_event_id=reading.source_event_id).save(self._store)
         return marks
 
     def _import_export(self, stream: BinaryIO, notify: Notify) -> None:

@@ -18,7 +18,7 @@ from eventlog.model.payloads import DamagedRecord, OtherRecord, Payload, Repeat,
 from eventlog.store.rows import SealedEvent, seal
 
 
-class Outcome(NamedTuple):
+class Reading(NamedTuple):
     """What is known of a transcript once it has been read."""
 
     source_event_id: str
@@ -45,9 +45,9 @@ class Transcript:
         self._event_ids: dict[str, str] = {}  # By message id or label.
 
     @property
-    def outcome(self) -> Outcome:
+    def reading(self) -> Reading:
         place = self._place
-        return Outcome(place.generation.event_id(), place.is_rewritten, self._reader.unfinished_line is None)
+        return Reading(place.generation.event_id(), place.is_rewritten, self._reader.unfinished_line is None)
 
     def go_on(self, stream: BinaryIO) -> bool:
         """Get ready to read just what the file has gained, if nothing else has changed."""
