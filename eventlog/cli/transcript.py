@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from eventlog.cli.output import plural, printable
-from eventlog.cli.tables import duration, local_time
+from eventlog.cli.tables import duration
+from eventlog.display import local_time, plural, printable
 from eventlog.log import EventLog
 from eventlog.model.messages import (
     ContentBlock,
@@ -24,7 +24,7 @@ from projections.tool_calls import ToolCall
 PREVIEW_LINES_MAX = 8
 PREVIEW_CHARACTERS_MAX = 800
 
-_ROLE_COLOURS = {"user": "green", "assistant": "blue", "tool": "yellow", "system": "magenta"}
+ROLE_COLOURS = {"user": "green", "assistant": "blue", "tool": "yellow", "system": "magenta"}
 _OUTCOMES = {
     "ok": ("ok", "green"),
     "error": ("FAILED", "red"),
@@ -67,7 +67,7 @@ def _print_heading(entry: Entry, message: ConversationMessage, tz: tzinfo | None
         "injected" if message.injected else None,
         "RETRACTED" if entry.is_retracted else None,
     ]
-    role = click.style(message.role, fg=_ROLE_COLOURS[message.role], bold=True)
+    role = click.style(message.role, fg=ROLE_COLOURS[message.role], bold=True)
     click.echo(f"\n{role}  {click.style(printable(' · '.join(filter(None, notes))), dim=True)}")
 
 

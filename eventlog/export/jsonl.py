@@ -1,13 +1,33 @@
 """Whole events, one a line."""
 
 from collections.abc import Iterator
+from heapq import merge
 
+from eventlog.export.selection import selected
 from eventlog.formats.event_lines import EventLine, write_line
 from eventlog.log import EventLog
+from eventlog.store.rows import StoredEvent
+from projections import Filters
+from projections.events import lineage
 
 
-def event_lines(log: EventLog) -> Iterator[str]:
+def event_lines(log: EventLog, filters: Filters = Filters()) -> Iterator[str]:  # noqa: B008
+    """A session comes with its subagents and, if it is a fork, with the history that it shares."""
     log_id = log.log_id
-    for stored in log.store.read_stored():
+    for stored in _events(log, filters):
         line = EventLine(log_id, stored.event, stored.salt, stored.commitment, stored.leaf, stored.record)
         yield write_line(line) + "\n"
+
+
+def _events(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
+    if filters == Filters(tz=filters.tz):
+        return log.store.read_stored()
+    parts = [selected(log, filters._replace(subagents=True), through=log.position)]
+    if filters.session is not None:
+        with log.store.connection() as db:
+            ancestors = lineage(db, filters.session, log.store.version(filters.session))[:-1]
+        for session_id, version in ancestors:
+            sql = "SELECT position FROM events WHERE session_id = ? AND version = ?"
+            [(position,)] = log.store.fetch(sql, (session_id, version))
+            parts.append(selected(log, filters._replace(session=session_id), through=position))
+    return merge(*parts, key=lambda stored: stored.event.position)

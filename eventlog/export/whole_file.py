@@ -1,5 +1,6 @@
 """Writing a file so that it appears whole or not at all."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -21,10 +22,19 @@ def whole_file(path: Path, *, replace: bool = True) -> Iterator[BinaryIO]:
             yield stream
         with _blamed_on(path):
             _sync(temporary)
-            (os.replace if replace else os.link)(temporary, path)
+            (os.replace if replace else _place_if_free)(temporary, path)
     finally:
         Path(temporary).unlink(missing_ok=True)
     _sync(path.parent)
+
+
+def _place_if_free(temporary: str, path: Path) -> None:
+    try:
+        os.link(temporary, path)
+    except OSError:
+        if os.path.lexists(path):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
+        Path(temporary).rename(path)  # Drives formatted as FAT have no links.
 
 
 def _sync(path: str | Path) -> None:

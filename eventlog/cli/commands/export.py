@@ -1,16 +1,113 @@
+import json
+import os
 import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from eventlog.cli.options import db_option, open_for_reading
+from eventlog.cli.options import db_option, filter_options, needs_extra, open_for_reading, resolved
 from eventlog.cli.output import safe_json
-from eventlog.export.jsonl import event_lines
+from eventlog.display import plural, printable
+from eventlog.errors import BadInput
+from eventlog.export.whole_file import whole_file
+from projections import Filters
+
+if TYPE_CHECKING:
+    from eventlog.log import EventLog
+
+
+def _jsonl(log: "EventLog", filters: Filters) -> Iterator[str]:
+    from eventlog.export.jsonl import event_lines
+
+    return map(safe_json, event_lines(log, filters))
+
+
+def _claw(log: "EventLog", filters: Filters) -> Iterator[str]:
+    from eventlog.export.claw import claw_document
+
+    document = claw_document(log.session(_one_session(log, filters)))
+    yield safe_json(json.dumps(document, ensure_ascii=False, separators=(",", ":"))) + "\n"
+
+
+def _markdown(log: "EventLog", filters: Filters) -> Iterator[str]:
+    from eventlog.export.markdown import markdown
+
+    for session_id in _sessions(log, filters._replace(subagents=True)):
+        yield from markdown(log, log.session(session_id), filters.tz)
+
+
+def _html(log: "EventLog", filters: Filters) -> Iterator[str]:
+    with needs_extra("viewer"):
+        from eventlog.web.export import session_html
+
+    yield session_html(log, _one_session(log, filters), filters.tz)
+
+
+_WRITERS = {"jsonl": _jsonl, "claw": _claw, "markdown": _markdown, "html": _html}
 
 
 @click.command("export")
-@click.option("--format", "form", type=click.Choice(["jsonl"]), default="jsonl", help="The form to write.")
+@click.option("--format", "form", type=click.Choice([*_WRITERS, "parquet"]), default="jsonl", help="The form to write.")
+@click.option("--to", metavar="PATH", help="The file to write, or for parquet the folder. Default: standard output.")
+@click.option("--no-content", is_flag=True, help="With parquet: leave out what was said, and keep the figures.")
+@filter_options
 @db_option
-def command(form: str) -> None:
-    """Print whole events, one a line. `eventlog import` reads them back."""
-    for line in event_lines(open_for_reading()):
-        sys.stdout.buffer.write(safe_json(line).encode())
+def command(form: str, to: str | None, no_content: bool, filters: Filters) -> None:
+    """Write the log, or a part of it, in another form.
+
+    \b
+    jsonl     whole events, one a line, which `eventlog import` reads back
+    claw      one session as claw-code's JSON document
+    markdown  sessions to read
+    html      one session as a page that needs no server
+    parquet   tables for DuckDB and the like
+    """
+    path = None if to in (None, "-") else Path(to or ".").expanduser()
+    if form == "parquet":
+        _export_parquet(path, filters, content=not no_content)
+        return
+    if no_content:
+        raise click.UsageError("--no-content goes with --format parquet")
+    log = open_for_reading(*(["costs"] if form == "html" else []))
+    pieces = (piece.encode() for piece in _WRITERS[form](log, resolved(log, filters)))
+    if path is None:
+        sys.stdout.buffer.writelines(pieces)
+    else:
+        _write(log, path, pieces)
+
+
+def _write(log: "EventLog", path: Path, pieces: Iterable[bytes]) -> None:
+    real = Path(os.path.realpath(path))
+    if str(real) in (f"{log.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock")):
+        raise BadInput(f"{path} is the log itself")
+    # A pipe or a device must be written to, not replaced.
+    with path.open("wb") if path.exists() and not path.is_file() else whole_file(real) as stream:
+        stream.writelines(pieces)
+
+
+def _export_parquet(folder: Path | None, filters: Filters, *, content: bool) -> None:
+    if folder is None:
+        raise click.UsageError("--format parquet writes a folder; name it with --to")
+    if filters != Filters():
+        raise click.UsageError("--format parquet covers the whole log; filter it in your query")
+    with needs_extra("parquet"):
+        from eventlog.export.parquet import export_parquet
+
+    done = export_parquet(open_for_reading("costs"), folder, content=content)
+    others = f"{done.unchanged:,} unchanged, {done.removed:,} removed"
+    click.echo(printable(f"Wrote {plural(done.written, 'partition')} to {folder}; {others}."))
+
+
+def _sessions(log: "EventLog", filters: Filters) -> list[str]:
+    if found := [each.session_id for each in log.sessions(filters)]:
+        return found
+    raise BadInput("no session matches; `eventlog sessions` lists them")
+
+
+def _one_session(log: "EventLog", filters: Filters) -> str:
+    found = _sessions(log, filters)
+    if len(found) > 1:
+        raise click.UsageError(f"this format holds one session, and {len(found):,} match; name one with --session")
+    return found[0]

@@ -1,0 +1,90 @@
+"""Events one after the other, as `tail` shows them."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from datetime import tzinfo
+
+import click
+from rich.cells import cell_len, set_cell_size
+
+from eventlog.cli.output import safe_json
+from eventlog.cli.transcript import ROLE_COLOURS
+from eventlog.display import local_time, plural, printable
+from eventlog.model.event import Event
+from eventlog.model.jsontext import dump_json
+from eventlog.model.messages import (
+    ContentBlock,
+    ConversationMessage,
+    OpaqueBlock,
+    TextBlock,
+    ThinkingBlock,
+    ToolResultBlock,
+    ToolUseBlock,
+)
+from eventlog.model.payloads import Outcome, Payload, SessionDetails, Source, Spill, Title, UsageReport
+from eventlog.timeline import Marker, describe
+
+LINE_CELLS_MAX = 240
+_TEXT_CELLS_MIN = 20
+# A longer id is a random one, and its start is enough to name it.
+_WHOLE_ID_LENGTH_MAX = 24
+_ID_START_LENGTH = 13
+
+
+def as_json_line(event: Event) -> str:
+    envelope = event._asdict()
+    data = envelope.pop("data")
+    return safe_json(f'{dump_json(envelope)[:-1]},"data":{data}}}')
+
+
+def print_event(event: Event, tz: tzinfo | None) -> None:
+    """A line for each block of a message, or one for any other event."""
+    payload = event.payload
+    time = local_time(event.occurred_at, tz, "%H:%M:%S") or "-"
+    name = event.session_id[: None if len(event.session_id) <= _WHOLE_ID_LENGTH_MAX else _ID_START_LENGTH]
+    place = f"{time:8}  {_one_line(name):{_ID_START_LENGTH}}  "
+    kind = f"{_one_line(payload.role if isinstance(payload, ConversationMessage) else event.type):10} "
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else LINE_CELLS_MAX
+    room = max(width - cell_len(place + kind), _TEXT_CELLS_MIN)
+    for text in list(_texts(payload)) or [""]:
+        text = _one_line(text)
+        text = set_cell_size(text, room - 1) + "…" if cell_len(text) > room else text
+        click.echo(click.style(place, dim=True) + click.style(kind, fg=ROLE_COLOURS.get(kind.strip())) + text)
+
+
+def _texts(payload: Payload | None) -> Iterator[str]:
+    match payload:
+        case ConversationMessage():
+            yield from filter(None, map(_block, payload.blocks))
+        case SessionDetails():
+            yield " · ".join(filter(None, (payload.agent, payload.project)))
+        case Title():
+            yield payload.text
+        case UsageReport() if payload.usage:
+            yield " · ".join(filter(None, (plural(payload.usage.total_tokens(), "token"), payload.model)))
+        case Outcome():
+            yield f"← {'FAILED' if payload.is_error else 'ok'} {payload.tool_use_id}"
+        case Source():
+            yield payload.path
+        case Spill():
+            yield payload.name
+        case _ if isinstance(payload, Marker):
+            yield describe(payload)
+
+
+def _block(block: ContentBlock) -> str:
+    match block:
+        case TextBlock():
+            return block.text
+        case ThinkingBlock():
+            return f"(thinking) {block.thinking}"
+        case ToolUseBlock():
+            return f"→ {block.name} {block.input}"
+        case ToolResultBlock():
+            return f"← {'FAILED ' if block.is_error else ''}{block.output}"
+    return f"[{block.kind if isinstance(block, OpaqueBlock) else block.block_type}]"
+
+
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split(maxsplit=LINE_CELLS_MAX)[:LINE_CELLS_MAX]))[: 4 * LINE_CELLS_MAX]
