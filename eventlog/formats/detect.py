@@ -1,7 +1,6 @@
 """Telling a file's format by its content."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -16,37 +15,30 @@ LINES_TRIED_MAX = 50
 
 
 def detect(path: Path, stream: BinaryIO) -> type[Format] | None:
-    """The file's format, or None if the file is blank. Raises BadInput if it has no known format."""
+    """The file's format, or None if the file is blank. Raises BadInput if it has none that can be read."""
     if claimant := next((each for each in FORMATS if each.claims(path)), None):
         return claimant
     stream.seek(0)
     first = next_tile(stream, "lines")
     if not first or is_blank(first):
         return None
+    for record in records(stream, "lines", limit=1):
+        if found := _recognise(record, "lines"):
+            return found
     cause = "no line or document of a known kind"
-    with suppress(BadInput):
-        if found := _recognise(read_record(first, "lines"), "lines"):
-            return found
+    stream.seek(0)
     try:
-        stream.seek(0)
-        if found := _recognise(read_record(next_tile(stream, "document"), "document"), "document"):
-            return found
+        document = read_record(next_tile(stream, "document"), "document")
     except BadInput as error:
         if not any(records(stream, "lines", limit=1)):
             cause = str(error)
+    else:
+        if found := _recognise(document, "document"):
+            return found
     for record in records(stream, "lines", limit=LINES_TRIED_MAX):
         if found := _recognise(record, "lines"):
             return found
     raise BadInput(f"not a known format: {cause}")
-
-
-def companions(path: Path) -> list[Path]:
-    """The files and folders that belong with a transcript. Importing it will report any trouble with it."""
-    with suppress(OSError, BadInput), path.open("rb") as stream:
-        if found := detect(path, stream):
-            session_id = found.own_session_id(path, records(stream, found.layout)) or path.stem
-            return list(found(session_id, path).companions())
-    return []
 
 
 def records(stream: BinaryIO, layout: str, limit: int | None = None) -> Iterator[Record]:

@@ -77,14 +77,14 @@ def _read_block(kind: str, item: Record) -> ContentBlock:
             return ThinkingBlock("\n\n".join(filter(None, (text_at(part, "text") for part in parts))))
         case "function_call" | "custom_tool_call":
             arguments = item.get("arguments" if kind == "function_call" else "input")
-            return ToolUseBlock(required(item, "call_id", str), required(item, "name", str), _as_text(arguments))
+            return ToolUseBlock(required(item, "call_id", str), required(item, "name", str), as_text(arguments))
         case "function_call_output" | "custom_tool_call_output":
             return _read_result(required(item, "call_id", str), item.get("output"))
     if call_id := text_at(item, "call_id"):
         if kind in _CLIENT_CALLS:
-            return ToolUseBlock(call_id, kind.removesuffix("_call"), _as_text(item.get(_CLIENT_CALLS[kind])))
+            return ToolUseBlock(call_id, kind.removesuffix("_call"), as_text(item.get(_CLIENT_CALLS[kind])))
         if kind == "tool_search_output":
-            return _read_result(call_id, _as_text(item.get("tools")))
+            return _read_result(call_id, as_text(item.get("tools")))
         if kind.removesuffix("_output") in _CLIENT_CALLS:
             return _read_result(call_id, item.get("output"))
     return OpaqueBlock(kind, item)
@@ -92,7 +92,7 @@ def _read_block(kind: str, item: Record) -> ContentBlock:
 
 def _read_result(call_id: str, output: Any) -> ToolResultBlock:
     items = output if isinstance(output, list) else [output]
-    parts = [_read_part(each) if text_at(each, "type") else TextBlock(_as_text(each)) for each in items]
+    parts = [_read_part(each) if text_at(each, "type") else TextBlock(as_text(each)) for each in items]
     text = "\n".join(part.text for part in parts if isinstance(part, TextBlock))
     attachments = tuple(part for part in parts if not isinstance(part, TextBlock))
     return ToolResultBlock(call_id, "", text, None, attachments=attachments)
@@ -105,5 +105,6 @@ def _author(kind: str, block: ContentBlock) -> Role:
     return "assistant" if kind == "reasoning" or kind.endswith("_call") else "system"
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """Arguments and outputs are strings in the log, whatever their source made them."""
     return "" if value is None else value if isinstance(value, str) else dump_json(value)

@@ -1,0 +1,186 @@
+"""Trajectories in Harbor's Agent Trajectory Interchange Format. docs/formats-codex-gemini-atif.md gives the rules."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from eventlog.errors import BadInput
+from eventlog.formats.base import Draft, Format, Record, objects, optional, required, text_at
+from eventlog.formats.counters import counter, disjoint_usage, has_counters
+from eventlog.formats.responses_items import as_text
+from eventlog.formats.tiling import next_tile, read_record
+from eventlog.model.jsontext import readable
+from eventlog.model.messages import (
+    ContentBlock,
+    ConversationMessage,
+    ImageBlock,
+    OpaqueBlock,
+    Role,
+    TextBlock,
+    ThinkingBlock,
+    TokenUsage,
+    ToolResultBlock,
+    ToolUseBlock,
+)
+from eventlog.model.payloads import Compaction, SessionDetails
+
+_ROLES: dict[str, Role] = {"system": "system", "user": "user", "agent": "assistant"}
+
+
+class Atif(Format):
+    name = "atif"
+    layout = "document"
+    shares_ids = True
+
+    @classmethod
+    def recognises(cls, record: Record) -> bool:
+        version = text_at(record, "schema_version") or ""
+        if version.startswith("ATIF-") and version.partition(".")[0] != "ATIF-v1":
+            raise BadInput(f"{version:.20} is not supported; only ATIF v1 is, which is one JSON document")
+        return version.startswith("ATIF-")
+
+    @classmethod
+    def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
+        return _session_id(next(records, {}), path)
+
+    def companions(self) -> Iterable[Path]:
+        with self.path.open("rb") as stream:
+            trajectory = read_record(next_tile(stream, self.layout), self.layout)
+        names = [text_at(reference, "trajectory_path") for reference in _references(trajectory)]
+        return filter(None, map(self._file_beside, [text_at(trajectory, "continued_trajectory_ref"), *names]))
+
+    def parse(self, record: Record) -> Iterator[Draft]:
+        return self._trajectory(record, self.session_id, None)
+
+    def _trajectory(self, trajectory: Record, session_id: str, parent: str | None) -> Iterator[Draft]:
+        agent, model = text_at(trajectory, "agent", "name"), text_at(trajectory, "agent", "model_name")
+        yield Draft(SessionDetails(agent=agent, parent_session_id=parent), session_id=session_id)
+        steps = required(trajectory, "steps", list)
+        for draft in self.each(steps, lambda step: self._step(step, session_id, model, parent is not None)):
+            yield draft._replace(session_id=session_id)
+        embedded = _list_at(trajectory, "subagent_trajectories")
+        numbers = iter(range(1, len(embedded) + 1))
+
+        def subagent(child: Record) -> Iterator[Draft]:
+            name = text_at(child, "trajectory_id") or f"subagent-{next(numbers)}"
+            return self._trajectory(child, f"{readable(name)}@{session_id}", session_id)
+
+        yield from self.each(embedded, subagent)
+        for reference in _references(trajectory):
+            if file := self._file_beside(text_at(reference, "trajectory_path")):
+                child = _session_id({"session_id": trajectory.get("session_id")} | reference, file) or file.stem
+                if child != session_id:
+                    yield Draft(SessionDetails(parent_session_id=session_id), session_id=readable(child))
+
+    def _step(self, step: Record, session_id: str, model: str | None, is_subagent: bool) -> Iterator[Draft]:
+        source = required(step, "source", str)
+        if source not in _ROLES:
+            raise BadInput(f"source must be one of {', '.join(_ROLES)}, not {source!r:.40}")
+        occurred_at = self.time(step.get("timestamp"))
+        marks: dict[str, Any] = {"inherited": step.get("is_copied_context") is True, "subagent": is_subagent}
+        calls = [_read_call(call) for call in objects(optional(step, "tool_calls", list) or [])]
+        thinking = optional(step, "reasoning_content", str)
+        blocks = (*([ThinkingBlock(thinking)] if thinking else ()), *_read_content(step.get("message")), *calls)
+        fields = marks | {"usage": _read_usage(optional(step, "metrics", dict) or {})}
+        if source == "agent":
+            fields["model"] = text_at(step, "model_name") or model
+            fields["usage_elsewhere"] = step.get("llm_call_count") == 0  # The harness acted without the model.
+            if (
+                occurred_at and type(step.get("step_id")) is int
+            ):  # Without a time, another run's step could pass for it.
+                fields["response_key"] = f"atif {session_id} {step['step_id']} {occurred_at}"
+        if text_at(step, "extra", "context_management", "boundary") == "replace":
+            yield Draft(Compaction(), occurred_at)
+        yield Draft(ConversationMessage(_ROLES[source], blocks, **fields), occurred_at)
+        results = list(objects(optional(optional(step, "observation", dict) or {}, "results", list) or []))
+        for result in results:
+            only_call = calls[0].id if len(calls) == len(results) == 1 else None
+            if message := _read_result(result, text_at(result, "source_call_id") or only_call, marks):
+                yield Draft(message)  # The step's time is its call's, and would give every call a duration of zero.
+
+    def _file_beside(self, name: str | None) -> Path | None:
+        """The file that a trajectory refers to. It must not lead the import out of its own folder."""
+        if not name or not name.endswith(".json") or readable(name) != name or not self.path.suffix:
+            return None
+        file = self.path.parent / name
+        is_inside = ".." not in Path(name).parts and not Path(name).is_absolute()
+        is_inside = is_inside and Path(os.path.realpath(file)).is_relative_to(os.path.realpath(self.path.parent))
+        return file if is_inside and os.path.isfile(file) else None  # noqa: PTH113 (a name may be too long)
+
+
+class AtifLines(Format):
+    """Version 2, which is refused. It is another format altogether, and still a draft."""
+
+    name = "atif-lines"
+
+    @classmethod
+    def recognises(cls, record: Record) -> bool:
+        Atif.recognises(record)
+        return False
+
+
+def _session_id(trajectory: Record, path: Path) -> str | None:
+    """A run's continuations and subagents share its `session_id`, and only their file names tell them apart."""
+    if trajectory_id := text_at(trajectory, "trajectory_id"):
+        return trajectory_id
+    started_at = next(filter(None, (text_at(step, "timestamp") for step in _list_at(trajectory, "steps"))), None)
+    run = text_at(trajectory, "session_id") or started_at
+    is_main = path.stem in ("trajectory", run) or not path.suffix
+    return run if is_main or run is None else f"{run}@{path.stem}"
+
+
+def _references(trajectory: Record) -> Iterator[Record]:
+    for step in _list_at(trajectory, "steps"):
+        for result in _list_at(step, "observation", "results"):
+            for reference in _list_at(result, "subagent_trajectory_ref"):
+                if isinstance(reference, dict):
+                    yield {key: value for key, value in reference.items() if value is not None}
+
+
+def _list_at(value: object, *keys: str) -> list[Any]:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, list) else []
+
+
+def _read_call(call: Record) -> ToolUseBlock:
+    arguments = as_text(call.get("arguments"))
+    return ToolUseBlock(required(call, "tool_call_id", str), required(call, "function_name", str), arguments)
+
+
+def _read_result(result: Record, call_id: str | None, marks: dict[str, Any]) -> ConversationMessage | None:
+    blocks = _read_content(result.get("content"))
+    if call_id is None:  # What the harness showed the model, such as its terminal.
+        return ConversationMessage("user", blocks, injected=True, **marks) if blocks else None
+    output = "\n".join(block.text for block in blocks if isinstance(block, TextBlock))
+    attachments = tuple(block for block in blocks if not isinstance(block, TextBlock))
+    return ConversationMessage("tool", (ToolResultBlock(call_id, "", output, None, attachments=attachments),), **marks)
+
+
+def _read_content(content: Any) -> tuple[ContentBlock, ...]:
+    if content is None or isinstance(content, str):
+        return (TextBlock(content),) if content else ()
+    if not isinstance(content, list):
+        raise BadInput(f"a message or result must be a string or a list, not {type(content).__name__}")
+    return tuple(map(_read_part, objects(content)))
+
+
+def _read_part(part: Record) -> ContentBlock:
+    match kind := required(part, "type", str):
+        case "text":
+            return TextBlock(optional(part, "text", str) or "")
+        case "image" if path := text_at(part, "source", "path"):
+            return ImageBlock(text_at(part, "source", "media_type"), url=path)
+    return OpaqueBlock(kind, part)
+
+
+def _read_usage(metrics: Record) -> TokenUsage | None:
+    if not has_counters(metrics, "prompt_tokens", "completion_tokens", "cached_tokens"):
+        return None
+    return disjoint_usage(
+        counter(metrics, "prompt_tokens"),
+        counter(metrics, "completion_tokens"),
+        cache_read=counter(metrics, "cached_tokens"),
+        cache_write=counter(optional(metrics, "extra", dict) or {}, "cache_creation_input_tokens"),
+    )

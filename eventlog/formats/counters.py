@@ -1,0 +1,28 @@
+"""Token counters that overlap, as most APIs report them, turned into the log's, which never do."""
+
+from eventlog.errors import BadInput
+from eventlog.formats.base import Record
+from eventlog.model.checks import INTEGER_MAX
+from eventlog.model.messages import TokenUsage
+
+
+def counter(record: Record, key: str) -> int:
+    """A null counter is a zero beside known ones."""
+    value = record.get(key)
+    if value is None:
+        return 0
+    if type(value) is not int or not 0 <= value <= INTEGER_MAX:
+        raise BadInput(f"{key} must be a whole number from 0 to {INTEGER_MAX:,}, not {value!r:.40}")
+    return value
+
+
+def has_counters(record: Record, *keys: str) -> bool:
+    return any(record.get(key) is not None for key in keys)
+
+
+def disjoint_usage(prompt: int, output: int, *, cache_read: int, cache_write: int = 0) -> TokenUsage:
+    """`prompt` includes what the cache served and took, except a count too large to be part of it."""
+    for cached in (cache_read, cache_write):
+        if cached <= prompt:
+            prompt -= cached
+    return TokenUsage(prompt, output, cache_write, cache_read)

@@ -1,0 +1,43 @@
+"""Changes that leave JSON valid. Changing bytes alone seldom gets past the JSON parser."""
+
+import copy
+import json
+
+ODD_VALUES = (
+    *(None, True, False, 0, -1, 1.5, 10**13, 10**30, 1e308, float("nan"), float("inf")),
+    *("", " ", "\n", "\0", "\ud83d", "$redactions", "../x", "x" * 600, "0001-01-01T00:00:00+14:00"),
+    *([], {}, [None], [[]], [{}], ["x"], {"type": []}, {"exact": "x"}),
+)
+
+
+def mutate(raw, layout, chance, words):
+    """The file with one value changed, or None if it is not JSON. `words` are strings that parsers look for."""
+    try:
+        records = [json.loads(each) for each in (raw.splitlines() if layout == "lines" else [raw])]
+    except (ValueError, RecursionError):
+        return None
+    places = list(_places(records))
+    if not places:
+        return None
+    (parent, key), (other, other_key) = chance.choice(places), chance.choice(places)
+    value = chance.choice([chance.choice(ODD_VALUES), chance.choice(words), other[other_key]])
+    match chance.randrange(6):
+        case 0:
+            del parent[key]
+        case 1 if isinstance(parent, dict):
+            parent[chance.choice(words)] = copy.deepcopy(value)
+        case 1:
+            parent.insert(key, copy.deepcopy(chance.choice(parent)))
+        case 2:
+            records.insert(chance.randrange(len(records) + 1), copy.deepcopy(chance.choice(records)))
+            records.pop(chance.randrange(len(records)))
+        case _:
+            parent[key] = copy.deepcopy(value)
+    return b"".join(json.dumps(record).encode() + b"\n" for record in records)
+
+
+def _places(value):
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from _places(value[key])
