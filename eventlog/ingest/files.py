@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from eventlog.store.store import Store
 
 # A file written this recently could change again without its times changing.
 _SETTLED_AFTER_NS = 2 * 10**9
+_PACKED_CHUNK_BYTES = 4096  # Small, since a chunk can unpack to many thousand times its size.
 _CREDENTIALS = ("auth.json", "oauth_creds.json", ".credentials.json", ".env")
 _LOG_SUFFIXES = ("", "-wal", "-shm", "-lock")
 
@@ -39,11 +39,22 @@ class SourceFile(NamedTuple):
                 yield stream
                 return
             with TemporaryFile() as unpacked:
-                try:
-                    shutil.copyfileobj(zstandard.ZstdDecompressor().stream_reader(stream), unpacked)
-                except zstandard.ZstdError as error:
-                    raise BadInput(f"it can't be unpacked: {error}") from None
+                unpacked.writelines(_unpack(stream))
                 yield unpacked
+
+
+def _unpack(stream: BinaryIO) -> Iterator[bytes]:
+    """Frame by frame, because zstandard's stream reader takes a file that was cut short for a whole one."""
+    frame = None
+    try:
+        while packed := (frame.unused_data if frame and frame.eof else b"") or stream.read(_PACKED_CHUNK_BYTES):
+            if frame is None or frame.eof:
+                frame = zstandard.ZstdDecompressor().decompressobj()
+            yield frame.decompress(packed)
+    except zstandard.ZstdError as error:
+        raise BadInput(f"it can't be unpacked: {error}") from None
+    if frame and not frame.eof:
+        raise BadInput("it can't be unpacked: it is cut short")
 
 
 def files_of(path: Path, store: Store, on_error: Callable[[OSError], None]) -> Iterator[SourceFile]:

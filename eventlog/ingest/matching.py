@@ -23,7 +23,7 @@ class Fingerprint(NamedTuple):
     content: bytes
     shape: bytes  # Only what redaction leaves alone.
     is_unique: bool  # It has an id or a time, so an equal one is the same one wherever it stands.
-    has_usage: bool
+    is_counted: bool  # An edited copy would add its tokens or tool calls a second time.
 
     @classmethod
     def of(cls, event_type: str, data: str, occurred_at: str | None) -> "Fingerprint":
@@ -33,7 +33,8 @@ class Fingerprint(NamedTuple):
         blocks = [(block["type"], block.get("id"), block.get("tool_use_id")) for block in form.get("blocks", ())]
         shape = [event_type, occurred_at, blocks, *(form.get(key) for key in ("role", "usage", *_IDS))]
         is_unique = occurred_at is not None or any(key in form for key in _IDS)
-        return cls(event_type, _digest([event_type, occurred_at, form]), _digest(shape), is_unique, "usage" in form)
+        is_counted = ("usage" in form and not is_unique) or any(any(ids) for _, *ids in blocks)
+        return cls(event_type, _digest([event_type, occurred_at, form]), _digest(shape), is_unique, is_counted)
 
 
 class Held(NamedTuple):
@@ -50,7 +51,7 @@ class Matches(NamedTuple):
     """An index is that of a fingerprint among the new ones."""
 
     same: dict[int, Held]
-    edited: set[int]  # A response that the log holds in other words. Its tokens must not count again.
+    edited: set[int]  # What the log holds in other words. Its tokens and tool calls must not count again.
     unmatched: set[str]  # The types of those that the log doesn't hold.
 
 
@@ -100,8 +101,8 @@ def match(held: Sequence[Held], new: Sequence[Fingerprint]) -> Matches:
         return found
 
     pairs |= pair_leftovers(old_keys, dict(enumerate(new_keys)))
-    responses = {index: each.shape for index, each in enumerate(new) if each.has_usage and not each.is_unique}
-    edited = pair_leftovers([each.fingerprint.shape for each in held], responses)
+    counted = {index: each.shape for index, each in enumerate(new) if each.is_counted}
+    edited = pair_leftovers([each.fingerprint.shape for each in held], counted)
     unmatched = {each.type for index, each in enumerate(new) if index not in pairs}
     return Matches({index: held[old_index] for index, old_index in pairs.items()}, set(edited), unmatched)
 

@@ -42,12 +42,15 @@ class Store:
         self._mutex = threading.RLock()
         self._writer_lock: WriterLock | None = None
         with self._explained(), ExitStack() as on_failure:
-            if self.path.is_dir():
-                raise StorageError(f"{self.path} is a folder, not a log")
-            if read_only:
-                self._open_read_only(on_failure)
-            else:
-                self._open_writable(synchronous, on_failure)
+            try:
+                if self.path.is_dir():
+                    raise StorageError(f"{self.path} is a folder, not a log")
+                if read_only:
+                    self._open_read_only(on_failure)
+                else:
+                    self._open_writable(synchronous, on_failure)
+            except OSError as error:
+                raise StorageError(f"{error.filename or self.path}: {error.strerror}") from error
             on_failure.pop_all()
 
     def _open_read_only(self, on_failure: ExitStack) -> None:
@@ -124,8 +127,6 @@ class Store:
             yield
         except sqlite3.Error as error:
             raise StorageError(f"{self.path}: {error}") from error
-        except OSError as error:
-            raise StorageError(f"{error.filename or self.path}: {error.strerror}") from error
 
     def insert(self, events: Sequence[SealedEvent]) -> dict[str, int]:
         """Give the events their places, inside `transaction()`. Returns their sessions' new versions."""

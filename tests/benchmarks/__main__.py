@@ -1,0 +1,39 @@
+"""Runs eventlog and its peers in turn on the same work, and prints medians and ratios.
+
+docs/performance.md says how to install the peers. One that is missing is left out.
+"""
+
+import argparse
+import os
+import platform
+import shlex
+import sqlite3
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import commands, library
+
+PARTS = ("append", "growth", "read", "import", "scale")
+
+parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
+parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--runs", type=int, default=5, help="runs of each contender (default: 5)")
+parser.add_argument("--corpus", type=Path, help="a folder whose projects/ holds about 200 MB of Claude Code files")
+parser.add_argument("--large-corpus", type=Path, help="the same, ten times the size")
+parser.add_argument("--sandbox", default="env", help="a command like `env` that runs a peer with no network")
+options = parser.parse_args()
+
+print(f"{os.cpu_count()} cores, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}")
+with tempfile.TemporaryDirectory() as scratch:
+    for part in options.only:
+        folder = Path(scratch, part)
+        folder.mkdir()
+        if part in library.PARTS:
+            library.PARTS[part](folder, options.runs)
+        elif part == "import" and options.corpus:
+            commands.against_peers(folder, options.runs, options.corpus.resolve(), shlex.split(options.sandbox))
+        elif part == "scale" and options.corpus and options.large_corpus:
+            corpora = options.corpus.resolve(), options.large_corpus.resolve()
+            commands.at_scale(folder, options.runs, *corpora, shlex.split(options.sandbox))
+        else:
+            print(f"\n{part}: left out, for want of a corpus")
