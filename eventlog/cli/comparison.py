@@ -1,0 +1,110 @@
+"""The differences between two runs, for the terminal and as JSON."""
+
+from typing import Any
+
+import click
+
+from eventlog.cli.tables import Number, print_table
+from eventlog.display import plural, printable
+from eventlog.replay.diff import CallChange, Run, SessionDiff, shared_length
+from projections.tool_calls import ToolCall
+
+EXCERPT_CHARACTERS_MAX = 160
+_CHARACTERS_BEFORE_CHANGE = 40
+_COLOURS = {"A": "red", "B": "green"}
+_CALL_KEYS = ("tool_use_id", "name", "input", "output", "status")
+_TOKEN_ROWS = {
+    "responses": "model calls",
+    "unknown_responses": "  of unknown usage",
+    "input_tokens": "input tokens",
+    "output_tokens": "output tokens",
+    "cache_creation_input_tokens": "cache write tokens",
+    "cache_read_input_tokens": "cache read tokens",
+    "total_tokens": "total tokens",
+}
+
+
+def as_json(diff: SessionDiff) -> dict[str, Any]:
+    def run(side: Run) -> dict[str, Any]:
+        return side._asdict() | {"parts_at": side.parts_at and side.parts_at._asdict(), "tokens": side.tokens._asdict()}
+
+    def call(side: ToolCall | None) -> dict[str, Any] | None:
+        return {key: getattr(side, key) for key in _CALL_KEYS} if side else None
+
+    calls = [{"a": call(change.a), "b": call(change.b)} for change in diff.calls]
+    return diff._asdict() | {"a": run(diff.a), "b": run(diff.b), "calls": calls}
+
+
+def print_comparison(diff: SessionDiff) -> None:
+    for label, run in (("A", diff.a), ("B", diff.b)):
+        _print_side(label, f"{run.session_id} · {plural(run.steps, 'step')}")
+    _print_parting(diff)
+    if diff.settings:
+        click.echo(f"\nTheir request settings differ in: {_one_line(', '.join(diff.settings))}")
+    if diff.calls:
+        click.secho("\nTool calls that differ", bold=True)
+    for change in diff.calls:
+        _print_change(change)
+    click.echo()
+    _print_counts(diff.a, diff.b)
+
+
+def _print_parting(diff: SessionDiff) -> None:
+    steps = diff.a.parts_at, diff.b.parts_at
+    if not any(steps):
+        click.secho("\nThey say and do the same at every step", bold=True)
+        return
+    place = f"after {plural(diff.shared_steps, 'shared step')}" if diff.shared_steps else "at the first step"
+    click.secho(f"\nThey part {place}", bold=True)
+    excerpts = _excerpts(*(step.text if step else "" for step in steps))
+    for label, run, step, excerpt in zip("AB", (diff.a, diff.b), steps, excerpts, strict=True):
+        if step is None:
+            _print_side(label, "(ends here)")
+        else:
+            owner = "" if step.session_id == run.session_id else f" of {step.session_id}"
+            _print_side(label, f"v{step.version}{owner} {step.kind}: {excerpt}")
+
+
+def _print_change(change: CallChange) -> None:
+    a, b = change
+    if a and b:
+        click.echo(f"=  {_one_line(_call_text(a))}")
+        for label, call, excerpt in zip("AB", (a, b), _excerpts(a.output or "", b.output or ""), strict=True):
+            _print_side(label, f"  ← {call.status} {excerpt}")
+    elif only := a or b:
+        _print_side("A" if a else "B", f"{_call_text(only)} ← {only.status}")
+
+
+def _print_counts(a: Run, b: Run) -> None:
+    counts = [("tool calls", a.tool_calls, b.tool_calls)]
+    for name, label in _TOKEN_ROWS.items():
+        if name != "unknown_responses" or a.tokens.unknown_responses or b.tokens.unknown_responses:
+            counts.append((label, getattr(a.tokens, name), getattr(b.tokens, name)))
+    print_table(("", "A", "B", "B - A"), [(*row, _change(*row[1:])) for row in counts])
+
+
+def _change(a: int | None, b: int | None) -> Number | None:
+    return None if a is None or b is None else Number(f"{b - a:+,}" if a != b else "0")
+
+
+def _call_text(call: ToolCall) -> str:
+    return _cut(f"{call.name or call.tool_use_id} {call.input or ''}")
+
+
+def _excerpts(a: str, b: str) -> list[str]:
+    """Each text from just before the first character at which they differ."""
+    fits = max(len(a), len(b)) <= EXCERPT_CHARACTERS_MAX
+    start = 0 if fits else max(0, shared_length(a, b) - _CHARACTERS_BEFORE_CHANGE)
+    return [_cut(f"…{text[start:]}" if start else text) for text in (a, b)]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= EXCERPT_CHARACTERS_MAX else f"{text[: EXCERPT_CHARACTERS_MAX - 1]}…"
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _print_side(label: str, text: str) -> None:
+    click.secho(f"{label}  {_one_line(text)}".rstrip(), fg=_COLOURS[label])

@@ -1,0 +1,173 @@
+"""Comparing two runs: where they part, and how their tool calls and tokens differ."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
+
+from eventlog.log import EventLog
+from eventlog.model.event import Event
+from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock, ThinkingBlock, TokenUsage
+from eventlog.model.payloads import DamagedRecord, Fork, RequestSettings, UsageReport
+from eventlog.session import Session
+from eventlog.timeline import Entry, describe, timeline
+from projections.tokens import COUNTERS
+from projections.tool_calls import ToolCall
+
+
+class Step(NamedTuple):
+    """One thing that was said or done. In history that a fork shares, `session_id` is the session it came from."""
+
+    session_id: str
+    version: int
+    kind: str  # A role, or "thinking", "call", "result" or "event".
+    text: str
+
+
+class RunTokens(NamedTuple):
+    """Sums over model calls. They are None when no call's usage is known."""
+
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_creation_input_tokens: int | None
+    cache_read_input_tokens: int | None
+    total_tokens: int | None
+    responses: int
+    unknown_responses: int
+
+
+class Run(NamedTuple):
+    """One side of a comparison. Its counts take in the history that it shares, so that the sides are alike."""
+
+    session_id: str
+    steps: int
+    parts_at: Step | None  # Its first step that the other run lacks; None if it ends before one.
+    tool_calls: int
+    tokens: RunTokens
+
+
+class CallChange(NamedTuple):
+    """A call that only one run made, or that both made with different results."""
+
+    a: ToolCall | None
+    b: ToolCall | None
+
+
+class SessionDiff(NamedTuple):
+    shared_steps: int
+    a: Run
+    b: Run
+    calls: list[CallChange]
+    settings: list[str]  # The names of those that differ, where both runs recorded their requests.
+
+
+class _Keyed(NamedTuple):
+    step: Step
+    key: object  # What the step says, without the ids and times that differ between any two runs.
+
+
+def diff_sessions(log: EventLog, a: str, b: str) -> SessionDiff:
+    """Compare the whole records of two sessions, whether or not one is a fork of the other."""
+    with log.store.snapshot():
+        sessions = log.session(a), log.session(b)
+        entries = [list(timeline(log, session)) for session in sessions]
+    events = {event.position: event for session in sessions for event in session.events}
+    steps = [[step for entry in side for step in _steps(entry, events)] for side in entries]
+    calls = [[item for entry in side for item in entry.items if isinstance(item, ToolCall)] for side in entries]
+    shared = shared_length(*([step.key for step in side] for side in steps))
+    run_a, run_b = (
+        Run(session.session_id, len(own), own[shared].step if own[shared:] else None, len(made), _tokens(session))
+        for session, own, made in zip(sessions, steps, calls, strict=True)
+    )
+    return SessionDiff(shared, run_a, run_b, list(_call_changes(*calls)), _changed_settings(*sessions))
+
+
+def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many items the two begin with alike."""
+    differences = (index for index, (one, other) in enumerate(zip(a, b, strict=False)) if one != other)
+    return next(differences, min(len(a), len(b)))
+
+
+def _steps(entry: Entry, events: Mapping[int, Event]) -> Iterator[_Keyed]:
+    """A step for each block, since writers differ in how many messages they make of one response."""
+
+    def step(kind: str, text: str, key: object = None, event: Event = entry.event) -> _Keyed:
+        return _Keyed(Step(event.session_id, event.version, kind, text), (kind, key or text))
+
+    if not isinstance(entry.payload, ConversationMessage):
+        if not isinstance(entry.payload, Fork | DamagedRecord):
+            yield step("event", describe(entry.payload))
+        return
+    for item in entry.items:
+        if isinstance(item, ToolCall):
+            if item.status != "orphan":
+                yield step("call", f"{item.name} {item.input}", _call_key(item))
+            if item.result_position is not None:
+                text = f"failed: {item.output}" if item.status == "error" else item.output or ""
+                yield step("result", text, _result_key(item), events[item.result_position])
+        elif text := _text_of(item):
+            kind = "thinking" if isinstance(item, ThinkingBlock) else entry.payload.role
+            yield step(kind, text, None if isinstance(item, TextBlock | ThinkingBlock) else item)
+
+
+def _text_of(block: ContentBlock) -> str:
+    if isinstance(block, TextBlock):
+        return block.text
+    return block.thinking if isinstance(block, ThinkingBlock) else f"[{getattr(block, 'kind', block.block_type)}]"
+
+
+def _call_key(call: ToolCall) -> tuple[str, str | None]:
+    """Spacing and the order of keys don't make another call."""
+    try:
+        return call.name, json.dumps(json.loads(call.input or ""), sort_keys=True)
+    except (ValueError, RecursionError):
+        return call.name, call.input
+
+
+def _result_key(call: ToolCall) -> tuple[bool, str | None]:
+    return call.status == "error", call.output
+
+
+def _call_changes(a: Sequence[ToolCall], b: Sequence[ToolCall]) -> Iterator[CallChange]:
+    matcher = SequenceMatcher(None, list(map(_call_key, a)), list(map(_call_key, b)), autojunk=False)
+    for change, start_a, end_a, start_b, end_b in matcher.get_opcodes():
+        if change == "equal":
+            pairs = zip(a[start_a:end_a], b[start_b:end_b], strict=True)
+            yield from (CallChange(one, other) for one, other in pairs if _result_key(one) != _result_key(other))
+        else:
+            yield from (CallChange(call, None) for call in a[start_a:end_a])
+            yield from (CallChange(None, call) for call in b[start_b:end_b])
+
+
+def _tokens(session: Session) -> RunTokens:
+    """The reports give a shared model call to one session alone. Here it counts for each run that holds it."""
+    responses: dict[object, TokenUsage | None] = {}
+    for event, payload in session.with_payloads():
+        if isinstance(payload, ConversationMessage | UsageReport) and _is_response(payload):
+            key = payload.response_key or (payload.response_id or event.event_id, payload.request_id)
+            responses[key] = max(responses.get(key), payload.usage, key=_fullness)
+    known = [usage for usage in responses.values() if usage]
+    sums = [sum(getattr(usage, name) for usage in known) for name in COUNTERS]
+    counters = [None if responses and not known else count for count in (*sums, sum(sums))]
+    return RunTokens._make((*counters, len(responses), len(responses) - len(known)))
+
+
+def _is_response(payload: ConversationMessage | UsageReport) -> bool:
+    if isinstance(payload, UsageReport):
+        return not payload.nested
+    is_own_call = not (payload.injected or payload.inherited or payload.usage_elsewhere)
+    return payload.usage is not None or (payload.role == "assistant" and is_own_call)
+
+
+def _fullness(usage: TokenUsage | None) -> tuple[int, int]:
+    return (usage.output_tokens, usage.total_tokens()) if usage else (-1, 0)
+
+
+def _changed_settings(*sessions: Session) -> list[str]:
+    a, b = map(_last_settings, sessions)
+    return sorted(name for name in a | b if a.get(name) != b.get(name)) if a and b else []
+
+
+def _last_settings(session: Session) -> dict[str, Any]:
+    requests = [payload for _, payload in session.with_payloads() if isinstance(payload, RequestSettings)]
+    return requests[-1].settings if requests else {}
