@@ -47,7 +47,7 @@ class TranscriptFolder(NamedTuple):
 
 def usual_folders() -> list[TranscriptFolder]:
     """Every folder in which a supported agent would write, whether or not it exists."""
-    home, here = Path.home(), Path.cwd()
+    home, here = Path.home(), _current_folder()
     config = _from_environment("XDG_CONFIG_HOME") or home / ".config"
     claude = _from_environment("CLAUDE_CONFIG_DIR")
     codex = _from_environment("CODEX_HOME") or home / ".codex"
@@ -65,6 +65,13 @@ def usual_folders() -> list[TranscriptFolder]:
         *folders("claw-code", _CLAW, claw / "sessions", here / ".claw/sessions", here / ".claude/sessions"),
         *folders("MiniCC", ("*.jsonl",), home / ".mini-claude-code/sessions"),
     ]
+
+
+def _current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:  # It was removed, as agents' worktrees are.
+        return Path.home()
 
 
 def _from_environment(variable: str) -> Path | None:

@@ -108,6 +108,12 @@ def test_finding_nothing_says_where_it_looked_and_makes_no_log(cli, home, db_pat
     assert not db_path.exists()
 
 
+def test_a_current_folder_that_was_removed_does_not_matter(home, workspace):
+    path = write(home / ".claude/projects/-app/s.jsonl")
+    workspace.rmdir()
+    assert found() == {path}
+
+
 def test_an_empty_path_is_refused(cli, workspace):
     write(workspace / "s.jsonl", prompt("not asked for"))
     assert "empty" in cli("import", "", code=2).stderr
