@@ -29,6 +29,7 @@ _EXPORTS = {
         "ToolUseBlock",
     ),
     "model.payloads": ("SessionDetails", "Title"),
+    "replay.diff": ("diff_sessions",),
     "replay.player": ("PlaybackMismatch",),
     "replay.resume": ("to_request",),
     "replay.tools": ("RecordedToolError", "recorded_tools"),

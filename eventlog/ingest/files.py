@@ -19,7 +19,6 @@ from eventlog.store.store import Store
 _SETTLED_AFTER_NS = 2 * 10**9
 _PACKED_CHUNK_BYTES = 4096  # Small, since a chunk can unpack to many thousand times its size.
 _CREDENTIALS = ("auth.json", "oauth_creds.json", ".credentials.json", ".env")
-_LOG_SUFFIXES = ("", "-wal", "-shm", "-lock")
 
 
 class SourceFile(NamedTuple):
@@ -87,14 +86,10 @@ def import_order(name: str) -> tuple[bool, str]:
     return ".rot-" not in name, name
 
 
-def is_log_file(path: Path, store: Store) -> bool:
-    return os.path.realpath(path) in {f"{store.path}{suffix}" for suffix in _LOG_SUFFIXES}
-
-
 def reason_not_to_open(path: Path, store: Store) -> str | None:
     if path.name in _CREDENTIALS:
         return "it holds credentials"
-    if is_log_file(path, store):
+    if store.owns(path):
         return "it is the log itself"  # Closing it again would drop SQLite's locks.
     return None if path.is_file() else "it is not a regular file; to import a pipe, use -"
 

@@ -81,6 +81,8 @@ def find_place(store: Store, identity: Identity, stream: BinaryIO, last_seen: st
         elif not (overlap.is_masked and identity.layout != "lines" and _says_more(store, identity, stream)):
             return Place(generation)
     generation = Generation(key, own[0].number + 1 if own else 1)
+    while generation.has_events(store):  # A part of an export can bring records without their source event.
+        generation = Generation(key, generation.number + 1)
     return Place(generation, has_more=True, is_new=True, is_rewritten=had_records)
 
 

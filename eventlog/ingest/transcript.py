@@ -39,6 +39,9 @@ class Transcript:
         self._is_older_copy = (
             self._place.generation.number == 1 and bool(self._matches.same) and "message" not in self._matches.unmatched
         )
+        # Held messages that a held compaction follows must not come back to life.
+        compactions = (index for index, held in self._matches.same.items() if held.fingerprint.type == "compaction")
+        self._compacted_through = max(compactions, default=-1)
         self._remasker = self._find_redacted_text(stream)
         self._reader = identity.reader()
         self._indexes = count()  # Of the parts that can be matched.
@@ -125,7 +128,7 @@ class Transcript:
             if isinstance(payload, ConversationMessage) and (label := part.draft.label or payload.message_id):
                 event_id = held.event_id if held else self._place.generation.event_id(record.number, number)
                 self._event_ids[label] = event_id
-            if held and held.is_message and not self._is_older_copy:
+            if held and held.is_message and not self._is_older_copy and index > self._compacted_through:
                 run = number if run is None else run
                 parts.setdefault(run, part)
                 repeated.setdefault(run, []).append(held.event_id)

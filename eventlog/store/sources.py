@@ -8,6 +8,8 @@ from eventlog.model.payloads import Source
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import Store
 
+_IN_GENERATION = "event_id > :prefix AND event_id < :prefix || 'a'"  # A digit follows the prefix.
+
 
 class Generation(NamedTuple):
     source_key: str
@@ -29,16 +31,16 @@ class Generation(NamedTuple):
     def holds(self, event_id: str) -> bool:
         return event_id.startswith(self.prefix)
 
+    def has_events(self, store: Store) -> bool:
+        return bool(store.fetch(f"SELECT 1 FROM events WHERE {_IN_GENERATION} LIMIT 1", {"prefix": self.prefix}))
+
     def source(self, store: Store) -> Source | None:
         stored = store.find(self.event_id())
         return payload if stored and isinstance(payload := stored.event.payload, Source) else None
 
     def stored_records(self, store: Store) -> Iterator[StoredEvent]:
         """The events that carry the generation's records, in the file's order."""
-        sql = """
-            SELECT position FROM events JOIN sources USING (position)
-            WHERE event_id > :prefix AND event_id < :prefix || 'a' ORDER BY +position
-        """
+        sql = f"SELECT position FROM events JOIN sources USING (position) WHERE {_IN_GENERATION} ORDER BY +position"
         for (position,) in store.fetch(sql, {"prefix": self.prefix}):
             if stored := store.at(position):
                 yield stored

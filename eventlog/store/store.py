@@ -77,6 +77,10 @@ class Store:
     def read_only(self) -> bool:
         return self._writer_lock is None
 
+    def owns(self, path: Path) -> bool:
+        """Whether this is the log, or one of the files beside it."""
+        return os.path.realpath(path) in {f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock")}
+
     def close(self) -> None:
         with self._mutex:
             lock, self._writer_lock = self._writer_lock, None
