@@ -71,7 +71,7 @@ def prove(
         for position in [*sorted(redactions), *own]:
             stored = stored_at(db, position)
             line = EventLine(walk.log_id, stored.event, stored.salt, stored.commitment, stored.leaf, stored.record)
-            if speaks_of_others(db, stored.event):
+            if speaks_of_others(db, line.event, line.record):
                 line = _without_content(line)
             output.write(_event_line(line, tree.prove_inclusion(position - 1, head.size)))
 

@@ -85,6 +85,8 @@ def redact(
         for table in other_tables_with(db, plan.masker) if plan.masker else ():
             problems.add(f"the table {table} holds the text, and is not eventlog's to change")
     remaining = problems.listed
+    if unlisted := problems.count - len(remaining):
+        remaining.append(Problem(f"and {unlisted:,} more"))
     # Even with nothing left to mask: an earlier run may have been stopped, or held up by a reader.
     if not preview and (obstacle := erase_old_bytes(log, lagging)):
         remaining.append(Problem(obstacle))

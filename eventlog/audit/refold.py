@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from eventlog.audit import fulltext
 from eventlog.audit.findings import Problems
 from eventlog.audit.walk import lenient_text
 from eventlog.store.connection import BUSY_TIMEOUT_S, read_only_uri
@@ -12,6 +13,7 @@ from projections import Projection, projection
 from projections.projection import quote
 
 _SCRATCH_CACHE_KIB = 32 * 1024
+_SCHEMAS = ("stored", "main")
 _REMEDY = "`eventlog rebuild` mends it"
 
 
@@ -91,18 +93,14 @@ class Refold:
         self._db.text_factory = str
 
     def _compare_table(self, name: str) -> None:
-        self._compare_rows(name, *(f"SELECT * FROM {schema}.{quote(name)}" for schema in ("stored", "main")))
+        self._compare_rows(name, *(f"SELECT * FROM {schema}.{quote(name)}" for schema in _SCHEMAS))
 
     def _compare_index(self, name: str) -> None:
-        """A full-text index is laid out by the batches that it was given, so compare what it says."""
-        for schema in ("stored", "main"):
-            self._db.execute(
-                f"CREATE VIRTUAL TABLE temp.{schema}_terms USING fts5vocab({schema}, {quote(name)}, instance)"
-            )
-        sql = "SELECT term, doc AS position, col, offset FROM temp.{}_terms"
-        self._compare_rows(name, sql.format("stored"), sql.format("main"))
-        for schema in ("stored", "main"):
-            self._db.execute(f"DROP TABLE temp.{schema}_terms")
+        try:
+            if not fulltext.has_same_pages(self._db, name, self._definitions[name]):
+                self._compare_rows(name, *(fulltext.terms(self._db, schema, name) for schema in _SCHEMAS))
+        except sqlite3.DatabaseError as error:
+            self.problems.add(f"the index {name} is damaged ({error}); {_REMEDY}")
 
     def _compare_rows(self, name: str, stored: str, fresh: str) -> None:
         before = self.problems.count
@@ -114,10 +112,16 @@ class Refold:
             columns = [column[0] for column in rows.description]
             for row in rows:
                 fields = dict(zip(columns, row, strict=True))
-                self.problems.add(text, fields.get("position"), fields.get("session_id"))
+                self._add_row(text, fields.get("position"), fields.get("session_id"))
             if self.problems.count > before:
                 return
         if self._db.execute(f"SELECT (SELECT count(*) FROM ({stored})) - (SELECT count(*) FROM ({fresh}))").fetchone()[
             0
         ]:
             self.problems.add(f"{name} repeats a row, or lacks a repeat; {_REMEDY}")
+
+    def _add_row(self, text: str, position: object, session_id: object) -> None:
+        if session_id is None and isinstance(position, int):
+            sql = "SELECT max(session_id) FROM events WHERE position = ?"
+            (session_id,) = self._db.execute(sql, (position,)).fetchone()
+        self.problems.add(text, position, session_id)

@@ -6,26 +6,31 @@ from sqlite3 import Connection
 
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
+from eventlog.store.store import EVENT_COLUMNS
 
 # An imported event's id ends in its part of a record; the rest names the record.
 _IMPORTED_ID = re.compile(r"([0-9a-f]+:\d+:[1-9]\d*):\d+")
+_NESTED_LINE = b'"agent_progress"'  # Claude Code repeats a subagent's lines in its parent's file.
 _OF_A_RECORD = "event_id > :record || ':' AND event_id < :record || ';'"
 
 
-def speaks_of_others(db: Connection, event: Event) -> bool:
+def speaks_of_others(db: Connection, event: Event, record: bytes | None) -> bool:
     """Whether the event, or the source record that it carries, holds another session's content."""
-    if event.type in ("title", "usage", "record"):
-        form = from_data(event.data)
-        if form.get("nested") or form.get("kind") == "progress":  # A subagent's lines, in its parent's file.
-            return True
-        sql = "SELECT 1 FROM message_ids JOIN events USING (position) WHERE message_id = ? AND session_id = ?"
-        if "message_id" in form and not db.execute(sql, (form["message_id"], event.session_id)).fetchone():
-            return True
-    record = _record_of(event.event_id)
-    if not record or not db.execute("SELECT 1 FROM sources WHERE position = ?", (event.position,)).fetchone():
-        return False
-    sql = f"SELECT 1 FROM events WHERE {_OF_A_RECORD} AND (session_id != :session OR data ->> 'nested')"
-    return bool(db.execute(sql, {"record": record, "session": event.session_id}).fetchone())
+    if record is None:
+        return _is_about_others(db, event, event.session_id)
+    sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {_OF_A_RECORD}"
+    parts = map(Event._make, db.execute(sql, {"record": _record_of(event.event_id)}))
+    return _NESTED_LINE in record or any(_is_about_others(db, part, event.session_id) for part in parts)
+
+
+def _is_about_others(db: Connection, event: Event, session_id: str) -> bool:
+    if event.session_id != session_id or event.type not in ("title", "usage"):
+        return event.session_id != session_id
+    form = from_data(event.data)
+    sql = "SELECT 1 FROM message_ids JOIN events USING (position) WHERE message_id = ? AND session_id = ?"
+    if "message_id" in form:
+        return not db.execute(sql, (form["message_id"], session_id)).fetchone()
+    return bool(form.get("nested"))
 
 
 def satellites(db: Connection, events: Iterable[Event]) -> tuple[set[int], set[int]]:

@@ -106,7 +106,13 @@ class Walk:
 
     def leaves(self) -> Iterator[bytes]:
         """Each event's leaf, in order. They hold only if there are no `problems` at the end."""
-        self._check_guards()
+        try:
+            self._check_guards()
+            yield from self._leaves()
+        except sqlite3.DatabaseError as error:
+            self.problems.add(f"the events can't be read from here on: {error}", self._position + 1)
+
+    def _leaves(self) -> Iterator[bytes]:
         for row in self._db.execute(f"{_SELECT} ORDER BY position"):
             self._check_position(row[0])
             if all(map(isinstance, row, _TYPES)):

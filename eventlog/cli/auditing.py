@@ -11,7 +11,8 @@ import click
 
 from eventlog.audit.notes import SigningKey
 from eventlog.cli.options import F, log_path
-from eventlog.cli.output import plural, printable, warn
+from eventlog.cli.output import warn
+from eventlog.display import plural, printable
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
 

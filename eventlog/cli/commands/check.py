@@ -5,7 +5,8 @@ import click
 
 from eventlog.audit.evidence import check
 from eventlog.cli.auditing import checkpoint_option, say, say_unproved, some_positions, verifier_option
-from eventlog.cli.output import plural, print_json
+from eventlog.cli.output import print_json
+from eventlog.display import plural
 
 
 @click.command("check")

@@ -1,0 +1,153 @@
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from eventlog import EventLog
+from eventlog.audit.verification import checkpoint, verify
+from tests.audit.support import SECRET, everything_in, fill, python
+from tests.support import ROOT, claude_prompt, jsonl, message, write
+
+WAL_BYTES_MAX = 32 * 2**20
+NOBODY = 65534
+
+# Root ignores file modes. It gives that up only after the imports, whose files may be root's alone.
+UNPRIVILEGED = f"""
+import contextlib, os, sys
+import cattrs.gen, sqlite_utils, genai_prices, encodings.utf_8_sig, encodings.utf_16_be
+import eventlog.audit.redaction
+from eventlog.cli import main
+with contextlib.suppress(SystemExit), contextlib.redirect_stdout(None):
+    main(["--help"])
+if os.getuid() == 0:
+    os.setgid({NOBODY})
+    os.setuid({NOBODY})
+main(sys.argv[1:])
+"""
+
+
+def run(module, *arguments):
+    done = python("-m", f"tests.audit.{module}", *arguments, cwd=ROOT)
+    assert (done.returncode, done.stderr) == (0, "")
+    print(done.stdout)
+    return json.loads(done.stdout)
+
+
+def assert_clear_error(done):
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    assert done.stderr.splitlines()[-1].startswith(("Error: ", "Remains: "))
+
+
+def test_kills_at_random_moments_lose_nothing(tmp_path, request):
+    kills = 1000 if request.config.getoption("--long") else 12
+    figures = run("kills", tmp_path, kills, 7)
+    assert figures["redact kills"] == kills // 4
+
+
+def test_sixteen_writers_and_their_followers_agree(tmp_path, request):
+    appends = 1000 if request.config.getoption("--long") else 40
+    figures = run("crowd", tmp_path, 16, appends)
+    assert figures["events"] == 16 * appends
+    assert figures["wal_bytes"] < WAL_BYTES_MAX
+    with EventLog(tmp_path / "crowd.db", read_only=True) as log:
+        assert verify(log).ok
+
+
+def with_room(path, room, *arguments, stdin=""):
+    """Runs the command where the system lets no file grow past `room` bytes."""
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    return python("-B", "-m", "eventlog", "--db", path, *arguments, input=stdin, preexec_fn=limit)
+
+
+@pytest.mark.parametrize("command", ["append", "import", "rebuild", "redact", "backup"])
+def test_a_full_disk_gives_a_clear_error_and_leaves_the_log_whole(command, db_path, tmp_path):
+    with EventLog(db_path) as log:
+        fill(log, tmp_path)
+        before = checkpoint(log)
+    noise = os.urandom(100_000).hex()
+    arguments, stdin = {
+        "append": (["s3"], jsonl(message("user", noise)).decode()),
+        "import": ([write(tmp_path / "big.jsonl", claude_prompt("u9", noise, session="s3"))], ""),
+        "rebuild": ([], ""),
+        "redact": (["--text-file", "-", "--yes"], SECRET),
+        "backup": ([tmp_path / "copies" / "copy.db"], ""),
+    }[command]
+    assert_clear_error(with_room(db_path, 40_000, command, *arguments, stdin=stdin))
+    assert list(tmp_path.glob("copies/*")) == []
+    with EventLog(db_path) as log:
+        assert verify(log, checkpoint=before).ok
+        assert log.position == 8
+    assert with_room(db_path, 2**30, command, *arguments, stdin=stdin).returncode == 0
+
+
+def test_a_redaction_with_no_room_to_erase_says_so_and_can_be_finished(db_path, tmp_path, cli):
+    with EventLog(db_path) as log:
+        fill(log, tmp_path)
+        big = write(tmp_path / "big.jsonl", {"type": "other", "sessionId": "s3", "x": os.urandom(10**6).hex()})
+    cli("import", big)
+    done = with_room(db_path, 500_000, "redact", "--text-file", "-", "--yes", stdin=SECRET)
+    assert_clear_error(done)
+    assert "old bytes are still in the file" in done.stderr
+    cli("redact", "--text-file", "-", "--yes", stdin=SECRET)
+    with EventLog(db_path) as log:
+        assert SECRET.encode() not in everything_in(log)
+        assert verify(log).ok
+
+
+@pytest.fixture
+def public_folder():
+    """A folder that any user can reach, which pytest's are not."""
+    folder = Path(tempfile.mkdtemp())
+    yield folder
+    folder.chmod(0o700)
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("folder_mode", [0o555, 0o777], ids=["folder too", "file alone"])
+def test_a_read_only_log_refuses_writes_and_still_verifies(folder_mode, public_folder, tmp_path):
+    path = public_folder / "agent.db"
+    with EventLog(path) as log:
+        fill(log, tmp_path)
+    Path(f"{path}-lock").unlink()
+    path.chmod(0o444)
+    public_folder.chmod(folder_mode)
+    before = path.read_bytes()
+
+    def unprivileged(*arguments, stdin=""):
+        return python("-c", UNPRIVILEGED, "--db", path, *arguments, input=stdin)
+
+    assert_clear_error(unprivileged("append", "s2", stdin=jsonl(message("user", "more")).decode()))
+    assert_clear_error(unprivileged("redact", "--position", 7, "--yes"))
+    verified = unprivileged("verify")
+    assert "Verified 8 events" in verified.stdout, verified.stdout + verified.stderr
+    assert unprivileged("checkpoint").stdout.splitlines()[1] == "8"
+    assert path.read_bytes() == before
+
+
+def test_a_backup_of_a_busy_log_is_whole_and_private(filled, tmp_path, cli):
+    writing = "import sys, eventlog as e\nlog = e.EventLog(sys.argv[1])\nm = e.ConversationMessage.user_text('x')\n"
+    writing += "log.append('busy', m, m)\nprint(flush=True)\nwhile True: log.append('busy', m, m)"
+    before, copy = checkpoint(filled), tmp_path / "copies" / "copy.db"
+    with subprocess.Popen([sys.executable, "-c", writing, filled.path], stdout=subprocess.PIPE) as writer:
+        try:
+            writer.stdout.readline()
+            assert "verified" in cli("backup", copy).stdout
+        finally:
+            writer.kill()
+    assert list(copy.parent.iterdir()) == [copy]
+    assert copy.stat().st_mode & 0o777 == 0o600
+    with EventLog(copy) as log:
+        assert verify(log, checkpoint=before).ok
+        assert log.position > 8
+        assert log.session("busy").version % 2 == 0
+        assert verify(filled, checkpoint=checkpoint(log)).ok
