@@ -1,10 +1,12 @@
 from datetime import tzinfo
+from typing import Literal
 
 import click
 
 from eventlog.cli.options import db_option, open_for_reading, resolve_session, tz_option
-from eventlog.cli.output import print_json_array
+from eventlog.cli.output import print_json, print_json_array, warn
 from eventlog.cli.transcript import print_transcript
+from eventlog.session import Session
 
 
 @click.command("replay")
@@ -12,13 +14,44 @@ from eventlog.cli.transcript import print_transcript
 @click.option("--version", type=click.IntRange(0), metavar="N", help="As the session stood at this version.")
 @click.option("--full", is_flag=True, help="Show all of each tool input and output, not only the start.")
 @click.option("--json", "as_json", is_flag=True, help="Print the array of messages.")
+@click.option("--as", "api", type=click.Choice(["anthropic", "openai"]), help="Print a request that resumes it.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="With --as: at most the last N messages.")
+@click.option("--model", metavar="NAME", help="With --as: the model to ask. Default: the session's own.")
 @tz_option
 @db_option
-def command(session: str, version: int | None, full: bool, as_json: bool, tz: tzinfo | None) -> None:
+def command(
+    session: str,
+    version: int | None,
+    full: bool,
+    as_json: bool,
+    api: Literal["anthropic", "openai"] | None,
+    limit: int | None,
+    model: str | None,
+    tz: tzinfo | None,
+) -> None:
     """Show a session as a transcript, each tool call beside its result."""
+    if api and as_json:
+        raise click.UsageError("give --as or --json, not both")
+    if not api and (limit or model):
+        raise click.UsageError("--limit and --model go with --as")
     log = open_for_reading()
     replayed = log.session(resolve_session(log, session), version=version)
-    if as_json:
+    if api:
+        _print_request(replayed, api, limit, model)
+    elif as_json:
         print_json_array(message.to_dict() for message in replayed.messages)
     else:
         print_transcript(log, replayed, tz, full=full)
+
+
+def _print_request(session: Session, api: Literal["anthropic", "openai"], limit: int | None, model: str | None) -> None:
+    from eventlog.replay.resume import to_request
+
+    body, repairs = to_request(session, api, limit=limit, **({"model": model} if model else {}))
+    print_json(body)
+    for repair, count in repairs.items():
+        warn(repair if count == 1 else f"{repair} ({count:,} times)")
+    if not body["messages"]:
+        warn("the session has no message to resume from; add one before sending")
+    if "model" not in body:
+        warn("the session names no model of this API; give one with --model")

@@ -1,0 +1,70 @@
+"""One test's recording: an export of its session, in a file beside the test."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from inspect import iscoroutinefunction
+from pathlib import Path
+from typing import Any
+
+from eventlog.adapters.clients import Client, playing_copy, recording_copy
+from eventlog.errors import BadInput
+from eventlog.export.jsonl import event_lines
+from eventlog.export.whole_file import whole_file
+from eventlog.ingest.importer import import_transcripts
+from eventlog.log import EventLog
+from eventlog.replay.player import Player
+from eventlog.replay.recorder import Recorder
+from eventlog.replay.tools import recorded_tools
+
+_Tools = Mapping[str, Callable[..., Any]]
+
+
+class RecordedTest:
+    """All the clients of a test share one session."""
+
+    def __init__(self, log: EventLog, path: Path, is_recording: bool) -> None:
+        self.log, self._path, self._is_recording = log, path, is_recording
+        self._recorder: Recorder | None = None
+        self._player: Player | None = None
+
+    def __call__(self, client: Client) -> Client:
+        if self._is_recording:
+            self._recorder = self._recorder or Recorder(self.log, self.session_id)
+            return recording_copy(client, self._recorder, raises=True)
+        self._player = self._player or Player(self.log.session(self.session_id))
+        return playing_copy(client, self._player, finishes=False)
+
+    def tools(self, tools: _Tools) -> _Tools:
+        """The real tools while recording, and else their recorded results."""
+        if self._is_recording:
+            return tools
+        stand_ins = recorded_tools(self.log, self.session_id).items()
+        return {name: _awaited(tool) if iscoroutinefunction(tools.get(name)) else tool for name, tool in stand_ins}
+
+    @cached_property
+    def session_id(self) -> str:
+        if self._is_recording:
+            return self._path.stem
+        if not self._path.is_file():
+            raise BadInput(f"there is no recording {self._path}; make it with: pytest --eventlog-record")
+        notices = import_transcripts(self.log, self._path).notices
+        sessions = [each for each in self.log.sessions() if each.parent_session_id is None]
+        if not sessions:
+            raise BadInput(f"{self._path} holds no session" + "".join(f"; {notice}" for notice in notices[:1]))
+        return sessions[-1].session_id  # The export of a fork begins with the session that it shares.
+
+    def finish(self, *, has_passed: bool) -> None:
+        """A run that failed, perhaps for want of a key, must not replace a good recording."""
+        if self._player and has_passed:
+            self._player.finish()
+        if self._recorder and self.log.position and (has_passed or not self._path.exists()):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with whole_file(self._path) as stream:
+                stream.writelines(line.encode() for line in event_lines(self.log))
+
+
+def _awaited(tool: Callable[..., Any]) -> Callable[..., Any]:
+    async def call(**arguments: Any) -> Any:
+        return tool(**arguments)
+
+    return call

@@ -1,0 +1,150 @@
+"""HTTP clients that send through the SDK's own, and record what goes by."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing
+from datetime import timedelta
+from typing import Any
+
+import httpx2
+from anyio.to_thread import run_sync
+
+from eventlog.adapters.exchange import Exchange, Recording
+from eventlog.adapters.http import is_async
+
+
+def recording_http_client(inner: Any, recording: Recording) -> httpx2.Client | httpx2.AsyncClient:
+    return _AsyncClient(inner, recording) if is_async(inner) else _Client(inner, recording)
+
+
+class _Relay:
+    """The inner client keeps its proxies, headers, hooks and connections."""
+
+    def __init__(self, inner: Any, recording: Recording, transport: object) -> None:
+        settings: dict[str, Any] = {"transport": transport, "timeout": inner.timeout, "trust_env": False}
+        super().__init__(**settings)
+        self._inner, self._recording = inner, recording
+
+    def build_request(self, *arguments: Any, **options: Any) -> Any:
+        return self._inner.build_request(*arguments, **options)
+
+    @property
+    def is_closed(self) -> bool:
+        return bool(self._inner.is_closed)
+
+
+class _Client(_Relay, httpx2.Client):
+    def __init__(self, inner: httpx2.Client, recording: Recording) -> None:
+        super().__init__(inner, recording, httpx2.BaseTransport())
+
+    def send(self, request: httpx2.Request, **options: Any) -> Any:
+        if not self._recording.covers(request):
+            return self._inner.send(request, **options)
+        exchange = Exchange(self._recording, request)
+        exchange.begin()
+        try:
+            response = self._inner.send(request, **options)
+            if exchange.is_streamed(response) and options.get("stream"):
+                return _tapped(response, _Tap(response, exchange))
+            response.read()
+        except BaseException as error:
+            exchange.fail(error)
+            raise
+        exchange.end_with(response)
+        return response
+
+    def close(self) -> None:
+        self._inner.close()
+
+
+class _AsyncClient(_Relay, httpx2.AsyncClient):
+    def __init__(self, inner: httpx2.AsyncClient, recording: Recording) -> None:
+        super().__init__(inner, recording, httpx2.AsyncBaseTransport())
+
+    async def send(self, request: httpx2.Request, **options: Any) -> Any:
+        if not self._recording.covers(request):
+            return await self._inner.send(request, **options)
+        exchange = Exchange(self._recording, request)
+        await run_sync(exchange.begin)
+        try:
+            response = await self._inner.send(request, **options)
+            if exchange.is_streamed(response) and options.get("stream"):
+                return _tapped(response, _AsyncTap(response, exchange))
+            await response.aread()
+        except BaseException as error:
+            await _end(exchange, exchange.fail, error)
+            raise
+        await _end(exchange, exchange.end_with, response)
+        return response
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+async def _end(exchange: Exchange, end: Callable[..., None], *arguments: object) -> None:
+    """End an exchange from a worker thread; or from this one, if the task is cancelled before that starts."""
+    try:
+        if not exchange.has_ended:
+            await run_sync(end, *arguments)
+    except BaseException:
+        end(*arguments)
+        raise
+
+
+def _tapped(response: httpx2.Response, tap: httpx2.SyncByteStream | httpx2.AsyncByteStream) -> httpx2.Response:
+    headers = response.headers.copy()
+    if headers.pop("content-encoding", None):  # The tap gives the bytes decoded.
+        headers.pop("content-length", None)
+    kept: dict[str, Any] = {name: getattr(response, name) for name in ("request", "extensions", "history")}
+    return httpx2.Response(response.status_code, headers=headers, stream=tap, **kept)
+
+
+class _Watching:
+    """The answer is written before its last chunk is passed on, so a caller who has all of it can rely on the log."""
+
+    def __init__(self, response: httpx2.Response, exchange: Exchange) -> None:
+        self._response, self._exchange = response, exchange
+
+    @property
+    def elapsed(self) -> timedelta:
+        return self._response.elapsed
+
+
+class _Tap(_Watching, httpx2.SyncByteStream):
+    def __iter__(self) -> Iterator[bytes]:
+        exchange = self._exchange
+        try:
+            for chunk in self._response.iter_bytes():
+                exchange.stream.feed(chunk)
+                if exchange.stream.has_ended:
+                    exchange.end_stream()
+                yield chunk
+        except BaseException as error:
+            exchange.fail(error)
+            raise
+        exchange.end_stream()
+
+    def close(self) -> None:
+        self._response.close()
+        self._exchange.abandon()
+
+
+class _AsyncTap(_Watching, httpx2.AsyncByteStream):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        exchange = self._exchange
+        try:
+            async with aclosing(self._response.aiter_bytes()) as chunks:
+                async for chunk in chunks:
+                    exchange.stream.feed(chunk)
+                    if exchange.stream.has_ended:
+                        await _end(exchange, exchange.end_stream)
+                    yield chunk
+        except BaseException as error:
+            await _end(exchange, exchange.fail, error)
+            raise
+        await _end(exchange, exchange.end_stream)
+
+    async def aclose(self) -> None:
+        try:
+            await self._response.aclose()
+        finally:
+            await _end(self._exchange, self._exchange.abandon)

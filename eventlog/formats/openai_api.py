@@ -1,0 +1,166 @@
+"""The OpenAI Chat Completions API."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from eventlog.errors import BadInput
+from eventlog.formats import openai_stream
+from eventlog.formats.api import Api, tidy_part, without_nulls
+from eventlog.formats.base import Record, objects, optional, required, text_at
+from eventlog.model.jsontext import dump_json
+from eventlog.model.messages import (
+    ContentBlock,
+    ConversationMessage,
+    ImageBlock,
+    OpaqueBlock,
+    Role,
+    TextBlock,
+    TokenUsage,
+    ToolResultBlock,
+    ToolUseBlock,
+)
+
+_DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
+_ROLES: dict[str, Any] = {"developer": "system", "function": "user"}
+
+
+class OpenAiApi(Api):
+    name = "openai"
+    path = "/chat/completions"
+    assembler = openai_stream.CompletionAssembler
+
+    def read_blocks(self, form: Record) -> tuple[Role, tuple[ContentBlock, ...]]:
+        role = required(form, "role", str)
+        parts = _read_content(form.get("content") or form.get("refusal"))
+        if role == "tool":
+            result = ToolResultBlock(
+                required(form, "tool_call_id", str),
+                text_at(form, "name") or "",
+                "\n".join(part.text for part in parts if isinstance(part, TextBlock)),
+                None,  # The API has no way to say how a call went.
+                attachments=tuple(part for part in parts if not isinstance(part, TextBlock)),
+            )
+            return "tool", (result,)
+        calls = map(_read_call, objects(optional(form, "tool_calls", list) or []))
+        return _ROLES.get(role, role), (*parts, *calls)
+
+    def write_blocks(self, message: ConversationMessage) -> Record:
+        match message.blocks:
+            case (ToolResultBlock() as result,):
+                return {"role": "tool", "tool_call_id": result.tool_use_id, "content": result.output}
+        parts = [part for block in message.blocks if (part := _write_part(block))]
+        content = (message.text if parts else None) if message.role == "assistant" else _shortest(parts)
+        calls = [_write_call(block) for block in message.blocks if isinstance(block, ToolUseBlock)]
+        return {"role": message.role, "content": content} | ({"tool_calls": calls} if calls else {})
+
+    def tidy(self, form: Record) -> Record:
+        if isinstance(content := form.get("content"), list):
+            form = form | {"content": _shortest([tidy_part(part) for part in objects(content)])}
+        return without_nulls(form)
+
+    def read_response(self, body: Record) -> ConversationMessage:
+        """The message is the first choice. Any others stay in `native`."""
+        choices = list(objects(required(body, "choices", list)))
+        first = dict(choices[0]) if choices else {}
+        form = {"role": "assistant"} | (first.pop("message", None) or {})
+        return attrs.evolve(
+            self._read_exactly(form, response=body | {"choices": [first, *choices[1:]] if choices else []}),
+            usage=_read_usage(optional(body, "usage", dict)),
+            model=text_at(body, "model"),
+            response_id=text_at(body, "id"),
+            stop_reason=text_at(first, "finish_reason"),
+        )
+
+    def write_response(self, message: ConversationMessage) -> Record:
+        form = self.write_message(message)
+        envelope = self.native(message, "response") or {
+            "id": message.response_id or "chatcmpl-playback",
+            "object": "chat.completion",
+            "created": 0,
+            "model": message.model or "unknown",
+            "choices": [{"index": 0, "finish_reason": "tool_calls" if "tool_calls" in form else "stop"}],
+            "usage": message.usage and _write_usage(message.usage),
+        }
+        choices = envelope["choices"]
+        return envelope | {"choices": [choice | {"message": form} for choice in choices[:1]] + choices[1:]}
+
+    def write_stream(self, response: Record, request: Record, *, is_whole: bool) -> Iterator[bytes]:
+        with_usage = bool((request.get("stream_options") or {}).get("include_usage"))
+        return openai_stream.write(response, is_whole=is_whole, with_usage=with_usage)
+
+
+def _read_usage(usage: Record | None) -> TokenUsage | None:
+    """The API counts what was read from the cache, or written to it, inside the prompt."""
+    if not usage or (usage.get("prompt_tokens") is None and usage.get("completion_tokens") is None):
+        return None
+    details = optional(usage, "prompt_tokens_details", dict) or {}
+    read, written = (optional(details, key, int) or 0 for key in ("cached_tokens", "cache_write_tokens"))
+    prompt, completion = (optional(usage, key, int) or 0 for key in ("prompt_tokens", "completion_tokens"))
+    return TokenUsage(max(0, prompt - read - written), completion, written, read)
+
+
+def _write_usage(usage: TokenUsage) -> Record:
+    return {
+        "prompt_tokens": usage.total_tokens() - usage.output_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens(),
+        "prompt_tokens_details": {
+            "cached_tokens": usage.cache_read_input_tokens,
+            "cache_write_tokens": usage.cache_creation_input_tokens,
+        },
+    }
+
+
+def _read_content(content: Any) -> tuple[ContentBlock, ...]:
+    if content is None:
+        return ()
+    if isinstance(content, str):
+        return (TextBlock(content),)
+    if not isinstance(content, list):
+        raise BadInput(f"content must be a string or a list, not {type(content).__name__}")
+    return tuple(map(_read_part, objects(content)))
+
+
+def _read_part(part: Record) -> ContentBlock:
+    kind = required(part, "type", str)
+    if kind in ("text", "refusal"):
+        return TextBlock(optional(part, kind, str) or "")
+    if kind == "image_url" and (url := text_at(part, "image_url", "url")):
+        inline = _DATA_URL.fullmatch(url)
+        return ImageBlock(inline[1], inline[2]) if inline else ImageBlock(url=url)
+    return OpaqueBlock(kind, part)
+
+
+def _write_part(block: ContentBlock) -> Record | None:
+    match block:
+        case TextBlock():
+            return {"type": "text", "text": block.text}
+        case ImageBlock():
+            url = block.url if block.data is None else f"data:{block.media_type};base64,{block.data}"
+            return {"type": "image_url", "image_url": {"url": url}}
+        case OpaqueBlock():
+            return block.value
+    return None
+
+
+def _shortest(parts: list[Record]) -> Any:
+    match parts:
+        case []:
+            return ""
+        case [{"type": "text", "text": text, **rest}] if not rest:
+            return text
+    return parts
+
+
+def _read_call(call: Record) -> ToolUseBlock:
+    tool = optional(call, "custom", dict) or required(call, "function", dict)
+    arguments = tool.get("arguments", tool.get("input")) or ""
+    text = arguments if isinstance(arguments, str) else dump_json(arguments)
+    return ToolUseBlock(text_at(call, "id") or "", text_at(tool, "name") or "", text)
+
+
+def _write_call(call: ToolUseBlock) -> Record:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.input}}

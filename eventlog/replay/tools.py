@@ -1,0 +1,57 @@
+"""Recorded results, standing in for tools."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from eventlog.errors import EventLogError
+from eventlog.formats.anthropic_api import write_result_content
+from eventlog.log import EventLog
+from eventlog.model.jsontext import dump_json
+from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
+from eventlog.replay.asked import same_arguments
+from eventlog.replay.player import PlaybackMismatch
+
+_CALLS_SHOWN_MAX = 5
+
+
+class RecordedToolError(EventLogError):
+    """The tool failed when it was recorded. The message is its output."""
+
+
+def recorded_tools(log: EventLog, session_id: str) -> dict[str, Callable[..., Any]]:
+    """A function for each tool that the session has a result of, by name.
+
+    It takes the call's arguments as keywords, and returns the result that was recorded for them.
+    Equal calls get their results in turn.
+    """
+    session = log.session(session_id)
+    blocks = {
+        event.position: each.blocks for event, each in session.with_payloads() if type(each) is ConversationMessage
+    }
+    results: dict[str, list[tuple[str, ToolResultBlock]]] = defaultdict(list)
+    for pairing in log.tool_calls(session=session_id):
+        if pairing.call_position in blocks and pairing.result_position in blocks:
+            call = blocks[pairing.call_position][pairing.call_block or 0]
+            result = blocks[pairing.result_position][pairing.result_block or 0]
+            assert isinstance(call, ToolUseBlock) and isinstance(result, ToolResultBlock)
+            results[call.name].append((same_arguments(call.input), result))
+    mutex = threading.Lock()
+
+    def stand_in(name: str, /, **arguments: Any) -> Any:
+        asked = same_arguments(dump_json(arguments))
+        with mutex:
+            unused = results[name]
+            place = next((place for place, (recorded, _) in enumerate(unused) if recorded == asked), None)
+            if place is None:
+                left = [f"-{name} {recorded}" for recorded, _ in unused[:_CALLS_SHOWN_MAX]]
+                lines = [f"{session_id} has no unused result for this call of {name}:", *left, f"+{name} {asked}"]
+                raise PlaybackMismatch("\n".join(lines), None)
+            _, result = unused.pop(place)
+        if result.is_error:
+            raise RecordedToolError(result.output)
+        return write_result_content(result)
+
+    return {name: partial(stand_in, name) for name in results}

@@ -1,0 +1,34 @@
+import pytest
+
+from eventlog import playback, record
+from tests.sdk.models import Anthropic, OpenAi, Server
+
+
+@pytest.fixture(params=[Anthropic, OpenAi], ids=lambda kind: kind.name)
+def api(request):
+    return request.param()
+
+
+@pytest.fixture
+def server(api, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    server = Server(api)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def client(api, server, log):
+    with record(api.client(server.url), log, "s1") as client:
+        yield client
+
+
+@pytest.fixture
+def player(api, server, log):
+    """Stops the server, and makes a client that plays a session back."""
+
+    def make(session_id="s1", **options):
+        server.stop()
+        return playback(api.client(server.url, **options), log, session_id)
+
+    return make
