@@ -1,18 +1,21 @@
 """The geometry of the charts. Templates draw them as SVG, so they need no script."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date
 from typing import Any, Literal, NamedTuple
 
-from eventlog.model.payloads import Compaction, Fork, Retraction
 from eventlog.web.periods import Period, Unit, covering, period_of
 from eventlog.web.run import Step
 
 COLOURS = 6  # Series past these share one more.
-AXIS_LABELS_MAX = 5
+AXIS_LABELS_MAX = 4
+BARS_MIN = 12  # Room is left for this many, so that a lone bar doesn't fill the chart.
 MAP_WIDTH = 1000
 MAP_HEIGHT = 100
+
+_BREAKS = ("compaction", "fork", "retraction")
+_LABELS = {"day": "%d %b", "week": "%d %b ’%y", "month": "%b %Y", "year": "%Y"}
 
 Measure = Literal["total_tokens", "cost_microdollars"]
 
@@ -30,7 +33,7 @@ class Bar(NamedTuple):
     width: float
     amount: int
     segments: list[Segment]
-    is_labelled: bool
+    label: str | None
 
 
 class Chart(NamedTuple):
@@ -40,13 +43,9 @@ class Chart(NamedTuple):
 
 
 class RunMap(NamedTuple):
-    """SVG paths over a session's steps."""
-
-    context: str
-    prompts: str
-    failures: str
-    breaks: str
-    context_tokens_max: int
+    paths: dict[str, str]  # SVG paths by name, in the order that they are drawn.
+    prompts: list[int]  # The numbers of these steps.
+    failures: list[int]
 
 
 def stacked_bars(rows: Sequence[dict[str, Any]], by: str, series: Sequence[str | None], measure: Measure) -> Chart:
@@ -58,7 +57,7 @@ def stacked_bars(rows: Sequence[dict[str, Any]], by: str, series: Sequence[str |
     for day, row in dated:
         amounts[period_of(day, unit)][colours[row[by]]] += row[measure] or 0
     ceiling = _round_up(max(map(sum, amounts.values()), default=0))
-    width = 100 / max(len(periods), 2 * AXIS_LABELS_MAX)
+    width = 100 / max(len(periods), BARS_MIN)
     labelled_every = math.ceil(100 / width / AXIS_LABELS_MAX)
     bars = []
     for index, (period, parts) in enumerate(amounts.items()):
@@ -67,8 +66,8 @@ def stacked_bars(rows: Sequence[dict[str, Any]], by: str, series: Sequence[str |
             for colour, amount in enumerate(parts)
             if amount
         ]
-        is_labelled = index % labelled_every == 0 and index * width < 90
-        bars.append(Bar(period, index * width, width, sum(parts), segments, is_labelled))
+        label = f"{period.first:{_LABELS[unit]}}" if index % labelled_every == 0 and index * width < 85 else None
+        bars.append(Bar(period, index * width, width, sum(parts), segments, label))
     return Chart(unit, ceiling, bars)
 
 
@@ -80,19 +79,21 @@ def _round_up(amount: int) -> float:
 
 def run_map(steps: Sequence[Step]) -> RunMap:
     """The size of the context over a run, and where its prompts, failures and breaks are."""
-    scale = MAP_WIDTH / max(len(steps), 1)
+    scale = MAP_WIDTH / max(len(steps) - 1, 1)  # As the slider that lies over it is spaced.
     sizes = {round(index * scale): step.context_tokens for index, step in enumerate(steps) if step.context_tokens}
     largest = max((step.context_tokens or 0 for step in steps), default=0)
     outline = "".join(f"H{x}V{MAP_HEIGHT - round(MAP_HEIGHT * 0.9 * size / largest)}" for x, size in sizes.items())
 
-    def ticks(is_marked: Callable[[Step], bool], top: int, bottom: int) -> str:
-        places = dict.fromkeys(round((index + 0.5) * scale) for index, step in enumerate(steps) if is_marked(step))
-        return "".join(f"M{x} {top}V{bottom}" for x in places)
+    def ticks(numbers: list[int], top: int, bottom: int) -> str:
+        return "".join(f"M{x} {top}V{bottom}" for x in dict.fromkeys(round((each - 1) * scale) for each in numbers))
 
-    return RunMap(
-        context=f"M0 {MAP_HEIGHT}{outline}H{MAP_WIDTH}V{MAP_HEIGHT}Z",
-        prompts=ticks(lambda step: step.kind == "user", 0, 28),
-        failures=ticks(lambda step: step.is_failure, 56, MAP_HEIGHT),
-        breaks=ticks(lambda step: isinstance(step.item, Compaction | Fork | Retraction), 0, MAP_HEIGHT),
-        context_tokens_max=largest,
-    )
+    prompts = [step.number for step in steps if step.kind == "user"]
+    failures = [step.number for step in steps if step.is_failure]
+    breaks = [step.number for step in steps if step.kind == "marker" and step.event.type in _BREAKS]
+    paths = {
+        "context": f"M0 {MAP_HEIGHT}{outline}H{MAP_WIDTH}V{MAP_HEIGHT}Z",
+        "breaks": ticks(breaks, 0, MAP_HEIGHT),
+        "prompts": ticks(prompts, 0, MAP_HEIGHT // 4),
+        "failures": ticks(failures, MAP_HEIGHT // 2, MAP_HEIGHT),
+    }
+    return RunMap(paths, prompts, failures)

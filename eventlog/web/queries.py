@@ -87,8 +87,8 @@ def _rows(db: Connection, where: str, parameters: Mapping[str, Any]) -> list[Ses
             (SELECT count(*) - 1 FROM sessions WHERE {_FAMILY}),
             (SELECT count(*) FILTER (WHERE status = 'error'), count(*) FILTER (WHERE status = 'unanswered')
              FROM tool_calls WHERE {_FAMILY} AND NOT inherited),
-            (SELECT sum({_TOKENS}), sum(cost_microdollars), sum({_TOKENS}) FILTER (WHERE cost_microdollars IS NULL),
-                count(*) - count(output_tokens)
+            (SELECT iif(count(*), sum({_TOKENS}), 0), sum(cost_microdollars),
+                sum({_TOKENS}) FILTER (WHERE cost_microdollars IS NULL), count(*) - count(output_tokens)
              FROM costs WHERE {_FAMILY})
     """
     rows = db.execute(sql, parameters).fetchall()

@@ -47,6 +47,11 @@ def render(template: str, tz: tzinfo | None, **values: Any) -> str:
     return _environment().get_template(f"{template}.html").render(defaults | values)
 
 
+def compile_templates() -> None:
+    for name in _environment().list_templates():
+        _environment().get_template(name)
+
+
 def url(path: str, **parameters: Any) -> str:
     """Ids and names are users' text, so they go in the query and never in the path."""
     query = urlencode({name: value for name, value in parameters.items() if value is not None})

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from eventlog.web import charts, queries
+from eventlog.web.text import project_labels
 from eventlog.web.visit import Visit
 from projections import tool_calls
 from projections.search import search
@@ -106,6 +107,6 @@ def calls(visit: Visit) -> Response:
 
 def _filter_choices(db: Connection, visit: Visit) -> dict[str, Any]:
     return {
-        "projects": queries.choices(db, "project"),
+        "projects": project_labels(queries.choices(db, "project")),
         "only_session": queries.session_row(db, visit.filters.session),
     }

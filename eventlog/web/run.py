@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from eventlog.log import EventLog
 from eventlog.model.event import Event
@@ -23,6 +23,18 @@ CHUNK_STEPS = 100
 _RELATIVES = ("subagent", "branch")
 
 
+class Spent(NamedTuple):
+    tokens: int | None = None
+    microdollars: int | None = None
+
+    def plus(self, more: "Spent") -> "Spent":
+        """A sum stays unknown until some part of it is known."""
+        return Spent._make(a if b is None else (a or 0) + b for a, b in zip(self, more, strict=True))
+
+
+_NOTHING = Spent()
+
+
 @dataclass(slots=True)
 class Step:
     """One row of the page."""
@@ -37,8 +49,8 @@ class Step:
     redaction: str | None = None  # Its reason, which may be empty; None if nothing was redacted.
     attachments: tuple[ContentBlock, ...] = ()  # Of a call's result.
     number: int = 0
-    running_tokens: int | None = None
-    running_microdollars: int | None = None
+    spent: Spent = _NOTHING
+    running: Spent = _NOTHING  # Up to and with this step. The last one's is the session's total.
     context_tokens: int | None = None  # What the model read for the response that begins here.
 
     @property
@@ -53,6 +65,8 @@ class Step:
 
     @property
     def is_failure(self) -> bool:
+        if self.kind == "subagent":
+            return bool(self.item.failed_calls or self.item.unanswered_calls)
         return self.item.status in ("error", "unanswered") if self.kind == "call" else isinstance(self.item, ApiError)
 
 
@@ -69,12 +83,24 @@ class Run:
     def chunks(self) -> list[list[Step]]:
         return [self.steps[start : start + CHUNK_STEPS] for start in range(0, len(self.steps), CHUNK_STEPS)]
 
-    def step_at(self, position: int, block: int | None = None) -> Step | None:
-        """The step that shows an event or, for an event that has none, the last one before it."""
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(step.model for step in self.steps if step.model))
+
+    @property
+    def redacted_steps(self) -> int:
+        return sum(step.redaction is not None for step in self.steps)
+
+    def step_at(self, position: int, block: int | None = None, text: str = "") -> Step | None:
+        """The step that shows an event or, for an event that has none, the last one before it.
+
+        Of an event's several steps, it is the one with that block, or else one that holds that text.
+        """
         showing = [step for step in self.steps if position in step.positions]
         exact = [step for step in showing if step.block == block]
+        holding = [step for step in showing if all(word in repr(step.item).lower() for word in text.lower().split())]
         earlier = [step for step in self.steps if step.event.position < position and step.kind not in _RELATIVES]
-        return next(iter(exact or showing or earlier[-1:] or self.steps), None)
+        return next(iter(exact or holding or showing or earlier[-1:] or self.steps), None)
 
 
 def read_run(log: EventLog, session_id: str) -> Run | None:
@@ -94,10 +120,13 @@ def read_run(log: EventLog, session_id: str) -> Run | None:
         steps = [step for entry in timeline(log, replayed) for step in _steps_of(entry, session_id)]
         _mark(db, steps, replayed)
         _attach(steps, replayed)
-        _count_tokens(db, steps, session_id)
+        _charge_responses(db, steps, session_id)
         run.steps = _with_relatives(db, run, steps)
+    running = _NOTHING
     for number, step in enumerate(run.steps, 1):
-        step.number = number
+        if step.spent is not _NOTHING:
+            running = running.plus(step.spent)
+        step.number, step.running = number, running
     return run
 
 
@@ -145,29 +174,16 @@ def _attach(steps: list[Step], session: Session) -> None:
             step.attachments = attachments.get((step.item.result_position, step.item.result_block), ())
 
 
-def _count_tokens(db: Connection, steps: list[Step], session_id: str) -> None:
-    """Give each step the session's totals so far, so that the last one shows what `eventlog tokens` does."""
-    if not steps:
-        return
+def _charge_responses(db: Connection, steps: list[Step], session_id: str) -> None:
+    """Put each of the session's model calls on the step where it begins."""
     positions = [step.event.position for step in steps]
-    tokens = microdollars = None
-    index = 0
-    reached: dict[int, tuple[int | None, int | None]] = {}
-    for response in queries.responses(db, session_id):
-        # Usage that comes apart from its message follows it.
-        after, before = bisect_left(positions, response.position), bisect_right(positions, response.position) - 1
-        index = max(min(after, len(steps) - 1) if response.is_message else before, index)
-        tokens, microdollars = _add(tokens, response.tokens), _add(microdollars, response.microdollars)
-        reached[index] = tokens, microdollars
-        steps[index].context_tokens = steps[index].context_tokens or response.context_tokens
-    totals: tuple[int | None, int | None] = (None, None)
-    for index, step in enumerate(steps):
-        totals = step.running_tokens, step.running_microdollars = reached.get(index, totals)
-
-
-def _add(total: int | None, amount: int | None) -> int | None:
-    """A sum that stays unknown until some part of it is known."""
-    return total if amount is None else (total or 0) + amount
+    for response in queries.responses(db, session_id) if steps else ():
+        if response.is_message:
+            step = steps[min(bisect_left(positions, response.position), len(steps) - 1)]
+        else:  # Usage that comes apart from its message follows it.
+            step = steps[max(bisect_right(positions, response.position) - 1, 0)]
+        step.spent = step.spent.plus(Spent(response.tokens, response.microdollars))
+        step.context_tokens = step.context_tokens or response.context_tokens
 
 
 def _with_relatives(db: Connection, run: Run, steps: list[Step]) -> list[Step]:
@@ -177,9 +193,8 @@ def _with_relatives(db: Connection, run: Run, steps: list[Step]) -> list[Step]:
     def place(kind: str, relative: SessionRow, index: int) -> None:
         first = queries.first_event(db, relative.session_id)
         step = Step(kind, relative, first._replace(occurred_at=relative.started_at))
-        if index >= 0:
-            step.running_tokens = steps[index].running_tokens
-            step.running_microdollars = steps[index].running_microdollars
+        if kind == "subagent":
+            step.spent = Spent(relative.tokens, relative.microdollars)
         following.setdefault(index, []).append(step)
 
     callers = _calls_by_text(steps) if run.subagents else {}

@@ -1,6 +1,7 @@
 """Serving the viewer on loopback."""
 
 import errno
+import gc
 import secrets
 import socket
 from collections.abc import Callable
@@ -11,8 +12,11 @@ from pathlib import Path
 import uvicorn
 
 from eventlog.errors import EventLogError
+from eventlog.model.codec import decode, encode
+from eventlog.model.messages import ConversationMessage
 from eventlog.web.app import application
 from eventlog.web.guard import Guard
+from eventlog.web.render import compile_templates
 
 HOST = "127.0.0.1"
 USUAL_PORT = 8411
@@ -35,7 +39,15 @@ def serve(path: Path, port: int | None, tz: tzinfo | None, announce: Callable[[s
     )
     with _listen(port) as listener, suppress(KeyboardInterrupt):
         announce(f"http://{HOST}:{listener.getsockname()[1]}/?token={token}")
+        _warm_up()
         uvicorn.Server(config).run([listener])
+
+
+def _warm_up() -> None:
+    """While the reader reaches for the browser, do what the first session's page would wait for."""
+    compile_templates()
+    decode(*encode(ConversationMessage.user_text("")))
+    gc.freeze()  # Reading a long session sets off many collections, which need not walk the modules too.
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -48,7 +48,7 @@ def _current(visit: Visit) -> tuple[str, Run]:
 def page(visit: Visit) -> Response:
     stamp, run = _current(visit)
     position, number = visit.number("event"), visit.number("step")
-    target = None if position is None else run.step_at(position, visit.number("block"))
+    target = None if position is None else run.step_at(position, visit.number("block"), visit.query.get("q", ""))
     if number and number <= len(run.steps):
         target = run.steps[number - 1]
     return visit.answer("session", run=run, stamp=stamp, target=target)

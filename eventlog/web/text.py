@@ -2,9 +2,11 @@
 
 import json
 import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
 from markdown_it import MarkdownIt
@@ -13,12 +15,12 @@ from markupsafe import Markup
 from eventlog.display import duration_text, printable
 from eventlog.model.messages import ImageBlock
 from eventlog.web.run import arguments_of
-from projections import costs
 from projections.search import Hit
 from projections.tool_calls import ToolCall
 
 UNKNOWN = "–"
 GIST_CHARACTERS_MAX = 200
+GIST_VALUES_MAX = 12
 # Longer text is shown as it was written: setting it could take seconds.
 MARKDOWN_CHARACTERS_MAX = 50_000
 
@@ -50,7 +52,12 @@ def compact(number: float | None) -> str:
 
 
 def dollars(microdollars: int | None) -> str:
-    return UNKNOWN if microdollars is None else costs.dollars(microdollars)
+    """To the cent; but under a cent to four places, so that a cheap run doesn't look free."""
+    if microdollars is None:
+        return UNKNOWN
+    if 0 < microdollars < 100:
+        return "<$0.0001"
+    return f"${microdollars / 1e6:,.{4 if 0 < microdollars < 10_000 else 2}f}"
 
 
 def percent(share: float | None) -> str:
@@ -89,11 +96,34 @@ def arguments(call: ToolCall) -> list[Argument]:
 def call_gist(call: ToolCall, project: str | None = None) -> str:
     """What a call was about, with paths relative to the project."""
     named = arguments_of(call)
-    value = next((named[name] for name in _TELLING if named.get(name)), None)
-    if isinstance(value, list):
-        value = " ".join(map(str, value))
-    text = value if isinstance(value, str) else call.input or ""
+    if telling := next((named[name] for name in _TELLING if named.get(name)), None):
+        text = " ".join(map(str, telling)) if isinstance(telling, list) else str(telling)
+    else:
+        text = " · ".join(islice(_leaves(named), GIST_VALUES_MAX)) if named else call.input or ""
     return gist(text.removeprefix(f"{project}/") if project else text)
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        match pending.pop():
+            case dict(named):
+                pending += reversed(named.values())
+            case list(items):
+                pending += reversed(items)
+            case leaf:
+                yield leaf if isinstance(leaf, str) else json.dumps(leaf)
+
+
+def project_labels(projects: Sequence[str]) -> dict[str, str]:
+    """For each project, as few of its last folders as tell it from the others, in the order of those labels."""
+    folders = {project: re.split(r"[/\\]", project.rstrip("/\\")) for project in projects}
+    endings = {project: ["/".join(path[-n:]) for n in range(1, len(path) + 1)] for project, path in folders.items()}
+    uses = Counter(chain.from_iterable(endings.values()))
+    labels = {
+        project: next((each for each in own if each and uses[each] == 1), project) for project, own in endings.items()
+    }
+    return dict(sorted(labels.items(), key=lambda item: item[1].lower()))
 
 
 def as_json(value: Any) -> str:

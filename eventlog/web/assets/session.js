@@ -2,6 +2,7 @@
 "use strict";
 {
   const POLL_MS = 1000;
+  const HIGHLIGHTS_MAX = 500;
   const NEAR_PX = 2000;
   // This many chunks are fetched unasked, so that the browser's own search finds their text.
   const PREFETCHED_CHUNKS_MAX = 20;
@@ -235,6 +236,30 @@
     step.scrollIntoView({ block: "center" });
   }
 
+  // Coming from a search, show where in the step the words are.
+  async function highlight(words) {
+    const more = current.querySelector(".more");
+    if (more) await showWhole(more);
+    const pattern = new RegExp(words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|"), "gi");
+    const texts = document.createTreeWalker(current.querySelector(".body"), NodeFilter.SHOW_TEXT);
+    const ranges = [];
+    while (texts.nextNode()) {
+      if (texts.currentNode.parentElement.closest("summary, h3, .unseen")) continue;
+      for (const found of texts.currentNode.data.matchAll(pattern)) {
+        const range = new Range();
+        range.setStart(texts.currentNode, found.index);
+        range.setEnd(texts.currentNode, found.index + found[0].length);
+        if (ranges.length < HIGHLIGHTS_MAX) ranges.push(range);
+      }
+    }
+    CSS.highlights?.set("found", new Highlight(...ranges));
+    const pane = ranges[0]?.startContainer.parentElement.closest(".pair > section, .inside, .prompt");
+    pane?.scrollBy(0, ranges[0].getBoundingClientRect().top - pane.getBoundingClientRect().top - pane.clientHeight / 2);
+    if (ranges[0]?.getBoundingClientRect().bottom > innerHeight) {
+      scrollBy(0, ranges[0].getBoundingClientRect().top - innerHeight / 2);
+    }
+  }
+
   // Following the log
 
   function reflectMap() {
@@ -282,6 +307,8 @@
     addEventListener("hashchange", goToFragment);
     await (run.dataset.target ? goTo(Number(run.dataset.target), "center") : goToFragment());
     if (!run.dataset.source) return;
+    const words = new URLSearchParams(location.search).get("q")?.match(/[^\s"]+/g);
+    if (words && current) highlight(words);
     for (const chunk of run.children) nearby.observe(chunk);
     setTimeout(follow, POLL_MS);
     for (const chunk of [...run.children].slice(0, PREFETCHED_CHUNKS_MAX)) await load(chunk);

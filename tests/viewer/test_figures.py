@@ -1,0 +1,46 @@
+from datetime import date
+
+import pytest
+
+from eventlog.web import text
+from eventlog.web.charts import COLOURS, stacked_bars
+from eventlog.web.periods import covering
+
+
+@pytest.mark.parametrize(
+    ("number", "shown"), [(None, "–"), (0, "0"), (999, "999"), (12_345, "12.3k"), (999_999, "1M"), (2 * 10**9, "2B")]
+)
+def test_large_numbers_have_three_figures(number, shown):
+    assert text.compact(number) == shown
+
+
+@pytest.mark.parametrize(
+    ("microdollars", "shown"),
+    [(None, "–"), (0, "$0.00"), (3, "<$0.0001"), (4200, "$0.0042"), (1234_560_000, "$1,234.56")],
+)
+def test_a_small_or_unknown_cost_never_looks_free(microdollars, shown):
+    assert text.dollars(microdollars) == shown
+
+
+def test_projects_with_one_name_are_told_apart():
+    labels = text.project_labels(["/a/x/cli", "/a/y/cli", "C:\\work\\shop", "/"])
+    assert labels == {"/a/x/cli": "x/cli", "/a/y/cli": "y/cli", "C:\\work\\shop": "shop", "/": "/"}
+
+
+@pytest.mark.parametrize(
+    ("last", "unit", "count"),
+    [("2026-04-02", "day", 92), ("2026-04-03", "week", 14), ("2028-02-29", "month", 26), ("2040-01-01", "year", 15)],
+)
+def test_a_longer_span_is_charted_in_a_coarser_unit(last, unit, count):
+    found_unit, periods = covering([date(2026, 1, 1), date.fromisoformat(last)])
+    assert (found_unit, len(periods)) == (unit, count)
+
+
+def test_bars_keep_empty_days_and_stack_the_smallest_series_as_one():
+    models = [f"m{number}" for number in range(COLOURS + 2)]
+    rows = [{"day": "2026-04-01", "model": model, "total_tokens": 10} for model in models]
+    rows += [{"day": day, "model": "m0", "total_tokens": 40} for day in ("2026-04-03", None)]
+    chart = stacked_bars(rows, "model", models, "total_tokens")
+    assert (chart.ceiling, [bar.amount for bar in chart.bars]) == (80, [80, 0, 40])
+    assert chart.bars[0].segments[-1] == (COLOURS, 20, 0, 25)
+    assert chart.bars[2].segments == [(0, 40, 50, 50)]

@@ -1,0 +1,101 @@
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from eventlog.model.payloads import SessionDetails
+from eventlog.web import text
+from eventlog.web.reports import PAGE_ROWS
+from tests.viewer.support import at, call, prompt, serving
+
+expect.set_options(timeout=30_000)
+
+SHOP = {"project": "/srv/shop"}  # The example's.
+PAGES = [("/", {}), ("/sessions", {}), ("/sessions", {"q": "cart"}), ("/tools", {}), ("/calls", {})]
+PAGES.append(("/session", {"id": "fix-rounding", "step": 3}))
+
+
+def test_the_overview_agrees_with_the_tokens_command(page, viewer, served_log, cli):
+    (total,) = json.loads(cli("tokens", "--project", "shop", "--json", db=served_log.path).stdout)
+    page.goto(viewer.url("/", **SHOP))
+    figures = page.locator(".tiles dt + dd")
+    expect(figures.nth(0)).to_have_text(text.dollars(total["cost_microdollars"]))
+    expect(figures.nth(1)).to_have_attribute("title", f"{total['total_tokens']:,}")
+    expect(page.locator(".key")).to_have_text(["claude-sonnet-4-5", "claude-haiku-4-5"])
+    page.get_by_role("link", name="By project").click()
+    expect(page.locator(".key")).to_have_text(["shop"])
+
+
+def test_a_bar_leads_to_the_sessions_of_its_day(page, viewer):
+    page.goto(viewer.url("/", **SHOP))
+    expect(page.locator(".plot a")).to_have_count(4)
+    page.locator(".plot a").nth(1).click()
+    expect(page.locator("[data-row]")).to_have_text(["Build the release and upload it to staging."])
+
+
+def test_days_are_those_of_the_chosen_zone(log):
+    log.append("s1", call("1"), occurred_at=at(0))
+    with serving(log.path, "--tz", "Pacific/Honolulu") as viewer:
+        assert "2026-04-01 23:00" in viewer.get("/sessions", until="2026-04-01").text
+        assert "Nothing found" in viewer.get("/sessions", since="2026-04-02").text
+
+
+def test_sessions_are_filtered_and_subagents_are_folded_into_their_parent(page, viewer):
+    page.goto(viewer.url("/sessions", **SHOP))
+    expect(page.locator("tbody tr")).to_contain_text(["1 unanswered", "1 subagent"])
+    page.get_by_label("Status").select_option("completed")
+    page.get_by_role("button", name="Apply").click()
+    expect(page.locator("[data-row]")).to_have_text(["Fix the cart's rounding"])
+
+
+def test_a_long_list_comes_in_pages(page, viewer, served_log):
+    for number in range(PAGE_ROWS + 1):
+        served_log.append(
+            f"many-{number}", SessionDetails(agent="many"), prompt(f"No. {number}"), occurred_at=at(number)
+        )
+    page.goto(viewer.url("/sessions", agent="many"))
+    expect(page.locator("[data-row]")).to_have_count(PAGE_ROWS)
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("[data-row]")).to_have_text(["No. 0"])
+
+
+def test_the_keyboard_alone_gets_from_a_search_to_the_event(page, viewer):
+    page.goto(viewer.address)
+    page.keyboard.press("/")
+    page.keyboard.type("test_three_items\n")
+    expect(page.locator(".hits mark").first).to_have_text("test_three_items")
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    expect(page.locator(".current .call.error[open]")).to_be_visible()
+    page.keyboard.press("Enter")
+    expect(page.locator(".current .call.error:not([open])")).to_be_visible()
+
+
+def test_tools_drill_down_to_the_failed_call_in_its_session(page, viewer):
+    page.goto(viewer.url("/tools", **SHOP))
+    bash = page.locator("tbody tr").first
+    expect(bash.locator("td")).to_contain_text(["Bash", "4", "1", "33.3%"])
+    expect(page.locator(".listed-call").first).to_contain_text("31.0 s")
+    bash.locator("a.bad").first.click()
+    page.locator(".listed-call > a").click()
+    expect(page.locator(".current .output")).to_contain_text("1 failed, 7 passed")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_colours_follow_the_system_until_switched(page, viewer, scheme):
+    def is_dark():
+        return page.evaluate("parseInt(getComputedStyle(document.body).backgroundColor.slice(4)) < 128")
+
+    page.emulate_media(color_scheme=scheme)
+    page.goto(viewer.address)
+    assert is_dark() == (scheme == "dark")
+    page.get_by_role("button", name="Switch between light and dark").click()
+    page.reload()
+    assert is_dark() == (scheme == "light")
+
+
+def test_every_page_fits_a_narrow_screen(page, viewer):
+    page.set_viewport_size({"width": 360, "height": 720})
+    for path, parameters in PAGES:
+        assert page.goto(viewer.url(path, **parameters)).ok
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
