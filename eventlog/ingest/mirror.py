@@ -42,8 +42,9 @@ class Address(NamedTuple):
 
     @property
     def path(self) -> str:
+        """Where Claude Code keeps the file, so that a restore puts it back there."""
         folders = () if self.subpath is None else self.subpath.split("/")
-        return "/".join(map(_escaped, (self.project, self.session, *folders))) + ".jsonl"
+        return "/".join(map(_escaped, ("projects", self.project, self.session, *folders))) + ".jsonl"
 
     @property
     def source_key(self) -> str:
@@ -109,7 +110,7 @@ class Mirror:
 
     def subagents(self, main: Address) -> list[Address]:
         paths = dict.fromkeys(path for _, _, path in self._sources(f"@{main.session}"))
-        subpaths = ("/".join(path.removesuffix(".jsonl").split("/")[2:]) for path in paths)
+        subpaths = ("/".join(path.removesuffix(".jsonl").split("/")[3:]) for path in paths)
         addresses = dict.fromkeys(main._replace(subpath=unquote(each, errors="surrogatepass")) for each in subpaths)
         return [address for address in addresses if self._find(address)]
 

@@ -2,7 +2,6 @@ import asyncio
 import itertools
 import json
 import shutil
-import threading
 from contextlib import ExitStack, suppress
 
 import claude_agent_sdk as sdk
@@ -12,6 +11,7 @@ from claude_agent_sdk.testing import run_session_store_conformance
 from eventlog import BadInput, EventLog, import_transcripts
 from eventlog.adapters.claude_agent_sdk import EventLogSessionStore
 from eventlog.audit.redaction import redact
+from tests.stores.support import while_the_log_is_busy
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, live_texts, projected, rows, write
 
 run = asyncio.run
@@ -169,13 +169,20 @@ def test_the_transcripts_file_and_its_mirror_count_nothing_twice(log, store, tmp
         lines = COMPACTED[: {"-": 2, "+": -1}.get(step[-1])]  # A sign marks a step that sees only the start.
         if step.startswith("store"):
             run(store.append(KEY, lines))
+            assert run(store.load(KEY)) == lines
         else:
             import_transcripts(log, write(path, *lines))
     with EventLog(tmp_path / "alone.db") as alone:
         import_transcripts(alone, path)
         assert counts(log) == counts(alone)
     assert live_texts(log, SESSION) == ["Summary.", "Going on."]
-    assert run(store.load(KEY)) == COMPACTED
+
+
+def test_a_restore_gives_the_file_that_claude_code_would_have_written(store, cli, tmp_path):
+    run(store.append(KEY, TURN))
+    cli("restore", "--to", tmp_path / "out")
+    lines = (tmp_path / "out" / "projects" / KEY["project_key"] / f"{SESSION}.jsonl").read_text().splitlines()
+    assert list(map(json.loads, lines)) == TURN
 
 
 def test_a_fork_made_by_the_sdk_leaves_the_tokens_with_the_original(log, store):
@@ -206,22 +213,7 @@ def test_what_was_redacted_is_not_served_or_stored_again(log, store):
 
 
 def test_appends_wait_off_the_event_loop_and_land_in_call_order(log, store):
-    holding, release = threading.Event(), threading.Event()
-
-    def hold_the_log():
-        with log.transaction():
-            holding.set()
-            assert release.wait(30), "the event loop was blocked"
-
-    async def main():
-        holder = asyncio.create_task(asyncio.to_thread(hold_the_log))
-        await asyncio.to_thread(holding.wait)
-        appends = asyncio.gather(*(store.append(KEY, [entry]) for entry in TURN))
-        await asyncio.sleep(0.01)
-        release.set()
-        await asyncio.gather(holder, appends)
-
-    run(main())
+    run(while_the_log_is_busy(log, *(store.append(KEY, [entry]) for entry in TURN)))
     assert run(store.load(KEY)) == TURN
 
 

@@ -1,7 +1,6 @@
 import asyncio
 import json
 import random
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -19,6 +18,7 @@ from eventlog.adapters.openai_agents import EventLogHooks, EventLogSession
 from eventlog.audit.redaction import redact
 from eventlog.formats.exact_items import to_items, to_message
 from eventlog.model.payloads import Compaction
+from tests.stores.support import while_the_log_is_busy
 from tests.support import live_texts, projected, rows, texts
 
 run = asyncio.run
@@ -292,21 +292,5 @@ def test_a_limit_reads_no_further_back_than_it_must(log, session):
 
 
 def test_every_method_waits_off_the_event_loop(log, session):
-    holding, release = threading.Event(), threading.Event()
-
-    def hold_the_log():
-        with log.transaction():
-            holding.set()
-            assert release.wait(30), "the event loop was blocked"
-
-    async def main():
-        holder = asyncio.create_task(asyncio.to_thread(hold_the_log))
-        await asyncio.to_thread(holding.wait)
-        calls = asyncio.gather(
-            session.add_items(TURN), session.get_items(), session.pop_item(), session.clear_session()
-        )
-        await asyncio.sleep(0.01)
-        release.set()
-        await asyncio.gather(holder, calls)
-
-    run(main())
+    calls = session.add_items(TURN), session.get_items(), session.pop_item(), session.clear_session()
+    run(while_the_log_is_busy(log, *calls))
