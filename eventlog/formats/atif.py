@@ -82,7 +82,7 @@ class Atif(Format):
         calls = [_read_call(call) for call in objects(optional(step, "tool_calls", list) or [])]
         thinking = optional(step, "reasoning_content", str)
         blocks = (*([ThinkingBlock(thinking)] if thinking else ()), *_read_content(step.get("message")), *calls)
-        fields = marks | {"usage": _read_usage(optional(step, "metrics", dict) or {})}
+        fields: dict[str, Any] = marks | {"usage": _read_usage(optional(step, "metrics", dict) or {})}
         if source == "agent":
             fields["model"] = text_at(step, "model_name") or model
             fields["usage_elsewhere"] = step.get("llm_call_count") == 0  # The harness acted without the model.

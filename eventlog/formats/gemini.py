@@ -55,9 +55,10 @@ class _Gemini(Format):
         self._chat_id = text_at(header, "sessionId") or self._chat_id
         self._is_subagent = header.get("kind") == "subagent"
         is_filed_under_parent = self._is_subagent and self.path.parent.parent.name == "chats"
-        directories = optional(header, "directories", list) or [None]
+        directories = header.get("directories")
+        project = text_at(directories[0]) if isinstance(directories, list) and directories else None
         parent = self.path.parent.name if is_filed_under_parent else None
-        details = SessionDetails(agent=AGENT, project=text_at(directories[0]), parent_session_id=parent)
+        details = SessionDetails(agent=AGENT, project=project, parent_session_id=parent)
         yield Draft(details, self.time(header.get("startTime")))
         yield from self._update(header)
 

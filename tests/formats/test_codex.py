@@ -175,6 +175,14 @@ def test_a_rewritten_rollout_repeats_nothing(log, tmp_path):
     assert (spoken(log, "t1"), totals(log)) == (["ask a", "answer a"], {"t1": 1100})
 
 
+def test_the_further_file_of_a_reverted_thread_joins_its_session(log, tmp_path):
+    header = meta(history_base={"thread_id": "t1", "end_ordinal_exclusive": 11})
+    write(tmp_path / "in" / "rollout-t1.jsonl", *stamped(0, meta(), *turn("n1", "a", 1100, 1100)))
+    write(tmp_path / "in" / "rollout-t1_r2.jsonl", *stamped(50, header, *turn("n2", "b", 3300, 2200)))
+    import_transcripts(log, tmp_path / "in")
+    assert (spoken(log, "t1"), totals(log)) == (["ask a", "answer a", "ask b", "answer b"], {"t1": 3300})
+
+
 def family(marking):
     """A parent, a fork of it and a fork of that, each with one turn of its own, by thread id."""
     ids = [timed_id(second) if marking == "ids" else f"t{second}" for second in (0, 100, 200)]
@@ -225,6 +233,12 @@ def test_sibling_forks_that_reach_one_total_both_count(log, tmp_path):
     import_transcripts(log, tmp_path / "in")
     assert list(totals(log).values()) == [1100, 1100]
     assert rows(log, "SELECT DISTINCT parent_session_id, forked_from FROM sessions") == [(parent, parent)]
+
+
+def test_a_turn_id_of_another_kind_ends_the_copy_by_its_time(log, load):
+    parent, thread = timed_id(-100), timed_id(0)
+    load(meta(thread, forked_from_id=parent), *turn(timed_id(-99), "a", 1100, 1100), *turn("7", "b", 3300, 2200))
+    assert totals(log) == {thread: 2200}
 
 
 def test_a_fork_with_a_broken_first_line_does_not_pass_for_its_parent(log, tmp_path):

@@ -3,6 +3,8 @@
 import copy
 import json
 
+from tests.support import jsonl
+
 ODD_VALUES = (
     *(None, True, False, 0, -1, 1.5, 10**13, 10**30, 1e308, float("nan"), float("inf")),
     *("", " ", "\n", "\0", "\ud83d", "$redactions", "../x", "x" * 600, "0001-01-01T00:00:00+14:00"),
@@ -13,7 +15,7 @@ ODD_VALUES = (
 def mutate(raw, layout, chance, words):
     """The file with one value changed, or None if it is not JSON. `words` are strings that parsers look for."""
     try:
-        records = [json.loads(each) for each in (raw.splitlines() if layout == "lines" else [raw])]
+        records = _read(raw, layout)
     except (ValueError, RecursionError):
         return None
     places = list(_places(records))
@@ -33,7 +35,21 @@ def mutate(raw, layout, chance, words):
             records.pop(chance.randrange(len(records)))
         case _:
             parent[key] = copy.deepcopy(value)
-    return b"".join(json.dumps(record).encode() + b"\n" for record in records)
+    return jsonl(*records)
+
+
+def with_each_value_replaced(raw, layout):
+    """The file, once for each of its values and each odd value that could stand there."""
+    records = _read(raw, layout)
+    for parent, key in list(_places(records)):
+        original = parent[key]
+        for parent[key] in ODD_VALUES:
+            yield jsonl(*records)
+        parent[key] = original
+
+
+def _read(raw, layout):
+    return [json.loads(each) for each in (raw.splitlines() if layout == "lines" else [raw])]
 
 
 def _places(value):
