@@ -1,5 +1,6 @@
 """What a model's tokens cost, and when: from a user's price list, or else from genai-prices."""
 
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -61,11 +62,15 @@ def _published(model: str) -> list[Price]:
 
 
 def _from_price_list(model: str, price_list: Sequence[dict[str, Any]]) -> Iterator[Price]:
-    # Only the star is special: model names can hold brackets.
-    names = [entry["model"] for entry in price_list if fnmatchcase(model, entry["model"].replace("[", "[[]"))]
+    names = [entry["model"] for entry in price_list if _is_named(model, entry["model"])]
     best = max(names, key=lambda name: (name == model, len(name)), default=None)
     entries = {entry.get("since", FIRST): entry for entry in price_list if entry["model"] == best}
     starts = sorted(entries)
     for since, until in zip(starts, [*starts[1:], LAST], strict=False):
         rates = Rates(**{kind: rate for kind, rate in entries[since].items() if kind in Rates._fields})
         yield Price(rates.completed(), "price file", best, since, until)
+
+
+def _is_named(model: str, pattern: str) -> bool:
+    """Only the star is special, since a model's name can hold brackets."""
+    return fnmatchcase(model, re.sub(r"[?\[]", r"[\g<0>]", pattern))

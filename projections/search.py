@@ -99,7 +99,7 @@ def search(
     db: Connection, text: str, filters: Filters, limit: int | None = None, kinds: Sequence[str] = ()
 ) -> list[Hit]:
     """The passages that hold every word of the text, newest first. Any text is a valid query."""
-    wanted = terms(text)
+    wanted = terms(_UNREADABLE.sub("\ufffd", text))  # As `data` shows them.
     return list(islice(_hits(db, wanted, filters, kinds or KINDS), limit)) if wanted else []
 
 
