@@ -13,9 +13,8 @@ SECRET_LENGTH_MIN = 4
 
 # What folds and the importer depend on, by its key in an event's form and in a block's. It is never masked.
 _EVENT_STRUCTURE = frozenset(
-    {"role", "usage", "model", "response_id", "request_id", "response_key", "message_id", "parent_id"}
-    | {"parent_session_id", "forked_from", "event_id", "event_ids", "reason", "targets", "format", "name"}
-    | {"prices"}
+    {"role", "usage", "model", "response_id", "request_id", "response_key", "message_id", "parent_id", "tool_use_id"}
+    | {"parent_session_id", "forked_from", "event_id", "event_ids", "reason", "targets", "format", "name", "prices"}
 )
 _BLOCK_STRUCTURE = frozenset({"type", "id", "tool_use_id", "spill"})
 # What reports group by. A secret is masked here too, but blanking an event leaves these.
@@ -27,13 +26,14 @@ _LABELS = frozenset(
 _FIELD_NAME = re.compile(r"\$?[A-Za-z_]{1,40}|\w{1,30}_tokens", re.ASCII)
 _FOREIGN_STRUCTURE = re.compile(
     r"(?:[a-z_]+_)?(?:id|uuid|type|role|model|timestamp|reason)|[a-z][A-Za-z]*(?:Id|ID|Uuid|UUID|Type|Time)"
-    r"|subtype|kind|name|tool_name|function_name|status|cwd|source|trigger|commandMode|lastUpdated|schema_version"
+    r"|api|subtype|kind|tool_name|function_name|status|cwd|source|trigger|commandMode|lastUpdated|schema_version"
 )
 # The objects under these keys are a tool's own, so an "id" or a number in them is content.
 _FOREIGN_CONTENT = frozenset(
     {"input", "args", "arguments", "parameters", "toolUseResult", "response", "result", "output"}
     | {"structuredContent", "mcpMeta", "metadata", "extra", "env"}
 )
+_CALL_FIELDS = ("input", "args", "arguments", "response")
 
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|-?\d[\d.eE+-]*', re.DOTALL)
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "/": "/"}
@@ -152,7 +152,14 @@ def _blank(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
         if key in _FOREIGN_CONTENT:
             return {}
-        return {name: _blank(item, name) for name, item in value.items() if _FIELD_NAME.fullmatch(name)}
+        is_call = any(
+            each in value for each in _CALL_FIELDS
+        )  # Then its "name" is a tool's, and not a file's or a person's.
+        return {
+            name: _blank(item, "tool_name" if is_call and name == "name" else name)
+            for name, item in value.items()
+            if _FIELD_NAME.fullmatch(name)
+        }
     if isinstance(value, list):
         return [] if key == "toolUseResult" else [_blank(item) for item in value]
     if isinstance(value, str):

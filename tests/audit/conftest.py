@@ -1,6 +1,6 @@
 import pytest
 
-from eventlog.audit.notes import SigningKey
+from eventlog import SigningKey
 from tests.audit.support import fill
 
 

@@ -12,9 +12,7 @@ from collections import Counter
 from itertools import count
 from pathlib import Path
 
-from eventlog import ConversationMessage, EventLog, import_transcripts
-from eventlog.audit.redaction import redact
-from eventlog.audit.verification import checkpoint, verify
+from eventlog import ConversationMessage, EventLog, checkpoint, import_transcripts, redact, verify
 from tests.audit.support import files_of, fill
 from tests.support import claude_answer, claude_prompt, jsonl
 

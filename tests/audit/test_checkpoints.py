@@ -1,10 +1,8 @@
 import pytest
 
-from eventlog import BadInput, ConversationMessage
+from eventlog import BadInput, BadProof, ConversationMessage, checkpoint, verify
 from eventlog.audit.checkpoints import Checkpoint
-from eventlog.audit.merkle import BadProof
 from eventlog.audit.notes import SigningKey, check_signature
-from eventlog.audit.verification import checkpoint, verify
 from tests.audit.support import each_bit_flipped, tamper
 from tests.audit.test_merkle import ROOTS
 

@@ -5,12 +5,17 @@ from base64 import b64decode
 
 import pytest
 
-from eventlog import BadInput, ConversationMessage, import_transcripts
-from eventlog.audit.evidence import check, prove
-from eventlog.audit.merkle import BadProof
-from eventlog.audit.notes import SigningKey
-from eventlog.audit.redaction import redact
-from eventlog.audit.verification import checkpoint
+from eventlog import (
+    BadInput,
+    BadProof,
+    ConversationMessage,
+    SigningKey,
+    check,
+    checkpoint,
+    import_transcripts,
+    prove,
+    redact,
+)
 from tests.audit.support import SECRET, each_bit_flipped, flipped
 from tests.support import claude_answer, claude_prompt, write
 
@@ -87,12 +92,12 @@ def test_any_changed_bit_is_refused(filled, key, request):
     earlier = checkpoint(filled)
     redact(filled, text=SECRET)
     small, large = (evidence(filled, session, key=key, checkpoint=earlier) for session in ("s3", "s1"))
-    chance = random.Random(3)
-    some = (flipped(large, chance.randrange(len(large)), chance.randrange(8)) for _ in range(500))
-    for spoilt in (each_bit_flipped(small), each_bit_flipped(large) if request.config.getoption("--long") else some):
-        for raw in spoilt:
+    chance, is_long = random.Random(3), request.config.getoption("--long")
+    for raw in (small, large) if is_long else (small,):
+        one_bit_a_byte = (flipped(raw, index, chance.randrange(8)) for index in range(len(raw)))
+        for spoilt in each_bit_flipped(raw) if is_long else one_bit_a_byte:
             with pytest.raises((BadInput, BadProof)):
-                checked(raw, verifier=key.verifier)
+                checked(spoilt, verifier=key.verifier)
 
 
 def test_a_line_dropped_repeated_moved_or_borrowed_is_refused(filled):

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from eventlog import EventLog
-from eventlog.audit.verification import checkpoint, verify
+from eventlog import EventLog, checkpoint, verify
 from tests.audit.support import SECRET, everything_in, fill, python
 from tests.support import ROOT, claude_prompt, jsonl, message, write
 
@@ -19,12 +18,11 @@ NOBODY = 65534
 
 # Root ignores file modes. It gives that up only after the imports, whose files may be root's alone.
 UNPRIVILEGED = f"""
-import contextlib, os, sys
+import os, sys
 import cattrs.gen, sqlite_utils, genai_prices, encodings.utf_8_sig, encodings.utf_16_be
 import eventlog.audit.redaction
 from eventlog.cli import main
-with contextlib.suppress(SystemExit), contextlib.redirect_stdout(None):
-    main(["--help"])
+from eventlog.cli.commands import append, checkpoint, redact, verify
 if os.getuid() == 0:
     os.setgid({NOBODY})
     os.setuid({NOBODY})

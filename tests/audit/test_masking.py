@@ -1,5 +1,6 @@
 import json
 
+import attrs
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from eventlog import BadInput
 from eventlog.model.jsontext import from_data, to_data
 from eventlog.model.masking import Masker, blank_data, blank_record
-from eventlog.model.payloads import MASK
+from eventlog.model.payloads import EVENT_TYPES, MASK
 from tests.support import message
 
 AWKWARD = st.text('Zq"\\/\n\t\0é😀<&', min_size=4, max_size=12)
@@ -58,6 +59,17 @@ def test_the_exact_form_is_masked_too():
     assert "hunter2" not in masked
     assert from_data(masked) == message("user", f"\0 {MASK} \ud83d")
     assert from_data(blank_data(masked)) == message("user", MASK)
+
+
+def test_of_all_the_fields_that_events_have_only_these_are_content():
+    """A new field that a fold depends on must be named in masking.py, or a redaction would change totals."""
+    masked = {
+        f"{event_type}.{field.name}"
+        for payload_class, event_type in EVENT_TYPES.items()
+        for field in attrs.fields(payload_class)
+        if "str" in str(field.type) and "dict" not in str(field.type) and MASK in blank_data(to_data({field.name: "x"}))
+    }
+    assert masked == {"title.text", "error.text", "compaction.summary", "spill.text", "damaged.cause"}
 
 
 def test_a_blank_record_keeps_structure_and_usage_but_nothing_that_a_tool_was_given():

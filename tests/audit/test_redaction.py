@@ -4,10 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from eventlog import BadInput, ConversationMessage, EventLog, import_transcripts
+from eventlog import BadInput, ConversationMessage, EventLog, checkpoint, import_transcripts, redact, verify
 from eventlog.audit import erasure, redaction
-from eventlog.audit.redaction import redact
-from eventlog.audit.verification import checkpoint, verify
 from eventlog.model.payloads import MASK, ApiError, RequestSettings
 from projections import Projection
 from tests.audit.support import SECRET, everything_in, files_of, fill, tamper, transcript
@@ -49,6 +47,14 @@ def test_a_file_that_grows_after_a_redaction_adds_only_what_is_new(filled, sourc
     write(source, *transcript(), claude_prompt("u9", "and now?", second=9))
     assert import_transcripts(filled, source).messages == 1
     assert SECRET.encode() not in everything_in(filled)
+
+
+def test_a_rewritten_file_does_not_bring_the_secret_back(filled, source):
+    redact(filled, text=SECRET)
+    write(source, *transcript()[:-1], claude_prompt("u9", "another ending", second=9))
+    assert import_transcripts(filled, source).rewritten == 1
+    assert SECRET.encode() not in everything_in(filled)
+    assert verify(filled).ok
 
 
 def test_verify_lists_redactions_and_tells_those_after_the_checkpoint(filled):
@@ -207,8 +213,8 @@ def test_a_bad_request_changes_nothing(filled, request_):
     assert list(filled.store.read_stored()) == before
 
 
-def test_redacting_all_of_the_samples_keeps_every_total(log, samples):
-    inputs = [samples / name for name in ("claw", "gemini", "atif")]
+def test_redacting_all_of_other_agents_samples_keeps_every_total(log, samples):
+    inputs = [samples / name for name in ("claw", "gemini", "atif", "codex")]
     import_transcripts(log, *inputs)
     structure = projected(log, STRUCTURE)
     redact(log, positions=range(1, log.position + 1))

@@ -5,9 +5,7 @@ from hashlib import shake_128
 
 import pytest
 
-from eventlog import ConversationMessage, ImageBlock, import_transcripts
-from eventlog.audit.credentials import find_secrets
-from eventlog.audit.redaction import redact
+from eventlog import ConversationMessage, ImageBlock, find_secrets, import_transcripts, redact
 from tests.audit.support import everything_in
 from tests.support import claude_call, claude_prompt, write
 

@@ -3,13 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from eventlog import ConversationMessage, EventLog, import_transcripts
+from eventlog import BadProof, ConversationMessage, EventLog, backup, checkpoint, import_transcripts, redact, verify
 from eventlog.audit import refold
-from eventlog.audit.backups import backup
 from eventlog.audit.findings import PROBLEMS_LISTED_MAX
-from eventlog.audit.merkle import BadProof
-from eventlog.audit.redaction import redact
-from eventlog.audit.verification import checkpoint, verify
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.records import pack
 from eventlog.store.schema import GUARDS
