@@ -18,7 +18,7 @@ SNIPPET_BEFORE_MAX = 40
 SNIPPET_AFTER_MAX = 120
 
 # Contentless, so that no text is stored twice. A row's rowid is its event's position.
-_SCHEMA = "CREATE VIRTUAL TABLE search USING fts5(text, content = '', tokenize = 'unicode61 remove_diacritics 2');"
+_SCHEMA = "CREATE VIRTUAL TABLE search USING fts5(words, content = '', tokenize = 'unicode61 remove_diacritics 2');"
 
 _TYPES = ("message", "spill")
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)+")
@@ -89,10 +89,10 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
         for event in events
         if event.type in _TYPES
     )
-    db.executemany("INSERT INTO search (rowid, text) VALUES (?, ?)", (row for row in texts if row[1]))
+    db.executemany("INSERT INTO search (rowid, words) VALUES (?, ?)", (row for row in texts if row[1]))
 
 
-SEARCH = Projection("search", 1, _SCHEMA, _fold, deferred=True)
+SEARCH = Projection("search", 2, _SCHEMA, _fold, deferred=True)
 
 
 def search(

@@ -26,13 +26,13 @@ ANSWERS = {
             ("ok", "pytest tests/test_cart.py -q"),
         ],
     ),
-    "Files edited": (("file", "edits"), [("/srv/shop/cart.py", 1)]),
+    "Files edited": (("file", "edits"), [("/srv/shop/cart.py", 1), ("new.py", 1), ("old.py", 1)]),
     "Sessions that touched a file": (("session_id", "calls"), [("fix-rounding", 4)]),
     "Activity by day": (("day", "sessions", "responses"), [("2026-04-02", 3, 12), ("2026-04-03", 1, 2)]),
     "Repeated failing calls": (("session_id", "input", "failures"), [("s1", '{"command":"make"}', 2)]),
     "The commonest errors": (
-        ("first_line", "times"),
-        [("No rule", 2), ("FAILED tests/test_cart.py::test_three_items - assert 3.01 == 3.02", 1)],
+        ("beginning", "times"),
+        [("No rule Stop.", 2), ("FAILED tests/test_cart.py::test_three_items - assert 3.01 == 3.02"[:60], 1)],
     ),
     "Sessions that were cut short": (("session_id", "open_call"), [("release", "Bash"), ("odd", "Edit")]),
     "The slowest calls": (("seconds", "name"), [(31.0, "Agent"), (6.2, "Bash"), ...]),
@@ -60,9 +60,17 @@ def path(tmp_path_factory):
     ]
     not_json = {"type": "tool_use", "id": "t", "name": "Edit", "input": "{cut sho"}
     odd = {"role": "assistant", "blocks": [not_json], "usage_elsewhere": True}
+    lines = "*** Begin Patch\n*** Add File: new.py\n+x\n*** Update File: old.py\n-y\n*** End Patch"
+    patch = not_json | {"name": "apply_patch", "input": lines}
+    applied = ConversationMessage.tool_result("t", "apply_patch", "Done", is_error=None)
+    done = ConversationMessage("assistant", (), usage_elsewhere=True)
+    later = datetime(2026, 4, 5, tzinfo=UTC)
     with EventLog(folder / "log.db") as log:
         import_transcripts(log, EXAMPLE, write(folder / "s1.jsonl", *stuck))
         log.append("odd", ConversationMessage.from_dict(odd), occurred_at=datetime(2026, 4, 2, tzinfo=UTC))
+        log.append(
+            "patcher", ConversationMessage.from_dict(odd | {"blocks": [patch]}), applied, done, occurred_at=later
+        )
     return folder / "log.db"
 
 
