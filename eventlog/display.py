@@ -17,7 +17,10 @@ def plural(count: int, noun: str) -> str:
 
 
 def local_time(timestamp: str | None, tz: tzinfo | None, pattern: str = "%Y-%m-%d %H:%M") -> str | None:
-    return timestamp and datetime.fromisoformat(timestamp).astimezone(tz).strftime(pattern)
+    try:
+        return timestamp and datetime.fromisoformat(timestamp).astimezone(tz).strftime(pattern)
+    except (OverflowError, ValueError):  # At the very edge of the calendar, which stands for no time.
+        return None
 
 
 def duration_text(milliseconds: int) -> str:

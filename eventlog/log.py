@@ -1,13 +1,14 @@
 """EventLog: one store and its projections."""
 
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -101,6 +102,8 @@ class EventLog:
             check_session_id(session_id)
         if any(isinstance(message, Redaction) for message in messages):
             raise BadInput("only a redaction writes redaction events")
+        if event_id is not None and re.search(r"#\d+$", event_id):
+            raise BadInput(f"the event id {event_id} ends in # and a number, as only a batch's later messages may")
         time = now() if occurred_at is None else timestamp(occurred_at)
         events = [
             seal(session_id, _part_id(event_id, number), *encode(message), time)
@@ -154,10 +157,10 @@ class EventLog:
             yield db
             self.fold()
 
-    def fold(self) -> None:
+    def fold(self, *, deferred: bool = False) -> None:
         """Inside `transaction()`, bring the projections up to what has been inserted so far."""
         with self.store.connection() as db:
-            self._report(projection.catch_up(db, self._immediate, self.store.position))
+            self._report(projection.catch_up(db, self.projections if deferred else self._immediate, self.position))
 
     def read(self, after: int = 0, *, session: str | None = None) -> Iterator[Event]:
         """The events after a position, in order and streamed: of the whole log, or of one session."""
@@ -182,12 +185,10 @@ class EventLog:
             if version is not None and not 0 <= version <= latest:
                 raise BadInput(f"{session_id} has versions 0 to {latest}, not {version}")
             through = latest if version is None else version
-            events: list[Event] = []
-            for stream, last in lineage(db, session_id, through):
-                events += takewhile(lambda event: event.version <= last, self.read(session=stream))  # noqa: B023
+            rows = list(chain.from_iterable(self.store.rows(*stream) for stream in lineage(db, session_id, through)))
             is_current = through == latest and not self.lag("sessions")
             summary = sessions.summary_at(db, session_id, None if is_current else through)
-        return Session(summary, through, events)
+        return Session(summary, through, rows)
 
     def sessions(self, filters: Filters = Filters()) -> list[sessions.SessionSummary]:  # noqa: B008
         """The sessions, oldest first, each followed by its subagents."""
@@ -242,6 +243,8 @@ class EventLog:
         """Fold projections afresh: those named, or else all. If one fails, nothing changes."""
         with self.store.transaction() as db:
             for each in self._named(names):
+                if each in BUILT_IN:  # Even if the record of what it made is gone.
+                    projection.drop_tables(db, projection.declared(each))
                 projection.reset(db, each)
             for name, error in projection.catch_up(db, self._named(names), self.position).items():
                 raise EventLogError(f"the projection {name} failed: {error!r}") from error

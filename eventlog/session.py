@@ -3,12 +3,16 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
+from eventlog.model.codec import decode_all
 from eventlog.model.event import Event
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import Compaction, Payload, Repeat, Retraction
 from projections.sessions import SessionSummary
+
+_TYPE_AND_DATA = itemgetter(Event._fields.index("type"), Event._fields.index("data"))
 
 
 class LoggedMessage(NamedTuple):
@@ -19,19 +23,23 @@ class LoggedMessage(NamedTuple):
 class Session:
     """A session as it stood at one version. A fork begins with the history that it shares."""
 
-    def __init__(self, summary: SessionSummary, version: int, events: Sequence[Event]) -> None:
+    def __init__(self, summary: SessionSummary, version: int, rows: Sequence[tuple[Any, ...]]) -> None:
         self.session_id = summary.session_id
         self.parent_session_id = summary.parent_session_id
         self.title = summary.title
         self.status = summary.status
         self.version = version
-        self.events = tuple(events)
+        self._rows = rows
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:
+        return tuple(map(Event._make, self._rows))
 
     @cached_property
     def messages(self) -> tuple[ConversationMessage, ...]:
         """Every message, with those that were later retracted or compacted away."""
         messages = [payload for payload in self._payloads if type(payload) is ConversationMessage]
-        return tuple(messages[index] for index in _reading_order(messages))
+        return tuple(map(messages.__getitem__, _reading_order(messages)))
 
     @cached_property
     def live(self) -> tuple[LoggedMessage, ...]:
@@ -44,7 +52,7 @@ class Session:
 
     @cached_property
     def _payloads(self) -> list[Payload | None]:
-        return [event.payload for event in self.events]
+        return decode_all(list(map(_TYPE_AND_DATA, self._rows)))
 
     def __repr__(self) -> str:
         return f"<Session {self.session_id!r} at version {self.version}: {self.status}>"
@@ -72,7 +80,7 @@ def live_messages(history: Iterable[tuple[Event, Payload | None]]) -> tuple[Logg
 
 def _reading_order(messages: Sequence[ConversationMessage]) -> Sequence[int]:
     """Log order, except that a result which its agent saved late goes right after its call."""
-    if not any(message.late for message in messages):
+    if not any(map(attrgetter("late"), messages)):
         return range(len(messages))
     places = list(range(len(messages)))
     open_calls: dict[str, deque[int]] = defaultdict(deque)

@@ -1,6 +1,7 @@
 """What a projection is, and how its tables are kept up with the events."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from sqlite3 import Connection
@@ -82,9 +83,18 @@ def reset(db: Connection, projection: Projection) -> None:
 
 
 def drop(db: Connection, name: str) -> None:
-    for kind, table in objects(db, name):
-        db.execute(f"DROP {'VIEW' if kind == 'view' else 'TABLE'} IF EXISTS main.{quote(table)}")
+    drop_tables(db, objects(db, name))
     db.execute("DELETE FROM projections WHERE name = ?", (name,))
+
+
+def drop_tables(db: Connection, tables: Sequence[tuple[str, str]]) -> None:
+    for kind, table in tables:
+        db.execute(f"DROP {'VIEW' if kind == 'view' else 'TABLE'} IF EXISTS main.{quote(table)}")
+
+
+def declared(projection: Projection) -> list[tuple[str, str]]:
+    """The kind and name of each table and view in a built-in projection's schema."""
+    return [(kind.lower(), name) for kind, name in re.findall(r"(TABLE|VIEW) (\w+)", projection.schema)]
 
 
 def objects(db: Connection, name: str) -> list[tuple[str, str]]:

@@ -14,7 +14,7 @@ from projections.projection import Projection
 TITLE_LENGTH_MAX = 100
 
 # Where a title came from; a higher one replaces a lower.
-_NO_TITLE, _FIRST_PROMPT, _OF_A_MESSAGE, _GENERATED, _CHOSEN = range(5)
+_NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, _OF_A_MESSAGE, _GENERATED, _CHOSEN = range(6)
 
 # Events about a file are not enough to make a session. Nor is a stream that begins with $, which is about the log.
 _BOOKKEEPING = ("source", "spill")
@@ -91,8 +91,9 @@ class _State:
         if event.type == "message":
             self.message_count += 1
             self.status = _status_after(event.form) or ("completed" if self.status == "empty" else self.status)
-            if self.title_rank == _NO_TITLE and is_prompt(event) and (title := _title_of(event.form)):
-                self.title, self.title_rank = title, _FIRST_PROMPT
+            rank = _COPIED_PROMPT if event.form.get("inherited") else _FIRST_PROMPT
+            if self.title_rank < rank and is_prompt(event) and (title := _title_of(event.form)):
+                self.title, self.title_rank = title, rank
         elif event.type in ("retraction", "repeat"):
             statuses = (_status_after(message.form) for message in _live_backwards(db, event))
             self.status = next(filter(None, statuses), "empty")
@@ -191,7 +192,7 @@ def _title_of(prompt: dict[str, Any]) -> str:
     return words if len(words) <= TITLE_LENGTH_MAX else words[: TITLE_LENGTH_MAX - 1] + "…"
 
 
-SESSIONS = Projection("sessions", 1, _SCHEMA, _fold)
+SESSIONS = Projection("sessions", 2, _SCHEMA, _fold)
 
 
 def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:

@@ -32,6 +32,8 @@ CREATE TABLE tool_pairings (
     PRIMARY KEY (session_id, tool_use_id, position, block)
 ) WITHOUT ROWID;
 CREATE INDEX tool_pairings_owners ON tool_pairings (call_key) WHERE call_key IS NOT NULL AND NOT inherited;
+CREATE INDEX tool_pairings_waiting ON tool_pairings (session_id, tool_use_id)
+    WHERE call_position IS NULL OR result_position IS NULL;
 
 CREATE TABLE spills (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
 
@@ -144,7 +146,7 @@ def _is_copy(session_id: str, event: Event) -> bool:
 def _waiting(db: Connection, session_id: str, tool_use_id: str, missing: str) -> list[_Key]:
     """The pairings of this id that lack one half, oldest first."""
     sql = f"""
-        SELECT session_id, tool_use_id, position, block FROM tool_pairings
+        SELECT session_id, tool_use_id, position, block FROM tool_pairings INDEXED BY tool_pairings_waiting
         WHERE session_id = ? AND tool_use_id = ? AND {missing} IS NULL ORDER BY position, block
     """
     return db.execute(sql, (session_id, tool_use_id)).fetchall()
@@ -173,7 +175,7 @@ def _loses_to_owner(db: Connection, call_key: str, event: Event) -> bool:
     return False
 
 
-TOOL_CALLS = Projection("tool_calls", 1, _SCHEMA, _fold)
+TOOL_CALLS = Projection("tool_calls", 2, _SCHEMA, _fold)
 
 
 class ToolCall(NamedTuple):

@@ -1,7 +1,7 @@
 """What a transcript format is, and the help that every format needs."""
 
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import MINYEAR, UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -88,7 +88,7 @@ class Format:
             if moment.tzinfo is None:
                 self.warnings.append(f"the time {value!r:.40} has no zone, and is taken as UTC")
                 moment = moment.replace(tzinfo=UTC)
-            return timestamp(moment)
+            return None if moment.year == MINYEAR else timestamp(moment)  # Go writes year 1 for no time.
         except (ValueError, OverflowError, OSError):
             self.warnings.append(f"the time {value!r:.40} is not ISO 8601, and is taken as unknown")
             return None

@@ -1,7 +1,7 @@
 """Claude Code transcripts. docs/formats.md gives the rules."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -102,17 +102,18 @@ class ClaudeCode(Format):
             session_id = subagent_session_id(text_at(record, "agentId") or "inline", session_id)
             parent = self.session_id
         if session_id not in self._threads:
-            self._threads[session_id] = _Thread(session_id, parent)
+            self._threads[session_id] = _Thread(session_id, parent, self.warnings.append)
         return self._threads[session_id]
 
 
 class _Thread:
     """The main thread or one subagent, and what has to be remembered of its earlier lines."""
 
-    def __init__(self, session_id: str, parent_session_id: str | None) -> None:
+    def __init__(self, session_id: str, parent_session_id: str | None, warn: Callable[[str], None]) -> None:
         self.session_id = session_id
         self.uuids: set[str | None] = set()
-        self._parent = parent_session_id
+        self._parent, self._warn = parent_session_id, warn
+        self._inputs: dict[str, int] = {}  # By call id: the hash of its latest input.
         self._details: SessionDetails | None = None
         self._titles: dict[bool, Title] = {}
         self._live: list[str] = []
@@ -141,7 +142,8 @@ class _Thread:
             }:
                 message = required(line, "message", dict)
                 if message.get("model") != "<synthetic>":
-                    yield attrs.evolve(UsageReport(**self._response(line, message)), subagent=True, nested=True)
+                    response = self._response(line, message, text_at(record, "data", "agentId"))
+                    yield attrs.evolve(UsageReport(**response), subagent=True, nested=True)
             case {"type": "system", "subtype": "compact_boundary"}:
                 yield Compaction(trigger=text_at(record, "compactMetadata", "trigger"))
             case {"type": "system", "subtype": "api_error"}:
@@ -183,13 +185,17 @@ class _Thread:
         if message.get("model") == "<synthetic>":  # A local notice: no model was called.
             yield self._message(record, "assistant", blocks, injected=True)
             return
-        response = self._response(record, message)
+        for call in (block for block in blocks if isinstance(block, ToolUseBlock)):
+            if self._inputs.get(call.id, hash(call.input)) != hash(call.input):  # Another round under the same ids.
+                self._last_keys.clear()
+            self._inputs[call.id] = hash(call.input)
+        response = self._response(record, message, text_at(record, "agentId"))
         new_blocks = self._unseen(response, blocks)
         if new_blocks or not blocks:
             yield self._message(record, "assistant", new_blocks, **response)
         else:
             yield UsageReport(**response)
-        iterations = optional(message.get("usage") or {}, "iterations", list) or []
+        iterations = (optional(message["usage"], "iterations", list) or []) if response["usage"] else []
         for index, iteration in enumerate(objects(iterations)):
             if iteration.get("type") == "advisor_message":  # The other kinds are in the response's own usage.
                 owner = response["response_key"] or response["response_id"] or f"{self.session_id} {len(self._live)}"
@@ -200,20 +206,26 @@ class _Thread:
                     subagent=response["subagent"],
                 )
 
-    def _response(self, record: Record, message: Record) -> dict[str, Any]:
-        usage = read_usage(optional(message, "usage", dict))
+    def _response(self, record: Record, message: Record, agent_id: str | None) -> dict[str, Any]:
+        try:
+            usage = read_usage(optional(message, "usage", dict))
+        except (TypeError, ValueError) as error:
+            usage = None
+            self._warn(f"{error}; the usage is taken as unknown")
         response_id, request_id = text_at(message, "id"), text_at(record, "requestId")
         return {
             "usage": usage,
             "model": text_at(message, "model"),
             "response_id": response_id,
             "request_id": request_id,
-            "response_key": None if response_id and request_id else self._key(record, response_id, usage),
+            "response_key": None if response_id and request_id else self._key(record, response_id, usage, agent_id),
             "stop_reason": text_at(message, "stop_reason"),
             "subagent": self._parent is not None,
         }
 
-    def _key(self, record: Record, response_id: str | None, usage: TokenUsage | None) -> str | None:
+    def _key(
+        self, record: Record, response_id: str | None, usage: TokenUsage | None, agent_id: str | None
+    ) -> str | None:
         """Gateways give no request id, and may reuse the message id: name a response by its first line."""
         uuid = text_at(record, "uuid")
         if response_id is None:
@@ -221,7 +233,9 @@ class _Thread:
         prompt_tokens = usage.total_tokens() - usage.output_tokens if usage else 0
         key, known_tokens = self._last_keys.get(response_id, ("", 0))
         if not key or (prompt_tokens and known_tokens and prompt_tokens != known_tokens):
-            key = f"{response_id} {uuid or f'{self.session_id} {len(self._blocks)}'}"
+            first_line = uuid or f"{self.session_id} {len(self._blocks)}"
+            # A subagent's parent sees only some of its lines, so there the size of the prompt has to do.
+            key = f"{response_id} {f'{agent_id} {prompt_tokens}' if agent_id and prompt_tokens else first_line}"
         self._last_keys[response_id] = (key, prompt_tokens or known_tokens)
         return key
 

@@ -42,7 +42,7 @@ class ClaudeCodeSpill(Format):
     @classmethod
     def claims(cls, path: Path) -> bool:
         # It is taken whatever it holds, so a link must not pull in some other file.
-        return path.parent.name == "tool-results" and not path.is_symlink()
+        return path.parent.name == "tool-results" and path.suffix != ".jsonl" and not path.is_symlink()
 
     @classmethod
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:

@@ -8,7 +8,7 @@ from eventlog.formats.base import Draft, Format, Record, required, text_at
 from eventlog.formats.plain import is_message, read_message
 from eventlog.model.payloads import Compaction, SessionDetails
 
-_TIME_IN_NAME = re.compile(r"session-(\d{13})\b")
+_TIME_IN_NAME = re.compile(r"session-(\d{13})(-\d+)?\b")
 
 
 class _Claw(Format):
@@ -16,7 +16,8 @@ class _Claw(Format):
 
     @classmethod
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
-        return text_at(next(records, None), "session_id")
+        named = _TIME_IN_NAME.match(path.name)  # A copy's name may have more after it.
+        return text_at(next(records, None), "session_id") or (named[0] if named else None)
 
     def _header(self, header: Record) -> Draft:
         self._model = text_at(header, "model")

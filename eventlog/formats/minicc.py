@@ -19,6 +19,7 @@ class _MiniCC(Format):
     def _message(self, record: Record, form: Record, **fields: Any) -> list[Draft]:
         uuid, parent = text_at(record, "uuid"), text_at(record, "parent_uuid")
         if uuid in self._parents:
+            self.warnings.append(f"the uuid {uuid!r:.40} was used before; this copy is kept only as a source record")
             return []
         payloads: list[Payload] = [read_message(form, message_id=uuid, parent_id=parent, **fields)]
         if uuid:

@@ -42,7 +42,9 @@ def read_strictly(raw: bytes) -> list[ConversationMessage]:
         value = parse_json(raw)
         forms = value if isinstance(value, list) else [value]
         placed = {f"message {number}": form for number, form in enumerate(forms, 1)}
-    except BadInput:
+    except BadInput as error:
+        if raw.split(b"\n", 1)[0].strip() in (b"[", b"{"):
+            raise BadInput(f"one document: {error}") from None
         lines = enumerate(raw.split(b"\n"), 1)
         placed = {f"line {number}": line for number, line in lines if line and not is_blank(line)}
     if not placed:

@@ -81,9 +81,13 @@ def files_under(folder: Path, root: Path, on_error: Callable[[OSError], None]) -
             yield SourceFile(Path(parent, name), root)
 
 
+def is_rotated(name: str) -> bool:
+    """claw-code's rotated files are older snapshots of a session."""
+    return ".rot-" in name
+
+
 def import_order(name: str) -> tuple[bool, str]:
-    """claw-code's rotated files are older snapshots of a session, so they go before its live file."""
-    return ".rot-" not in name, name
+    return not is_rotated(name), name
 
 
 def reason_not_to_open(path: Path, store: Store) -> str | None:

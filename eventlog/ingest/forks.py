@@ -32,9 +32,11 @@ def _unmarked_copies(log: EventLog, fork: str, parent: str) -> tuple[str, ...]:
     own = _messages(log, fork)
     if any(each.fingerprint.is_unique for each in own):
         return ()
-    same = match(_messages(log, parent), [each.fingerprint for each in own]).same
-    # A fork that was compacted opens with a summary that its parent never had.
-    start = 1 if 0 not in same and 1 in same and _opens_with_summary(log, own) else 0
+    parents = _messages(log, parent)
+    same = match(parents, [each.fingerprint for each in own]).same
+    # If either was compacted since, it opens with a summary, and what they still share begins later.
+    was_compacted = any(_opens_with_summary(log, messages) for messages in (own, parents))
+    start = min(same, default=0) if was_compacted else 0
     prefix = takewhile(same.__contains__, count(start))
     return tuple(own[index].event_id for index in prefix if own[index].event_id not in marked)
 
@@ -45,4 +47,4 @@ def _messages(log: EventLog, session_id: str) -> list[Held]:
 
 def _opens_with_summary(log: EventLog, messages: list[Held]) -> bool:
     sql = "SELECT 1 FROM events WHERE event_id = ? AND data ->> 'role' = 'system'"
-    return bool(log.store.fetch(sql, (messages[0].event_id,)))
+    return bool(messages and log.store.fetch(sql, (messages[0].event_id,)))

@@ -11,8 +11,8 @@ from eventlog.errors import BadInput, VersionConflict
 from eventlog.ingest.exported import Export, is_export
 from eventlog.ingest.files import ChangedFile, Sighting, SourceFile, files_of, reason_not_to_open
 from eventlog.ingest.forks import inheritances
-from eventlog.ingest.source import Identity
-from eventlog.ingest.summary import ImportSummary, Notice, Notify, Tally
+from eventlog.ingest.source import Identity, Unfinished
+from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Notify, Tally
 from eventlog.ingest.transcript import Reading, Transcript
 from eventlog.log import EventLog
 from eventlog.store.rows import SealedEvent
@@ -134,7 +134,7 @@ class Importer:
                     written.append((changed, ahead))
                 else:
                     left.append(changed)
-            self._log.fold()
+            self._log.fold(deferred=True)  # Now, while the workers parse, rather than alone at the end.
             marks = [self._close(ahead.session_id, ahead.reading, changed) for changed, ahead in written]
         for (changed, ahead), inherited in zip(written, marks, strict=True):
             notify = self._tally.notifier(changed.file)
@@ -150,6 +150,9 @@ class Importer:
         try:
             with changed.file.open() as stream:
                 self._import(changed, stream, None)
+        except Unfinished:
+            self._tally.notifier(changed.file)(1, STILL_BEING_WRITTEN)
+            self._tally.finish(events=0)
         except BadInput as error:
             self._tally.skip(changed.file, str(error))
         except OSError as error:
@@ -200,8 +203,9 @@ class Importer:
         """In the transaction of a file's last events, once they are folded. Returns the events that it adds."""
         if marks := inheritances(self._log, session_id):
             self._store.insert(marks)
-        if changed and reading.is_whole:
-            changed.sighting._replace(source_event_id=reading.source_event_id).save(self._store)
+        if changed:
+            signature = changed.sighting.signature if reading.is_whole else ""
+            Sighting(changed.sighting.path_hash, signature, reading.source_event_id).save(self._store)
         return marks
 
     def _import_export(self, stream: BinaryIO, notify: Notify) -> None:

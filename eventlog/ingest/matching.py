@@ -9,7 +9,8 @@ from heapq import merge
 from typing import Any, NamedTuple
 
 from eventlog.model.jsontext import from_data
-from eventlog.model.payloads import REDACTIONS_STREAM
+from eventlog.model.payloads import MASK, REDACTIONS_STREAM
+from eventlog.store.sources import Generation
 from eventlog.store.store import Store
 
 # The other types describe a file or point at events, and say nothing that could be said twice.
@@ -53,9 +54,10 @@ class Matches(NamedTuple):
     same: dict[int, Held]
     edited: set[int]  # What the log holds in other words. Its tokens and tool calls must not count again.
     unmatched: set[str]  # The types of those that the log doesn't hold.
+    missed: set[str]  # The types of the held events that are not among them.
 
 
-NO_MATCHES = Matches({}, set(), set())
+NO_MATCHES = Matches({}, set(), set(), set())
 
 
 def held_events(store: Store, session_ids: Iterable[str]) -> list[Held]:
@@ -66,10 +68,14 @@ def held_events(store: Store, session_ids: Iterable[str]) -> list[Held]:
         for target in from_data(redaction.data)["targets"]
     }
     held: dict[str, Held] = {}
+    remasked: tuple[str, ...] = ()  # The generations that were masked on the way in.
     for event in merge(*(store.read(session_id=session_id) for session_id in session_ids)):
         if event.type in MATCHED_TYPES:
             fingerprint = Fingerprint.of(event.type, event.data, event.occurred_at)
-            held[event.event_id] = Held(event.event_id, fingerprint, event.event_id in masked)
+            is_masked = event.event_id in masked or (event.event_id.startswith(remasked) and MASK in event.data)
+            held[event.event_id] = Held(event.event_id, fingerprint, is_masked)
+        elif event.type == "source" and from_data(event.data).get("masked"):
+            remasked += (Generation.of_event(event.event_id).prefix,)
         elif event.type == "repeat":
             held |= {each: held.pop(each) for each in from_data(event.data)["event_ids"] if each in held}
     return list(held.values())
@@ -80,7 +86,7 @@ def match(held: Sequence[Held], new: Sequence[Fingerprint]) -> Matches:
     old_keys = [each.fingerprint.shape if each.is_masked else each.fingerprint.content for each in held]
     known = set(old_keys)
     new_keys = [each.content if each.content in known else each.shape for each in new]
-    runs = SequenceMatcher(None, old_keys, new_keys, autojunk=False).get_matching_blocks()
+    runs = SequenceMatcher(None, old_keys, new_keys).get_matching_blocks()
     pairs = {run.b + step: run.a + step for run in runs for step in range(run.size)}
     messages = {new_index: old_index for new_index, old_index in pairs.items() if held[old_index].is_message}
     first_old, last_new = min(messages.values(), default=len(held)), max(messages, default=-1)
@@ -104,7 +110,8 @@ def match(held: Sequence[Held], new: Sequence[Fingerprint]) -> Matches:
     counted = {index: each.shape for index, each in enumerate(new) if each.is_counted}
     edited = pair_leftovers([each.fingerprint.shape for each in held], counted)
     unmatched = {each.type for index, each in enumerate(new) if index not in pairs}
-    return Matches({index: held[old_index] for index, old_index in pairs.items()}, set(edited), unmatched)
+    missed = {held[old_index].fingerprint.type for old_index in set(range(len(held))) - set(pairs.values())}
+    return Matches({index: held[old_index] for index, old_index in pairs.items()}, set(edited), unmatched, missed)
 
 
 def _digest(value: Any) -> bytes:

@@ -4,7 +4,9 @@ import os
 from typing import BinaryIO, NamedTuple
 
 from eventlog.formats.tiling import next_tile
+from eventlog.model.jsontext import RECORD_BYTES_MAX
 from eventlog.model.payloads import MASK
+from eventlog.store.rows import StoredEvent
 from eventlog.store.sources import Generation
 from eventlog.store.store import Store
 
@@ -34,8 +36,19 @@ def compare(store: Store, generation: Generation, stream: BinaryIO, layout: str)
             is_masked = True
             stream.seek(-len(found), os.SEEK_CUR)
             found = _stand_in(stream, record, layout)
+        elif _was_cut_short(stored, record, stream):
+            return None
         lengths.append(len(found))
     return Overlap(lengths, bool(stream.read(1)), is_masked)
+
+
+def _was_cut_short(stored: StoredEvent, record: bytes, stream: BinaryIO) -> bool:
+    """A stream that ended in mid-line left a damaged record. With the rest of the line, the file is another."""
+    if stored.event.type != "damaged" or record.endswith(b"\n") or len(record) > RECORD_BYTES_MAX:
+        return False
+    following = stream.read(1)
+    stream.seek(-len(following), os.SEEK_CUR)
+    return bool(following.strip(b"\r\n"))
 
 
 def _stand_in(stream: BinaryIO, masked: bytes, layout: str) -> bytes:

@@ -58,7 +58,8 @@ class RecordReader:
             self._offset += len(raw)
             self._digest.update(raw)
             parts = parse_record(self._parser, raw, line)
-            warnings, self._parser.warnings = self._parser.warnings, []
+            warnings = self._parser.warnings.copy()
+            self._parser.warnings.clear()
             yield ParsedRecord(self._records, line, raw, parts, warnings)
 
     def can_go_on(self, stream: BinaryIO) -> bool:

@@ -7,6 +7,7 @@ from typing import BinaryIO, NamedTuple, Self
 from eventlog.errors import BadInput
 from eventlog.formats.base import Format
 from eventlog.formats.detect import detect, records
+from eventlog.formats.tiling import is_unfinished, next_tile
 from eventlog.ingest.files import SourceFile
 from eventlog.ingest.matching import MATCHED_TYPES, Fingerprint, Matches, held_events, match
 from eventlog.ingest.overlap import compare
@@ -15,6 +16,10 @@ from eventlog.model.jsontext import readable
 from eventlog.store.rows import check_session_id
 from eventlog.store.sources import Generation, generations_in, source_key
 from eventlog.store.store import Store
+
+
+class Unfinished(BadInput):
+    """The file's first line is still being written, so its format can't be told yet."""
 
 
 class Identity(NamedTuple):
@@ -28,6 +33,9 @@ class Identity(NamedTuple):
     def of(cls, file: SourceFile | None, stream: BinaryIO, session: str | None) -> Self:
         """`file` is None for a stream. Raises BadInput if the format or the session can't be told."""
         path = file.plain_path if file else Path("standard input")
+        stream.seek(0)
+        if path.suffix == ".jsonl" and (first := next_tile(stream, "lines"))[:1] == b"{" and is_unfinished(first):
+            raise Unfinished
         found = detect(path, stream)
         if found is None and path.suffix not in (".jsonl", ".json"):
             raise BadInput("it is empty")

@@ -7,6 +7,7 @@ from typing import BinaryIO, NamedTuple
 import attrs
 
 from eventlog.formats.base import Draft
+from eventlog.ingest.files import is_rotated
 from eventlog.ingest.matching import MATCHED_TYPES, NO_MATCHES, Matches
 from eventlog.ingest.parsing import ParsedRecord, Part, to_part
 from eventlog.ingest.remasking import Remasker
@@ -14,7 +15,7 @@ from eventlog.ingest.source import Identity, find_place, match_with_log, matched
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, Notify
 from eventlog.log import EventLog
 from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import DamagedRecord, OtherRecord, Payload, Repeat, Retraction, Source
+from eventlog.model.payloads import Compaction, DamagedRecord, OtherRecord, Payload, Repeat, Retraction, Source
 from eventlog.store.rows import SealedEvent, seal
 
 
@@ -35,9 +36,12 @@ class Transcript:
         self.version = log.store.version(self.session_id)
         self._place = find_place(log.store, identity, stream, last_seen)
         self._matches = self._match(stream)
-        # Another file of the session with no message of its own has no say in the order of the conversation.
-        self._is_older_copy = (
-            self._place.generation.number == 1 and bool(self._matches.same) and "message" not in self._matches.unmatched
+        # Only the file that the log last saw at this path has the last word. Another may be an old backup.
+        self._is_same_file = last_seen is not None and last_seen.startswith(self._place.generation.source_key)
+        self._predates_compaction = is_rotated(identity.path.name) and "compaction" in self._matches.missed
+        says_nothing_new = bool(self._matches.same) and "message" not in self._matches.unmatched
+        self._is_older_copy = self._predates_compaction or (
+            says_nothing_new and not (self._is_same_file and self._place.generation.number > 1)
         )
         # Held messages that a held compaction follows must not come back to life.
         compactions = (index for index, held in self._matches.same.items() if held.fingerprint.type == "compaction")
@@ -64,6 +68,7 @@ class Transcript:
         place = self._place
         if not place.has_more:
             return
+        live = self._live() if place.is_new and self._predates_compaction else ()
         if place.is_new:
             yield self._opening()
         if place.is_rewritten:
@@ -78,6 +83,8 @@ class Transcript:
                 if isinstance(part.draft.payload, DamagedRecord):
                     notify(record.line, f"{part.draft.payload.cause}; kept as a damaged record")
             yield self._sealed(record.number, parts or {0: self._part(OtherRecord("known"))}, record.raw)
+        if live:  # What was recovered from before the compaction is history: the conversation stays as it was.
+            yield self._sealed(0, {2: self._part(Compaction()), 3: self._part(Repeat(live))}, None)
         if self._reader.unfinished_line:
             notify(self._reader.unfinished_line, STILL_BEING_WRITTEN)
 
@@ -109,12 +116,16 @@ class Transcript:
         source = Source(identity.relative_path, format_name, generation.number, masked=self._remasker is not None)
         parts = {0: self._part(source)}
         # What a compaction removed from the file was not taken back.
-        if self._place.is_rewritten and "compaction" not in self._matches.unmatched:
-            kept = {held.event_id for held in self._matches.same.values()}
-            live = (logged.event.event_id for logged in self._log.session(self.session_id).live)
-            if gone := [each for each in live if each.startswith(generation.source_key) and each not in kept]:
+        kept = {held.event_id for held in self._matches.same.values() if held.is_message}
+        has_last_word = self._is_same_file or (kept and not self._is_older_copy)
+        if self._place.is_rewritten and has_last_word and "compaction" not in self._matches.unmatched:
+            gone = [each for each in self._live() if each.startswith(generation.source_key) and each not in kept]
+            if gone:
                 parts[1] = self._part(Retraction("edit", tuple(gone)))
         return self._sealed(0, parts, None)
+
+    def _live(self) -> tuple[str, ...]:
+        return tuple(logged.event.event_id for logged in self._log.session(self.session_id).live)
 
     def _resolve(self, record: ParsedRecord) -> dict[int, Part]:
         """The record's parts by number: those that the log holds give way to a Repeat, and ids become event ids."""

@@ -1,6 +1,7 @@
 """Objects to forms and back, through cattrs. It is imported on first use: a report never needs it."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from functools import cache
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
@@ -9,7 +10,14 @@ import attrs
 
 from eventlog.errors import BadInput
 from eventlog.model.jsontext import from_data, to_data
-from eventlog.model.messages import BLOCK_CLASSES, ContentBlock, OpaqueBlock, TokenUsage, ToolResultBlock
+from eventlog.model.messages import (
+    BLOCK_CLASSES,
+    ContentBlock,
+    ConversationMessage,
+    OpaqueBlock,
+    TokenUsage,
+    ToolResultBlock,
+)
 from eventlog.model.payloads import EVENT_TYPES, PAYLOAD_CLASSES, Payload
 
 if TYPE_CHECKING:
@@ -39,6 +47,16 @@ def decode(event_type: str, data: str) -> Payload | None:
     """The payload in an event's columns, or None for a type from a later release."""
     payload_class = PAYLOAD_CLASSES.get(event_type)
     return structure(from_data(data), payload_class) if payload_class else None
+
+
+def decode_all(columns: Sequence[tuple[str, str]]) -> list[Payload | None]:
+    """Like `decode` for each `type` and `data`, but faster: it trusts the checks made when they were written."""
+    read_message = _stored_converter().get_structure_hook(ConversationMessage)
+    forms = json.loads(f"[{','.join([data for _, data in columns])}]")
+    return [
+        read_message(form, ConversationMessage) if event_type == "message" else decode(event_type, data)
+        for (event_type, data), form in zip(columns, forms, strict=True)
+    ]
 
 
 def unstructure(value: object) -> dict[str, Any]:
@@ -113,6 +131,46 @@ def _converter(refuse: Refuse) -> "cattrs.Converter":
     converter.register_structure_hook(ContentBlock, read_block)
     block_writers = {cls.block_type: writer(cls) for cls in BLOCK_CLASSES}
     block_readers = {cls.block_type: reader(cls) for cls in BLOCK_CLASSES}
+    return converter
+
+
+@cache
+def _stored_converter() -> "cattrs.Converter":
+    """For messages from the log. A form with just the keys of its class becomes the object's attributes."""
+    from cattrs import Converter
+
+    def filler(cls: type) -> Callable[[dict[str, Any]], Any]:
+        defaults = {field.name: field.default for field in attrs.fields(cls) if field.default is not attrs.NOTHING}
+        size, new, set_attribute = len(attrs.fields(cls)), object.__new__, object.__setattr__
+
+        def fill(form: dict[str, Any]) -> Any:
+            if len(values := defaults | form) != size:
+                raise KeyError
+            set_attribute(instance := new(cls), "__dict__", values)
+            return instance
+
+        return fill
+
+    fill_message, fill_usage = filler(ConversationMessage), filler(TokenUsage)
+    fill_block = {cls.block_type: filler(cls) for cls in BLOCK_CLASSES}
+
+    def read_block(form: dict[str, Any]) -> Any:
+        if "attachments" in form:
+            return structure(form, ContentBlock)
+        return fill_block[(fields := form.copy()).pop("type")](fields)
+
+    def read_message(form: dict[str, Any], _: type) -> Any:
+        try:
+            message = fill_message(form)
+            message.__dict__["blocks"] = tuple(map(read_block, form["blocks"]))
+            if "usage" in form:
+                message.__dict__["usage"] = fill_usage(form["usage"])
+        except (KeyError, TypeError):  # An exact form, or keys and blocks from a later release.
+            return structure(json.loads(form["exact"]) if "exact" in form else form, ConversationMessage)
+        return message
+
+    converter = Converter()
+    converter.register_structure_hook(ConversationMessage, read_message)
     return converter
 
 

@@ -1,4 +1,7 @@
-"""Messages, their blocks and their token usage. The field names are on disk: never rename one."""
+"""Messages, their blocks and their token usage. The field names are on disk: never rename one.
+
+The classes have no slots, so that the codec can fill a stored message in one step.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
@@ -10,7 +13,7 @@ from eventlog.model.checks import as_tuple, checked
 Role = Literal["user", "assistant", "tool", "system"]
 
 
-@attrs.frozen(field_transformer=checked)
+@attrs.frozen(slots=False, field_transformer=checked)
 class TokenUsage:
     """The tokens of one model call. The four counters never overlap."""
 
@@ -26,7 +29,7 @@ class TokenUsage:
         return self.input_tokens + self.output_tokens + cached
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class ContentBlock:
     """The base of the blocks that a message is made of."""
 
@@ -45,20 +48,20 @@ class ContentBlock:
         return structure(form, ContentBlock, refuse="blocks")
 
 
-@attrs.frozen(field_transformer=checked)
+@attrs.frozen(slots=False, field_transformer=checked)
 class TextBlock(ContentBlock):
     block_type: ClassVar[str] = "text"
     text: str
 
 
-@attrs.frozen(field_transformer=checked)
+@attrs.frozen(slots=False, field_transformer=checked)
 class ThinkingBlock(ContentBlock):
     block_type: ClassVar[str] = "thinking"
     thinking: str
     signature: str | None = None
 
 
-@attrs.frozen(field_transformer=checked)
+@attrs.frozen(slots=False, field_transformer=checked)
 class ImageBlock(ContentBlock):
     """An image, held as base64 `data` or named by `url`."""
 
@@ -68,7 +71,7 @@ class ImageBlock(ContentBlock):
     url: str | None = None
 
 
-@attrs.frozen(field_transformer=checked)
+@attrs.frozen(slots=False, field_transformer=checked)
 class OpaqueBlock(ContentBlock):
     """A kind of block that eventlog has no class for, kept as its source wrote it."""
 
@@ -77,7 +80,7 @@ class OpaqueBlock(ContentBlock):
     value: dict[str, Any] = attrs.field(hash=False)
 
 
-@attrs.frozen(field_transformer=checked)
+@attrs.frozen(slots=False, field_transformer=checked)
 class ToolUseBlock(ContentBlock):
     block_type: ClassVar[str] = "tool_use"
     id: str
@@ -85,7 +88,7 @@ class ToolUseBlock(ContentBlock):
     input: str  # Usually JSON, but models don't always manage it.
 
 
-@attrs.frozen(field_transformer=checked)
+@attrs.frozen(slots=False, field_transformer=checked)
 class ToolResultBlock(ContentBlock):
     block_type: ClassVar[str] = "tool_result"
     tool_use_id: str
@@ -98,7 +101,7 @@ class ToolResultBlock(ContentBlock):
     spill: str | None = attrs.field(default=None, kw_only=True)
 
 
-@attrs.frozen(field_transformer=checked, kw_only=True)
+@attrs.frozen(slots=False, field_transformer=checked, kw_only=True)
 class ConversationMessage:
     """One message. docs/schema.md explains the optional fields, which carry what a source knows."""
 

@@ -32,7 +32,7 @@ def query(path: Path, sql: str, parameters: Mapping[str, Any]) -> Iterator[tuple
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
                 raise KeyboardInterrupt from None
-            if "authoriz" in str(error):
+            if str(error) in ("not authorized", "authorization denied"):
                 raise BadInput("only reading is allowed here: use SELECT") from None
             raise BadInput(f"the query failed: {error}") from None
 

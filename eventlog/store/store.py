@@ -185,6 +185,11 @@ class Store:
         rows = self.fetch(f"{_SELECT_STORED} WHERE position = ?", (position,))
         return _stored(rows[0]) if rows else None
 
+    def rows(self, session_id: str, through: int) -> list[Any]:
+        """A stream up to a version, all at once, as plain rows in the order of Event's fields."""
+        sql = f"{_SELECT_EVENTS} WHERE session_id = ? AND version <= ? ORDER BY version"
+        return self.fetch(sql, (session_id, through))
+
     def read(self, after: int = 0, session_id: str | None = None) -> Iterator[Event]:
         """The events after a position, in order, up to the end of the log as it is when reading starts."""
         return map(Event._make, self._pages(_SELECT_EVENTS, after, session_id))

@@ -227,3 +227,19 @@ def test_the_samples_give_the_reference_figures(cli, db_path, samples, folder, f
     tokens, calls, responses = subprocess.check_output(["sqlite3", db_path, sql], text=True).split()
     assert tokens == "|".join(map(str, figures))
     assert (calls, responses) == ("1647|107|1", "1613") if folder == "claude-code" else calls.startswith("27|")
+
+
+def test_a_gateways_subagent_counts_once_though_its_parent_saw_only_the_last_line(tmp_path):
+    lines = [claude_answer(uuid, uuid, response="r", requestId=None, **SUBAGENT) for uuid in ("x1", "x2")]
+    progress = {"type": "progress", "data": {"type": "agent_progress", "agentId": "x", "message": lines[1]}}
+    for log in in_every_order(tmp_path, {"s1.jsonl": [claude_prompt("u1", "go"), progress], "agent-x.jsonl": lines}):
+        assert outputs(log) == {"s1": 0, "agent-x@s1": 5}
+
+
+def test_a_gateway_that_reuses_every_id_still_has_both_rounds(load, log):
+    same = {"response": "r", "requestId": None, "usage": {"input_tokens": 0}}
+    rounds = [
+        (claude_call(q, "search:1", arguments={"q": q}, **same), claude_result(q * 2, "search:1", q)) for q in "ab"
+    ]
+    assert load(*rounds[0], *rounds[1]).output_tokens == 10
+    assert [(each.input, each.output) for each in log.tool_calls()] == [('{"q":"a"}', "a"), ('{"q":"b"}', "b")]

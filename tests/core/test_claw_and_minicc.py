@@ -114,3 +114,24 @@ def test_mini_claude_code_results_replay_right_after_their_calls(log, tmp_path):
         "completed",
     )
     assert [(each.output, each.status, each.duration_ms) for each in log.tool_calls()] == [("a.py", "unknown", None)]
+
+
+def test_a_rotated_file_that_comes_late_is_history(log, tmp_path):
+    live = write(tmp_path / "s.jsonl", *claw_lines([SUMMARY, *turn(2), *turn(3)], compactions=1))
+    import_transcripts(log, live, write(tmp_path / "s.rot-1775000000000.jsonl", *claw_lines([*turn(1), *turn(2)])))
+    assert (log.token_totals().output_tokens, live_texts(log, "s")) == (6, ["summary", "yes", "a2", "yes", "a3"])
+
+
+def test_an_older_backup_or_a_renamed_copy_changes_no_message(log, tmp_path):
+    name = "session-1775000000000"
+    for path, messages in [(f"{name}.json", 4), (f"old/{name}.json", 2), (f"{name} copy.json", 4)]:
+        import_transcripts(log, write(tmp_path / path, document([*turn(1), *turn(2)][:messages])))
+    assert (live_texts(log, name), log.token_totals().output_tokens) == (["yes", "a1", "yes", "a2"], 3)
+
+
+def test_a_fork_of_a_parent_that_was_compacted_since_counts_once(log, tmp_path):
+    write(tmp_path / "in/a.jsonl", *claw_lines([SUMMARY, message("assistant", "a2", 2), *turn(4)], "a", compactions=1))
+    fork = [message("assistant", "a1", 1), message("assistant", "a2", 2), message("assistant", "a8", 8)]
+    write(tmp_path / "in/b.jsonl", *claw_lines(fork, "b", fork={"parent_session_id": "a"}))
+    import_transcripts(log, tmp_path / "in")
+    assert log.token_totals().output_tokens == 15

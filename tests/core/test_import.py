@@ -10,7 +10,7 @@ from codecs import BOM_UTF8
 import pytest
 import zstandard
 
-from eventlog import EventLog, import_transcripts
+from eventlog import EventLog, import_transcripts, redact
 from eventlog.ingest import files, importer
 from eventlog.ingest.importer import Importer
 from eventlog.model.jsontext import NESTING_MAX, RECORD_BYTES_MAX
@@ -124,7 +124,6 @@ def test_an_edited_answer_without_ids_is_counted_once(log, source):
         (b'{"type":"user","mess' + jsonl(THREE).strip(), "not valid JSON"),
         (b"[1, 2]", "not a JSON object"),
         (b'{"type":"user","message":{"content":7}}', "content must be"),
-        (b'{"type":"assistant","message":{"usage":{"output_tokens":"9"}}}', "output_tokens must be int"),
         (b'{"n":' + b"9" * 5000 + b"}", "too long"),
         (b'{"a":' * NESTING_MAX + b"{}" + b"}" * NESTING_MAX, "deeper than the limit"),
         (b"[" * 100_000, "deeper than the limit"),
@@ -239,3 +238,48 @@ def test_workers_give_what_one_process_gives(log, source, tmp_path, monkeypatch)
     with EventLog(tmp_path / "alone.db") as alone:
         assert import_transcripts(log, source.parent, workers=2) == import_transcripts(alone, source.parent)
         assert (projected(log), said(log)) == (projected(alone), ["one", "two", "three"])
+
+
+def test_a_line_that_a_stream_cut_short_is_imported_once_it_is_whole(log, source):
+    import_transcripts(log, io.BytesIO(jsonl(ONE, TWO)[:-40]))
+    import_transcripts(log, write(source, ONE, TWO))
+    assert (said(log), live_texts(log, "s1"), log.token_totals().output_tokens) == (["one", "two"], ["one", "two"], 5)
+
+
+def test_a_first_line_that_is_still_being_written_is_no_failure(log, source):
+    summary = import_transcripts(log, write(source, jsonl(ONE)[:20]))
+    assert (summary.failed, notices(summary)) == (0, [(1, "still being written; left for the next import")])
+
+
+@pytest.mark.parametrize("other", [[{"type": "custom-title", "customTitle": "T", "sessionId": "s1"}], [b"\n", TWO]])
+def test_a_namesake_in_another_folder_retracts_nothing(log, source, tmp_path, other):
+    import_transcripts(log, write(source, ONE, TWO, THREE), write(tmp_path / "backup" / "s1.jsonl", *other))
+    assert live_texts(log, "s1") == ["one", "two", "three"]
+
+
+def test_a_counter_of_the_wrong_type_costs_only_the_usage(log, source):
+    summary = import_transcripts(log, write(source, claude_call("a1", "c1", output="9")))
+    assert notices(summary) == [(1, "output_tokens must be int, not str; the usage is taken as unknown")]
+    assert (len(log.tool_calls()), log.token_totals().unknown_responses) == (1, 1)
+
+
+def test_the_year_one_stands_for_no_time(log, source):
+    import_transcripts(log, write(source, ONE | {"timestamp": "0001-01-01T00:00:00Z"}))
+    assert log.sessions()[0].started_at is None
+
+
+@pytest.mark.parametrize("as_document", [False, True])
+def test_a_rewritten_source_does_not_bring_a_secret_back(log, source, as_document):
+    def save(*messages):
+        head = {"type": "session_meta", "session_id": "s1", "updated_at_ms": len(messages)}
+        lines = [head, *({"type": "message", "message": each} for each in messages)]
+        return write(source, *([{"version": 1, "messages": messages}] if as_document else lines))
+
+    first = [message("user", "use hunter2-key, please"), message("assistant", "ok", 3)]
+    import_transcripts(log, save(*first))
+    redact(log, text="hunter2-key")
+    assert import_transcripts(log, source).events == 0
+    assert import_transcripts(log, save(*first, message("user", "was hunter2-key right?"))).messages == 1
+    assert import_transcripts(log, source).events == 0
+    assert said(log) == ["use [REDACTED], please", "ok", "was [REDACTED] right?"]
+    assert b"hunter2" not in stored_bytes(log)

@@ -132,7 +132,7 @@ def test_another_connection_never_sees_the_tables_stale(log):
 def test_rebuild_mends_edited_and_dropped_tables(log):
     log.append("s", say("?"), call("c"), result("c"), answer("!", TokenUsage(1, 2)))
     before = projected(log)
-    log.db.executescript("UPDATE responses SET output_tokens = 9; DROP TABLE tool_pairings; DROP TABLE sessions")
+    log.db.executescript("UPDATE responses SET output_tokens = 9; DROP TABLE tool_pairings; DROP TABLE projections")
     log.rebuild()
     assert projected(log) == before
 

@@ -87,6 +87,7 @@ def test_any_sequence_round_trips_and_folds_the_same(sequence, batch_size):
                     log.catch_up()
                 assert log.lag() == {}
                 assert [event.payload for event in log.read()] == [payload for _, payload, _ in sequence]
+                assert all(e.payload == payload for name in "abc" for e, payload in log.session(name).with_payloads())
                 results.append(projected(log, TABLES))
                 log.rebuild()
                 results.append(projected(log, TABLES))

@@ -6,9 +6,8 @@ import click
 from eventlog.cli.options import db_option, open_for_reading, output_options
 from eventlog.cli.output import plain, print_data
 from eventlog.store.query import query
+from projections.projection import declared
 from projections.registry import BUILT_IN
-
-_CREATED = re.compile(r"(?:TABLE|VIEW) (\w+)")
 
 
 @click.command("sql")
@@ -44,7 +43,7 @@ def command(sql: str, parameters: tuple[tuple[str, str], ...], output: str) -> N
 def _needed_by(sql: str) -> list[str]:
     """The deferred projections whose tables a query names."""
     words = set(re.findall(r"\w+", sql.lower()))
-    return [each.name for each in BUILT_IN if each.deferred and words & set(_CREATED.findall(each.schema))]
+    return [each.name for each in BUILT_IN if each.deferred and any(name in words for _, name in declared(each))]
 
 
 def _distinct(columns: list[str]) -> list[str]:
