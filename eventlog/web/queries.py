@@ -67,17 +67,20 @@ def session_rows(
     agent: str | None = None,
     status: str | None = None,
 ) -> list[SessionRow]:
-    """Sessions, newest first. A subagent is listed only if its parent is not in the log, or its title matches."""
-    where = f"""
+    """Sessions, newest first. A subagent is listed only where its parent is not, or its title matches."""
+    chosen = f"""
         {filters.where("session_id", "started_at", "ended_at")}
         AND (:agent IS NULL OR agent = :agent) AND (:status IS NULL OR status = :status)
-        AND iif(:text IS NULL,
-            NOT EXISTS (SELECT 1 FROM sessions AS parent WHERE parent.session_id = sessions.parent_session_id),
+    """
+    where = f"""
+        {chosen} AND iif(:text IS NULL,
+            NOT EXISTS (SELECT 1 FROM sessions AS parent
+                WHERE session_id = sessions.parent_session_id AND session_id != sessions.session_id AND {chosen}),
             instr(lower(title), lower(:text)) OR instr(session_id, :text) = 1)
         ORDER BY ended_at DESC, session_id LIMIT :limit OFFSET :skip
     """
-    chosen = {"text": text, "agent": agent, "status": status, "limit": limit, "skip": skip}
-    return _rows(db, where, filters.parameters | chosen)
+    values = {"text": text, "agent": agent, "status": status, "limit": limit, "skip": skip}
+    return _rows(db, where, filters.parameters | values)
 
 
 def _rows(db: Connection, where: str, parameters: Mapping[str, Any]) -> list[SessionRow]:
@@ -119,7 +122,7 @@ def stamp(db: Connection, session_id: str) -> str:
     return f"{events}.{hash(session_row(db, session_id)) % 2**32:x}"
 
 
-def redactions(db: Connection) -> dict[int | None, str]:
+def redactions(db: Connection, session_id: str) -> dict[int | None, str]:
     """The position of each redacted event, with the latest reason given for it."""
     sql = """
         SELECT target.position, coalesce(redaction.data ->> 'reason', '')
@@ -127,7 +130,15 @@ def redactions(db: Connection) -> dict[int | None, str]:
         JOIN events AS target ON target.event_id = named.value ->> 'event_id'
         WHERE redaction.session_id = ? AND redaction.type = 'redaction' ORDER BY redaction.version
     """
-    return dict(db.execute(sql, (REDACTIONS_STREAM,)))
+    reasons = dict(db.execute(sql, (REDACTIONS_STREAM,)))
+    # A spilled output is shown as the result that it belongs to.
+    spilled = """
+        SELECT spills.position, result_position FROM tool_pairings JOIN spills ON spills.name = spill
+        WHERE session_id = ?
+    """
+    return reasons | {
+        result: reasons[spill] for spill, result in db.execute(spilled, (session_id,)) if spill in reasons
+    }
 
 
 def first_event(db: Connection, session_id: str) -> Event:
@@ -136,7 +147,12 @@ def first_event(db: Connection, session_id: str) -> Event:
 
 
 def first_prompt(db: Connection, session_id: str) -> str | None:
-    sql = "SELECT text FROM messages WHERE session_id = ? AND role = 'user' AND NOT injected ORDER BY version LIMIT 1"
+    """The first that is the session's own: a subagent may begin with a copy of its parent's history."""
+    sql = """
+        SELECT text FROM messages WHERE session_id = ? AND role = 'user' AND NOT injected
+        AND (SELECT data ->> 'inherited' FROM events WHERE position = messages.position) IS NOT 1
+        ORDER BY version LIMIT 1
+    """
     (text,) = db.execute(sql, (session_id,)).fetchone() or (None,)
     return text.strip() if text else None
 

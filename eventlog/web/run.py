@@ -1,14 +1,15 @@
 """A session as the steps of its page: the timeline, with its subagents, forks, redactions and running tokens."""
 
-import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.model.event import Event
+from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock, ThinkingBlock, ToolResultBlock
 from eventlog.model.payloads import ApiError, Inheritance
 from eventlog.session import Session
@@ -109,12 +110,13 @@ def read_run(log: EventLog, session_id: str) -> Run | None:
         session = queries.session_row(db, session_id)
         if session is None:
             return None
+        subagents = queries.related_rows(db, "parent_session_id", session_id)
         run = Run(
             session,
             parent=queries.session_row(db, session.parent_session_id),
             origin=queries.session_row(db, session.forked_from),
-            forks=queries.related_rows(db, "forked_from", session_id),
-            subagents=queries.related_rows(db, "parent_session_id", session_id),
+            forks=[fork for fork in queries.related_rows(db, "forked_from", session_id) if fork not in subagents],
+            subagents=subagents,
         )
         replayed = log.session(session_id)
         steps = [step for entry in timeline(log, replayed) for step in _steps_of(entry, session_id)]
@@ -154,7 +156,7 @@ def _steps_of(entry: Entry, session_id: str) -> Iterator[Step]:
 def _mark(db: Connection, steps: list[Step], session: Session) -> None:
     copies = [payload for _, payload in session.with_payloads() if isinstance(payload, Inheritance)]
     inherited_ids = {event_id for each in copies for event_id in each.event_ids}
-    redactions = queries.redactions(db)
+    redactions = queries.redactions(db, session.session_id)
     for step in steps:
         step.is_inherited |= step.event.event_id in inherited_ids or (step.kind == "call" and step.item.inherited)
         if redactions:
@@ -232,7 +234,7 @@ def _last_before(steps: list[Step], moment: str | None) -> int:
 def arguments_of(call: ToolCall) -> dict[str, Any]:
     """A call's input by name; empty unless it is a JSON object."""
     try:
-        value = json.loads(call.input or "")
-    except (ValueError, RecursionError):
+        value = parse_json((call.input or "").encode())
+    except BadInput:
         return {}
     return value if isinstance(value, dict) else {}

@@ -25,7 +25,19 @@ GIST_VALUES_MAX = 12
 MARKDOWN_CHARACTERS_MAX = 50_000
 
 # The arguments that say most about a call, best first.
-_TELLING = ("command", "cmd", "pattern", "file_path", "path", "url", "query", "description", "subject", "prompt")
+_TELLING = (
+    "command",
+    "cmd",
+    "pattern",
+    "file_path",
+    "path",
+    "url",
+    "query",
+    "description",
+    "subject",
+    "prompt",
+    "message",
+)
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from contextlib import closing
 
@@ -32,7 +33,7 @@ def page(browser):
             faults.append(message.text)
 
     with closing(browser.new_context(viewport={"width": 1200, "height": 800})) as context:
-        context.route(lambda url: not url.startswith(("http://127.0.0.1:", "file:")), refuse)
+        context.route(re.compile(r"^(?!http://127\.0\.0\.1:|file:)"), refuse)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", note)

@@ -48,6 +48,12 @@ def test_sessions_are_filtered_and_subagents_are_folded_into_their_parent(page, 
     expect(page.locator("[data-row]")).to_have_text(["Fix the cart's rounding"])
 
 
+def test_a_subagent_is_listed_where_a_filter_leaves_its_parent_out(viewer, served_log):
+    served_log.append("at home", SessionDetails(project="/home"), prompt("Send someone."))
+    served_log.append("away", SessionDetails(project="/worktree", parent_session_id="at home"), prompt("Work here."))
+    assert "Work here." in viewer.get("/sessions", project="/worktree").text
+
+
 def test_a_long_list_comes_in_pages(page, viewer, served_log):
     for number in range(PAGE_ROWS + 1):
         served_log.append(

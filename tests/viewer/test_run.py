@@ -4,8 +4,9 @@ import attrs
 import pytest
 
 from eventlog import ConversationMessage, TokenUsage
-from eventlog.model.messages import TextBlock, ThinkingBlock
-from eventlog.model.payloads import SessionDetails, Title, UsageReport
+from eventlog.audit.redaction import redact
+from eventlog.model.messages import TextBlock, ThinkingBlock, ToolResultBlock
+from eventlog.model.payloads import SessionDetails, Spill, Title, UsageReport
 from eventlog.web.export import session_html
 from eventlog.web.run import read_run
 from tests.viewer.support import answer, at, call, prompt, result
@@ -73,6 +74,23 @@ def test_a_fork_marks_what_it_shares_and_counts_only_its_own_tokens(log):
 def test_every_event_leads_to_a_step(log, position, options, number):
     log.append("main", prompt("Go."), call("1", command="make"), result("1", "ok"), Title("A title"), answer("Done."))
     assert read_run(log, "main").step_at(position, **options).number == number
+
+
+def test_a_call_is_marked_when_its_spilled_output_is_redacted(log):
+    preview = ToolResultBlock("1", "Bash", "KEY=…", spill="all.txt")
+    log.append("main", call("1"), ConversationMessage("tool", [preview]), Spill("all.txt", "KEY=swordfish"))
+    redact(log, text="swordfish")
+    assert [step.redaction for step in read_run(log, "main").steps] == [None, ""]
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [("not JSON", "not JSON"), ('{"a":' + "[" * 900 + "]" * 900 + "}", "[" * 900), (r'{"half": "\ud83d"}', r"\ud83d")],
+    ids=["text", "deep", "half a character"],
+)
+def test_any_input_is_shown(log, given, shown):
+    log.append("main", ConversationMessage.assistant_with_tool_use("", "1", "Odd", given))
+    assert shown in session_html(log, "main", None)
 
 
 def test_sessions_that_name_each_other_as_parents_are_each_exported_once(log):

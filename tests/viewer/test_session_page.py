@@ -69,6 +69,13 @@ def test_a_subagent_opens_inside_its_parent(page, viewer):
     expect(page.locator("#heading")).to_contain_text("Subagent of Fix the cart's rounding")
 
 
+def test_the_next_failure_may_be_inside_a_subagent(page, show, served_log):
+    served_log.append("failing helper", SessionDetails(parent_session_id=show.id), *turns(50))
+    show(prompt("Go."))
+    press(page, "f", 1)
+    expect(page.locator(".subagent .call.error .output")).to_be_in_viewport()
+
+
 def test_compactions_retractions_errors_and_forks_are_marked(page, show, served_log):
     served_log.append(show.id, prompt("A slip."), event_id="slip")
     served_log.fork(show.id, into="the fork")
@@ -83,26 +90,26 @@ def test_compactions_retractions_errors_and_forks_are_marked(page, show, served_
 
 
 def test_keys_step_through_a_long_run_with_its_running_tokens(page, show):
-    show(*turns(600))
-    assert page.locator(".step").count() < 2400
+    show(*turns(100))
     press(page, "j", 1)
     press(page, "j", 2)
     press(page, "j", 3)
     expect(page.locator(".current .pair")).to_be_visible()
-    expect(page.locator("#place")).to_contain_text("Step 3 of 2,400 100 tokens")
+    expect(page.locator("#place")).to_contain_text("Step 3 of 400 100 tokens")
     press(page, "f", 199)
     press(page, "p", 201)
-    press(page, "G", 2400)
+    press(page, "G", 400)
     expect(page.locator(".current")).to_be_in_viewport()
-    expect(page.locator("#place")).to_contain_text("120,000 tokens")
-    press(page, "F", 2399)
-    press(page, "k", 2398)
+    expect(page.locator("#place")).to_contain_text("20,000 tokens")
+    press(page, "F", 399)
+    press(page, "k", 398)
     press(page, "g", 1)
     expect(page.locator("details[open]")).to_have_count(0)
 
 
 def test_the_buttons_the_slider_and_the_scroll_bar_reach_every_step(page, show):
     show(*turns(600))
+    assert page.locator(".step").count() <= 2000
     page.get_by_role("button", name="Next failure").click()
     expect(page.locator(".current .call.error")).to_contain_text("make job-50")
     page.get_by_role("button", name="Previous step").click()

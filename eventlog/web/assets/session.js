@@ -135,6 +135,20 @@
     if (!byId("stepper").contains(document.activeElement)) step.focus({ preventScroll: true });
   }
 
+  // Where the step is a subagent, go on to the first failure inside it.
+  async function goToFailure(number) {
+    await goTo(number, "center");
+    for (const chunk of current?.querySelector(".thread")?.children ?? []) {
+      await load(chunk);
+      const failed = chunk.querySelector(".step:not(.inherited) > .body > .call:is(.error, .unanswered)");
+      if (place !== number) return;
+      if (failed) {
+        failed.open = true;
+        return failed.scrollIntoView({ block: "center" });
+      }
+    }
+  }
+
   // Once the reader has scrolled away from the mark, stepping goes on from what is in view.
   function topStep() {
     const below = byId("stepper").getBoundingClientRect().bottom + 16;
@@ -159,8 +173,8 @@
   const actions = {
     next: () => goTo(Math.floor(origin() + 1)),
     previous: () => goTo(Math.ceil(origin() - 1)),
-    nextFailure: () => goTo(after(marked("failures")), "center"),
-    previousFailure: () => goTo(before(marked("failures")), "center"),
+    nextFailure: () => goToFailure(after(marked("failures"))),
+    previousFailure: () => goToFailure(before(marked("failures"))),
     nextPrompt: () => goTo(after(marked("prompts")), "start"),
     previousPrompt: () => goTo(before(marked("prompts")), "start"),
     first: () => goTo(1, "center"),
@@ -208,12 +222,13 @@
     if (target.matches(".more")) {
       event.preventDefault();
       showWhole(target);
-    } else if (target.matches(".when") && target.parentElement === step) {
+    } else if (step && target.closest(".when")?.parentElement === step) {
       event.preventDefault();
-      linkTo(target, { copy: false });
+      linkTo(target.closest(".when"), { copy: false });
     }
   });
 
+  run.addEventListener("focusin", ({ target }) => mark(target.closest("#run > .chunk > .step") ?? current));
   slider.addEventListener("input", () => goTo(slider.valueAsNumber, "center"));
 
   // A subagent's steps are fetched when it is opened.
