@@ -14,7 +14,8 @@ from eventlog.formats.base import Record
 from eventlog.model.payloads import ApiError
 from eventlog.replay.asked import read_request
 from eventlog.replay.outcomes import ABANDONED, CUT_SHORT
-from eventlog.replay.player import Player, Step
+from eventlog.replay.player import Player
+from eventlog.replay.steps import Step
 
 
 def playing_http_client(inner: Any, api: Api, player: Player, *, finishes: bool) -> httpx2.Client | httpx2.AsyncClient:

@@ -47,10 +47,10 @@ class RecordedTest:
             return self._path.stem
         if not self._path.is_file():
             raise BadInput(f"there is no recording {self._path}; make it with: pytest --eventlog-record")
-        notices = import_transcripts(self.log, self._path).notices
+        summary = import_transcripts(self.log, self._path)
         sessions = [each for each in self.log.sessions() if each.parent_session_id is None]
-        if not sessions:
-            raise BadInput(f"{self._path} holds no session" + "".join(f"; {notice}" for notice in notices[:1]))
+        if summary.failed or not sessions:
+            raise BadInput(str(summary.notices[0]) if summary.notices else f"{self._path} holds no session")
         return sessions[-1].session_id  # The export of a fork begins with the session that it shares.
 
     def finish(self, *, has_passed: bool) -> None:

@@ -1,9 +1,8 @@
 """HTTP clients that send through the SDK's own, and record what goes by."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, Self
 
 import httpx2
 from anyio.to_thread import run_sync
@@ -129,22 +128,28 @@ class _Tap(_Watching, httpx2.SyncByteStream):
 
 
 class _AsyncTap(_Watching, httpx2.AsyncByteStream):
-    async def __aiter__(self) -> AsyncIterator[bytes]:
+    """No generator, and no wait for a thread on closing: asyncio closes the generators of a dropped stream at once."""
+
+    def __aiter__(self) -> Self:
+        self._chunks = self._response.aiter_bytes()
+        return self
+
+    async def __anext__(self) -> bytes:
         exchange = self._exchange
         try:
-            async with aclosing(self._response.aiter_bytes()) as chunks:
-                async for chunk in chunks:
-                    exchange.stream.feed(chunk)
-                    if exchange.stream.has_ended:
-                        await _end(exchange, exchange.end_stream)
-                    yield chunk
+            chunk = await anext(self._chunks, None)
         except BaseException as error:
             await _end(exchange, exchange.fail, error)
             raise
-        await _end(exchange, exchange.end_stream)
+        exchange.stream.feed(chunk or b"")
+        if chunk is None or exchange.stream.has_ended:
+            await _end(exchange, exchange.end_stream)
+        if chunk is None:
+            raise StopAsyncIteration
+        return chunk
 
     async def aclose(self) -> None:
         try:
-            await self._response.aclose()
+            self._exchange.abandon()
         finally:
-            await _end(self._exchange, self._exchange.abandon)
+            await self._response.aclose()

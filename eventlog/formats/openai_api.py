@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from eventlog.errors import BadInput
 from eventlog.formats import openai_stream
 from eventlog.formats.api import Api, tidy_part, without_nulls
 from eventlog.formats.base import Record, objects, optional, required, text_at
@@ -34,7 +33,7 @@ class OpenAiApi(Api):
 
     def read_blocks(self, form: Record) -> tuple[Role, tuple[ContentBlock, ...]]:
         role = required(form, "role", str)
-        parts = _read_content(form.get("content") or form.get("refusal"))
+        parts = _read_content(form)
         if role == "tool":
             result = ToolResultBlock(
                 required(form, "tool_call_id", str),
@@ -114,14 +113,11 @@ def _write_usage(usage: TokenUsage) -> Record:
     }
 
 
-def _read_content(content: Any) -> tuple[ContentBlock, ...]:
-    if content is None:
-        return ()
-    if isinstance(content, str):
-        return (TextBlock(content),)
-    if not isinstance(content, list):
-        raise BadInput(f"content must be a string or a list, not {type(content).__name__}")
-    return tuple(map(_read_part, objects(content)))
+def _read_content(form: Record) -> tuple[ContentBlock, ...]:
+    if text := text_at(form, "content") or text_at(form, "refusal"):
+        return (TextBlock(text),)
+    parts = [] if form.get("content") == "" else optional(form, "content", list) or []
+    return tuple(map(_read_part, objects(parts)))
 
 
 def _read_part(part: Record) -> ContentBlock:

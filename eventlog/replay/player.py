@@ -6,18 +6,15 @@ import textwrap
 import threading
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
-from typing import Any
-
-import attrs
 
 from eventlog.errors import BadInput, EventLogError
 from eventlog.formats.api import Api
-from eventlog.formats.apis import APIS
 from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import ApiError, RequestSettings
+from eventlog.model.payloads import RequestSettings
 from eventlog.replay.asked import Asked, spelt_out
 from eventlog.replay.resume import DELIVERY_SETTINGS, resumed
-from eventlog.session import Session, live_messages
+from eventlog.replay.steps import Step, steps_of
+from eventlog.session import Session
 
 DIFF_LINES_MAX = 60
 _DIFF_WIDTH = 110
@@ -36,28 +33,12 @@ class PlaybackMismatch(EventLogError, AssertionError):
         return str(self.args[0])
 
 
-@attrs.define(eq=False)
-class Step:
-    """One model call. Its request is the live branch as it stood at `place`, among the session's events."""
-
-    place: int
-    settings: RequestSettings | None
-    flags: dict[str, Any] | None  # None where the call was imported or appended, not recorded.
-    is_shared: bool  # It was made in the session that this one is a fork of.
-    answer: ConversationMessage | None = None
-    error: ApiError | None = None
-
-    def has(self, flag: str) -> bool:
-        return bool(self.flags and self.flags.get(flag))
-
-
 class Player:
     """Safe to share between threads. It needs no log once it is made."""
 
     def __init__(self, session: Session) -> None:
         self._session_id = session.session_id
-        self._history = list(session.with_payloads())
-        self._steps = self._without_retried(self._read_steps())
+        self._steps = steps_of(session)
         if not self._steps:
             raise BadInput(f"the session {session.session_id} has no model call to play back")
         self._unused = list(self._steps)
@@ -75,13 +56,7 @@ class Player:
                 if self._is_asked(step, api, asked):
                     self._unused = [each for each in self._unused[skipped:] if each is not step]
                     return step
-            if not self._unused:
-                last = _lines([pair for message in asked.messages[-1:] for pair in spelt_out(message)])
-                raise self.refuse("\n".join(["the recording has ended, but the program asks more:", *_shortened(last)]))
-            recorded, got = map(_lines, self._texts(self._likeliest(api, asked), api, asked))
-            diff = list(difflib.unified_diff(recorded, got, "recorded", "asked", lineterm="", n=2))
-            cause = "\n".join(["the request is not the recorded one:", *_shortened(diff)])
-            raise self.refuse(cause, self._likeliest(api, asked))
+            raise self._explain(api, asked)
 
     def refuse(self, cause: str, step: Step | None = None) -> PlaybackMismatch:
         """The error to raise. It is remembered, since an agent's own error handling may swallow it."""
@@ -96,9 +71,8 @@ class Player:
         if self._mismatch:
             raise self._mismatch
         if count := len(self._unused):
-            last = _lines([pair for _, message in self._asked_at(self._unused[0])[-1:] for pair in spelt_out(message)])
             cause = f"{count} step{' was' if count == 1 else 's were'} left unused; this one answers:"
-            raise self.refuse("\n".join([cause, *_shortened(last)]))
+            raise self.refuse(_quoting(cause, [message for _, message in self._unused[0].messages()]))
 
     def _next_steps(self) -> Iterator[tuple[Step, int]]:
         """The steps that may come now, each with the number of those before it that it makes needless."""
@@ -114,12 +88,17 @@ class Player:
         given = takewhile(lambda step: step.is_shared or step.flags is None, self._steps)
         return sorted({0, len(list(given))} - {len(self._steps)})
 
-    def _likeliest(self, api: Api, asked: Asked) -> Step:
+    def _explain(self, api: Api, asked: Asked) -> PlaybackMismatch:
         def difference(step: Step) -> int:
             recorded, got = self._texts(step, api, asked)
             return len(set(recorded) ^ set(got))
 
-        return min((step for step, _ in self._next_steps()), key=difference)
+        if not self._unused:
+            return self.refuse(_quoting("the recording has ended, but the program asks more:", asked.messages))
+        step = min((step for step, _ in self._next_steps()), key=difference)
+        recorded, got = map(_lines, self._texts(step, api, asked))
+        diff = list(difflib.unified_diff(recorded, got, "recorded", "asked", lineterm="", n=2))
+        return self.refuse("\n".join(["the request is not the recorded one:", *_shortened(diff)]), step)
 
     def _is_asked(self, step: Step, api: Api, asked: Asked) -> bool:
         recorded, got = self._texts(step, api, asked)
@@ -127,7 +106,7 @@ class Player:
 
     def _texts(self, step: Step, api: Api, asked: Asked) -> tuple[_Text, _Text]:
         """The recorded request and the program's. Where the log holds more than was sent, both are resumed first."""
-        sides = [self._asked_at(step), [(str(number), message) for number, message in enumerate(asked.messages)]]
+        sides = [step.messages(), [(str(number), message) for number, message in enumerate(asked.messages)]]
         if step.flags is None or step.has("resumed"):
             conversations = [[message for _, message in resumed(api, side)] for side in sides]
         else:
@@ -137,47 +116,10 @@ class Player:
             return recorded, got
         return _settings_text(step.settings) + recorded, _settings_text(asked.settings) + got
 
-    def _asked_at(self, step: Step) -> list[tuple[str, ConversationMessage]]:
-        return [(event.event_id, message) for event, message in live_messages(self._history[: step.place])]
 
-    def _read_steps(self) -> list[Step]:
-        steps: list[Step] = []
-        settings = None
-        for place, (event, payload) in enumerate(self._history):
-            if isinstance(payload, RequestSettings):
-                settings = payload if payload.api in APIS else None
-            if not isinstance(payload, ConversationMessage | ApiError):
-                continue
-            step = Step(place, settings, (payload.native or {}).get("call"), event.session_id != self._session_id)
-            last = steps[-1] if steps else None
-            if isinstance(payload, ApiError):
-                if last and step.has("cut"):
-                    last.error = payload
-                elif step.flags is not None:
-                    steps.append(attrs.evolve(step, error=payload))
-            elif payload.role == "assistant" and not payload.injected and not payload.inherited:
-                if last and last.answer and _is_same_response(last.answer, payload):
-                    blocks, usage = last.answer.blocks + payload.blocks, payload.usage or last.answer.usage
-                    last.answer = attrs.evolve(payload, blocks=blocks, usage=usage, native=None)
-                else:
-                    steps.append(attrs.evolve(step, answer=payload))
-        return steps
-
-    def _without_retried(self, steps: Sequence[Step]) -> list[Step]:
-        """The program never saw the failures that its client retried."""
-        kept: list[Step] = []
-        for step in steps:
-            failures = (each for each in reversed(kept) if each.error and self._asked_at(each) == self._asked_at(step))
-            if step.flags and step.has("retry") and (failed := next(failures, None)):
-                kept.remove(failed)
-                step.flags = (failed.flags or {}) | step.flags
-            kept.append(step)
-        return kept
-
-
-def _is_same_response(one: ConversationMessage, other: ConversationMessage) -> bool:
-    ids = [(each.response_key, each.response_id, each.request_id) for each in (one, other)]
-    return any(ids[0]) and ids[0] == ids[1]
+def _quoting(cause: str, messages: Sequence[ConversationMessage]) -> str:
+    last = [pair for message in messages[-1:] for pair in spelt_out(message)]
+    return "\n".join([cause, *_shortened(_lines(last))])
 
 
 def _settings_text(request: RequestSettings) -> _Text:

@@ -17,6 +17,7 @@ from eventlog.model.times import now
 from eventlog.replay.asked import Asked, identity
 from eventlog.replay.history import History, Known
 from eventlog.replay.resume import resumed
+from eventlog.replay.turns import NO_OPENING
 from eventlog.store.rows import new_event_id, seal
 
 
@@ -144,13 +145,15 @@ class Recorder:
         for is_new, run in groupby(wanted[in_place:], key=(new or {}).__contains__):
             if new and is_new:
                 for event_id in run:
-                    self._add(self._counted_once(new[event_id]), event_id)
+                    self._add(self._marked(new[event_id]), event_id)
             else:
                 self._add(Repeat(tuple(run)))
         self._live = wanted
 
-    def _counted_once(self, message: ConversationMessage) -> ConversationMessage:
-        """An answer that the caller supplies was no call made here, and an edited result is no second result."""
+    def _marked(self, message: ConversationMessage) -> ConversationMessage:
+        """A supplied opening is no prompt, a supplied answer no model call, and an edited result no second one."""
+        if message.text == NO_OPENING:
+            return attrs.evolve(message, injected=True)
         results = [block.tool_use_id for block in message.blocks if isinstance(block, ToolResultBlock)]
         is_copy = message.role == "assistant" or (bool(results) and self._answered_calls.issuperset(results))
         return attrs.evolve(message, inherited=True) if is_copy else message

@@ -1,7 +1,7 @@
 """Arranging messages into the turns that an API accepts: each call followed by its result."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import count
 
@@ -42,13 +42,13 @@ class Turn:
         self.sources |= other.sources
 
 
-@attrs.define
+@attrs.define(eq=False)
 class _Exchange:
     """A turn, with the results of its calls."""
 
     turn: Turn
     results: list[Turn] = attrs.Factory(list)
-    open_calls: list[tuple[str, str]] = attrs.Factory(list)  # The id in the log, and the id in the request.
+    open_calls: list[str] = attrs.Factory(list)  # By their ids in the request.
 
 
 class Arranger:
@@ -61,6 +61,7 @@ class Arranger:
         self._response: tuple[object, _Exchange] | None = None  # The one that may have more lines.
         self._early_results: list[Turn] = []
         self._call_ids: set[str] = set()
+        self._waiting: dict[str, list[tuple[_Exchange, str]]] = defaultdict(list)  # By a call's id in the log.
 
     def arrange(self, messages: Iterable[tuple[str, ConversationMessage]], limit: int | None = None) -> list[Turn]:
         for event_id, message in messages:
@@ -90,7 +91,7 @@ class Arranger:
             self._exchanges.append(_Exchange(Turn("system" if message.role == "system" else "user", said, sources)))
 
     def _add_response_line(self, message: ConversationMessage, line: Turn) -> None:
-        response = message.response_key or (message.response_id and (message.response_id, message.request_id))
+        response = response_of(message)
         if not (response and self._response and self._response[0] == response):
             self._exchanges.append(_Exchange(Turn("assistant", [])))
             self._response = (response, self._exchanges[-1])
@@ -106,7 +107,8 @@ class Arranger:
             suffix = f"_{next(numbers)}"
             call_id = stem[: length_max - len(suffix)] + suffix
         self._call_ids.add(call_id)
-        exchange.open_calls.append((call.id, call_id))
+        exchange.open_calls.append(call_id)
+        self._waiting[call.id].append((exchange, call_id))
         name = _NOT_IN_A_NAME.sub("_", call.name) or "unknown"
         if (call_id, name) != (call.id, call.name):
             self.repairs["renamed a call whose id or name the API would refuse"] += 1
@@ -121,17 +123,17 @@ class Arranger:
     def _place(self, turn: Turn) -> bool:
         result = turn.blocks[0]
         assert isinstance(result, ToolResultBlock)
-        for exchange in reversed(self._exchanges):
-            for logged_id, call_id in exchange.open_calls:
-                if logged_id == result.tool_use_id:
-                    exchange.open_calls.remove((logged_id, call_id))
-                    (message,) = turn.sources.values()
-                    turn.blocks = [self._result(attrs.evolve(result, tool_use_id=call_id), message)]
-                    exchange.results.append(turn)
-                    if exchange is not self._exchanges[-1]:
-                        self.repairs["moved a result up to its call"] += 1
-                    return True
-        return False
+        if not (waiting := self._waiting[result.tool_use_id]):
+            return False
+        # Where ids are reused, it answers the latest response, and the first such call in it.
+        exchange, call_id = next(each for each in waiting if each[0] is waiting[-1][0])
+        waiting.remove((exchange, call_id))
+        exchange.open_calls.remove(call_id)
+        (message,) = turn.sources.values()
+        turn.blocks = [self._result(attrs.evolve(result, tool_use_id=call_id), message)]
+        exchange.results.append(turn)
+        self.repairs["moved a result up to its call"] += exchange is not self._exchanges[-1]
+        return True
 
     def _result(self, result: ToolResultBlock, message: ConversationMessage) -> ToolResultBlock:
         output, attachments = [result.output] if result.output.strip() else [], []
@@ -163,7 +165,7 @@ class Arranger:
             turn.blocks.pop()
         if turn.blocks:
             yield turn
-        for _, call_id in exchange.open_calls:
+        for call_id in exchange.open_calls:
             self.repairs["supplied an error result for an unanswered call"] += 1
             results.append(Turn("tool", [ToolResultBlock(call_id, "", NO_RESULT, is_error=True)]))
         shown = Turn("user", [])
@@ -202,6 +204,11 @@ class Arranger:
     def _opening(self, is_needed: bool) -> list[Turn]:
         self.repairs["supplied an opening user message"] += is_needed
         return [Turn("user", [TextBlock(NO_OPENING)])] if is_needed else []
+
+
+def response_of(message: ConversationMessage) -> object:
+    """What the lines of one response have in common, or None."""
+    return message.response_key or (message.response_id and (message.response_id, message.request_id))
 
 
 def _is_thinking(block: ContentBlock) -> bool:

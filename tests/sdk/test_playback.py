@@ -1,5 +1,4 @@
 import asyncio
-import os
 import subprocess
 import sys
 
@@ -18,6 +17,8 @@ from eventlog import (
 )
 from tests.sdk.models import WEATHER_RUN, Anthropic, Reply, ask, assistant, run_agent, user
 from tests.support import ROOT, claude_answer, claude_call, claude_prompt, claude_result, write
+
+pytest_plugins = ["pytester"]
 
 
 @pytest.fixture
@@ -233,18 +234,18 @@ def test_new(client):
 
 
 @pytest.mark.parametrize("api", [Anthropic()], ids=["anthropic"])
-def test_the_fixture_records_on_request_and_plays_back_otherwise(server, tmp_path):
+def test_the_fixture_records_on_request_and_plays_back_otherwise(server, pytester, monkeypatch):
     def run(mode, *options):
-        environment = os.environ | {"MODE": mode, "URL": server.url, "COLUMNS": "300"}
-        command = [sys.executable, "-m", "pytest", "-rA", "--tb=no", f"--basetemp={tmp_path / 'tmp'}", *options]
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout
+        monkeypatch.setenv("MODE", mode)
+        return pytester.runpytest_inprocess("--tb=line", *options).stdout.str()
 
-    (tmp_path / "test_agent.py").write_text(USERS_TESTS)
+    monkeypatch.setenv("URL", server.url)
+    pytester.makepyfile(test_agent=USERS_TESTS)
     server.answer = lambda asked: (
         Reply(calls=(("c", "Oslo"),)) if asked["messages"] == [user("Weather?")] else Reply("ok")
     )
     assert "5 passed, 1 skipped" in run("record", "--eventlog-record")
-    recordings = {path: path.read_bytes() for path in (tmp_path / "recordings" / "test_agent").iterdir()}
+    recordings = {path: path.read_bytes() for path in (pytester.path / "recordings" / "test_agent").iterdir()}
     assert len(recordings) == 5
     server.stop()
     assert "5 failed" in run("record", "--eventlog-record")

@@ -1,7 +1,9 @@
 import asyncio
+import gc
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic
 import pytest
 
 from eventlog import BadInput, EventLog, StorageError, Title, TokenUsage, import_transcripts, record, to_request
@@ -188,6 +190,47 @@ def test_resuming_a_transcript_stores_none_of_it_again(api, server, log, player,
         assert [api.said(ask(api, client, each)) for each in (messages, later)] == ["ok", "ok"]
 
 
+@only_anthropic
+def test_the_opening_that_a_limit_supplies_is_no_prompt(api, client, log):
+    ask(api, client, [user("Q1"), assistant("A1"), user("Q2")])
+    ask(api, client, [*to_request(log.session("s1"), api.name, limit=2).body["messages"], user("Q3")])
+    prompts = [each.text for each in log.session("s1").messages if each.role == "user" and not each.injected]
+    assert prompts == ["Q1", "Q2", "Q3"]
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")  # The SDK warns so of its own parsed message.
+def test_the_parse_helper_records_and_its_answer_is_no_edit(api, server, client, log):
+    class Sum(pydantic.BaseModel):
+        total: int
+
+    server.will('{"total": 4}')
+    form = {"output_format": Sum, "max_tokens": 9} if api.name == "anthropic" else {"response_format": Sum}
+    response = api.endpoint(client).parse(model="m", messages=[user("2+2")], **form)
+    ask(api, client, [user("2+2"), api.echo(response), user("Ta")])
+    assert texts(log.session("s1").messages) == ["2+2", '{"total": 4}', "Ta", "ok"]
+
+
+def test_a_stream_that_is_dropped_unclosed_is_stored(api, server, client, log):
+    server.will(Reply("Hello there", stop_after=2, then="wait"))
+    for _ in api.endpoint(client).create(**api.settings, messages=[user("Hi")], stream=True):
+        break
+    gc.collect()
+    assert [error.kind for error in payloads(log, "error")] == ["abandoned"]
+
+
+def test_an_async_stream_that_is_dropped_unclosed_is_stored_quietly(api, server, log, caplog):
+    server.will(Reply("Hello there", stop_after=2, then="wait"))
+
+    async def drop():
+        client = record(api.client(server.url, True), log, "s1")
+        async for _ in await api.endpoint(client).create(**api.settings, messages=[user("Hi")], stream=True):
+            break
+
+    asyncio.run(drop())
+    assert [error.kind for error in payloads(log, "error")] == ["abandoned"]
+    assert [each.message for each in caplog.records if each.name == "asyncio"] == []
+
+
 def test_what_others_write_meanwhile_is_no_conflict(api, server, client, log):
     ask(api, client, [user("Q1")])
     log.append("s1", Title("Mine"))
@@ -240,7 +283,7 @@ def test_a_stream_cut_short_keeps_what_arrived_and_plays_back_so(api, server, cl
         try:
             return "Hell" in str(drain(api, client))
         except api.sdk.APIError as error:
-            return type(error), str(error)
+            return type(error), error.body
 
     server.will(*[Reply("Hello there", stop_after=4 if api.name == "anthropic" else 2, then=then)] * 2)
     expected = outcome(api.client(server.url))
