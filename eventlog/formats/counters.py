@@ -11,9 +11,9 @@ def counter(record: Record, key: str) -> int:
     value = record.get(key)
     if value is None:
         return 0
-    if type(value) is not int or not 0 <= value <= INTEGER_MAX:
+    if type(value) not in (int, float) or not 0 <= value <= INTEGER_MAX or value % 1:
         raise BadInput(f"{key} must be a whole number from 0 to {INTEGER_MAX:,}, not {value!r:.40}")
-    return value
+    return int(value)
 
 
 def has_counters(record: Record, *keys: str) -> bool:

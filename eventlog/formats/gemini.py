@@ -14,13 +14,8 @@ from eventlog.model.payloads import Outcome, Repeat, Retraction, SessionDetails,
 
 AGENT = "gemini-cli"
 
-_ROLES: dict[str, Role] = {
-    "user": "user",
-    "gemini": "assistant",
-    "info": "system",
-    "warning": "system",
-    "error": "system",
-}
+# Every other type is a notice from the program: info, warning, error and any that are added.
+_ROLES: dict[str, Role] = {"user": "user", "gemini": "assistant"}
 
 # The log's messages for one of Gemini's, by label. Its text, each call and each result is a message of its
 # own, so that one which is written again with more in it only adds to what the log has.
@@ -89,9 +84,7 @@ class _Gemini(Format):
 
     def _message(self, form: Record) -> list[Draft]:
         """A message with a known id replaces the earlier one, and keeps its place."""
-        role = _ROLES.get(required(form, "type", str))
-        if role is None:
-            return []
+        role = _ROLES.get(required(form, "type", str), "system")
         message_id, occurred_at = required(form, "id", str), self.time(form.get("timestamp"))
         fields: dict[str, Any] = {"subagent": self._is_subagent}
         if role == "assistant":
@@ -180,7 +173,7 @@ class GeminiLines(_Gemini):
             return self._update(required(record, "$set", dict))
         if _is_header(record):
             return self._header(record)
-        return self._message(record) if "type" in record else ()
+        return self._message(record) if "id" in record or "content" in record else ()
 
 
 class GeminiDocument(_Gemini):

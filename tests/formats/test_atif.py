@@ -38,6 +38,12 @@ def test_only_the_steps_own_metrics_count(log, load):
     assert (figures(log), statuses(log)) == ((2, 500, 100, 100, 1200), [])
 
 
+@pytest.mark.parametrize(("count", "total"), [(900.0, 900), (900.5, 0), (-1, 0), (True, 0), (float("nan"), 0)])
+def test_a_counter_is_a_whole_number_however_it_is_spelled(log, load, count, total):
+    summary = load(agent_step("a", metrics={"prompt_tokens": count}))
+    assert (totals(log), summary.damaged) == ({"r1": total}, 0 if total else 1)
+
+
 def test_a_step_without_metrics_is_unknown_unless_no_model_was_called(log, load):
     load(agent_step("a", metrics=None), agent_step("b", metrics=None, llm_call_count=0))
     assert rows(log, "SELECT total_tokens, unknown_responses FROM token_totals") == [(None, 1)]

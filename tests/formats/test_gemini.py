@@ -153,6 +153,11 @@ def test_a_chat_brings_its_subagents(log, tmp_path):
     assert paths == [("project/chats/g1/sub.jsonl",), ("project/chats/session.jsonl",)]
 
 
+def test_a_message_of_an_unknown_type_is_still_shown(log, load):
+    load({"id": "n", "type": "hint", "content": "try /help"}, {"type": "heartbeat"})
+    assert [(each.role, each.text) for each in log.session("g1").messages] == [("system", "try /help")]
+
+
 def test_a_damaged_message_costs_no_other(log, tmp_path):
     summary = import_transcripts(log, document(tmp_path / "session.json", 7, chat_answer(9, 7), *ROUNDS))
     assert (summary.damaged, spoken(log, "g1")) == (2, ["one", "two", "three", "four"])

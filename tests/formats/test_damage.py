@@ -1,0 +1,28 @@
+"""The fuzzer's checks, on inputs that need no fuzzer."""
+
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from eventlog import EventLog
+from eventlog.formats.registry import FORMATS
+from tests.formats.corpus import CORPUS
+from tests.fuzz.mutations import with_each_value_replaced
+from tests.fuzz.oracle import check_import, check_parser
+from tests.support import write
+
+# Primes, so that they don't keep step with the list of odd values.
+QUICK_STEP = 47
+IMPORT_ONE_IN = 53
+
+
+@pytest.mark.parametrize("name", [name for name in CORPUS if not name.endswith(".txt")])
+def test_no_odd_value_stops_an_import(tmp_path, request, name):
+    format_class = next(each for each in FORMATS if name.startswith(f"{each.name}/"))
+    step = 1 if request.config.getoption("--long") else QUICK_STEP
+    for number, raw in enumerate(islice(with_each_value_replaced(CORPUS[name], format_class.layout), 0, None, step)):
+        check_parser(format_class, Path(name), raw)
+        if number % IMPORT_ONE_IN == 0:
+            with EventLog(tmp_path / f"{number}.db", synchronous="NORMAL") as log:
+                check_import(log, write(tmp_path / name, raw))
