@@ -96,6 +96,8 @@ class Refold:
         self._compare_rows(name, *(f"SELECT * FROM {schema}.{quote(name)}" for schema in _SCHEMAS))
 
     def _compare_index(self, name: str) -> None:
+        if f"{name}_docsize" in self._definitions:  # A query with no MATCH takes its rows from here.
+            self._compare_table(f"{name}_docsize")
         try:
             if not fulltext.has_same_pages(self._db, name, self._definitions[name]):
                 self._compare_rows(name, *(fulltext.terms(self._db, schema, name) for schema in _SCHEMAS))
