@@ -48,7 +48,7 @@ def print_transcript(log: EventLog, session: Session, tz: tzinfo | None, *, full
         # The lines of one response read as one message.
         speaker = (entry.payload.response_id, entry.payload.response_key, entry.is_retracted)
         if speaker != last_speaker or not (entry.payload.response_id or entry.payload.response_key):
-            _print_heading(entry, entry.payload, tz)
+            _print_heading(entry, entry.payload, session.session_id, tz)
         last_speaker = speaker
         for item in entry.items:
             if isinstance(item, ToolCall):
@@ -59,9 +59,9 @@ def print_transcript(log: EventLog, session: Session, tz: tzinfo | None, *, full
         _print(f"\nsubagent {subagent.session_id}: {subagent.title or 'no title'}", dim=True)
 
 
-def _print_heading(entry: Entry, message: ConversationMessage, tz: tzinfo | None) -> None:
+def _print_heading(entry: Entry, message: ConversationMessage, session_id: str, tz: tzinfo | None) -> None:
     notes = [
-        f"v{entry.event.version}",
+        f"v{entry.event.version}{'' if entry.event.session_id == session_id else f' of {entry.event.session_id}'}",
         local_time(entry.event.occurred_at, tz, "%Y-%m-%d %H:%M:%S"),
         message.model,
         "injected" if message.injected else None,
