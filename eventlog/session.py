@@ -52,7 +52,7 @@ class Session:
 
     @cached_property
     def _payloads(self) -> list[Payload | None]:
-        return decode_all(list(map(_TYPE_AND_DATA, self._rows)))
+        return decode_all(map(_TYPE_AND_DATA, self._rows))
 
     def __repr__(self) -> str:
         return f"<Session {self.session_id!r} at version {self.version}: {self.status}>"

@@ -166,6 +166,8 @@ def _status_after(message: dict[str, Any]) -> str | None:
         return None
     if message["role"] == "tool" or any(b["type"] in ("tool_use", "tool_result") for b in message["blocks"]):
         return "interrupted_turn"
+    if message.get("stop_reason") == "cut_short":
+        return "interrupted_turn"
     return "interrupted_prompt" if message["role"] == "user" else "completed"
 
 

@@ -1,7 +1,7 @@
 """Objects to forms and back, through cattrs. It is imported on first use: a report never needs it."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
@@ -49,13 +49,12 @@ def decode(event_type: str, data: str) -> Payload | None:
     return structure(from_data(data), payload_class) if payload_class else None
 
 
-def decode_all(columns: Sequence[tuple[str, str]]) -> list[Payload | None]:
+def decode_all(columns: Iterable[tuple[str, str]]) -> list[Payload | None]:
     """Like `decode` for each `type` and `data`, but faster: it trusts the checks made when they were written."""
-    read_message = _stored_converter().get_structure_hook(ConversationMessage)
-    forms = json.loads(f"[{','.join([data for _, data in columns])}]")
+    read_message, parse = _stored_converter().get_structure_hook(ConversationMessage), json.JSONDecoder().raw_decode
     return [
-        read_message(form, ConversationMessage) if event_type == "message" else decode(event_type, data)
-        for (event_type, data), form in zip(columns, forms, strict=True)
+        (event_type == "message" and read_message(parse(data)[0], ConversationMessage)) or decode(event_type, data)
+        for event_type, data in columns
     ]
 
 
@@ -136,38 +135,31 @@ def _converter(refuse: Refuse) -> "cattrs.Converter":
 
 @cache
 def _stored_converter() -> "cattrs.Converter":
-    """For messages from the log. A form with just the keys of its class becomes the object's attributes."""
+    """For messages from the log: each form becomes its object's attributes, and the class supplies the defaults.
+
+    It gives None for what needs the full converter: an exact form, attachments, or keys from a later release.
+    """
     from cattrs import Converter
 
-    def filler(cls: type) -> Callable[[dict[str, Any]], Any]:
-        defaults = {field.name: field.default for field in attrs.fields(cls) if field.default is not attrs.NOTHING}
-        size, new, set_attribute = len(attrs.fields(cls)), object.__new__, object.__setattr__
+    classes = (ConversationMessage, TokenUsage, *BLOCK_CLASSES)
+    has_keys = {cls: (set(attrs.fields_dict(cls)) - {"attachments"}).issuperset for cls in classes}
+    block_classes = {cls.block_type: cls for cls in BLOCK_CLASSES}
+    new, set_attribute = object.__new__, object.__setattr__
 
-        def fill(form: dict[str, Any]) -> Any:
-            if len(values := defaults | form) != size:
-                raise KeyError
-            set_attribute(instance := new(cls), "__dict__", values)
-            return instance
+    def fill(cls: Any, form: dict[str, Any]) -> Any:
+        if not has_keys[cls](form):
+            raise KeyError
+        set_attribute(instance := new(cls), "__dict__", form)
+        return instance
 
-        return fill
-
-    fill_message, fill_usage = filler(ConversationMessage), filler(TokenUsage)
-    fill_block = {cls.block_type: filler(cls) for cls in BLOCK_CLASSES}
-
-    def read_block(form: dict[str, Any]) -> Any:
-        if "attachments" in form:
-            return structure(form, ContentBlock)
-        return fill_block[(fields := form.copy()).pop("type")](fields)
-
-    def read_message(form: dict[str, Any], _: type) -> Any:
+    def read_message(form: dict[str, Any], cls: type) -> Any:
         try:
-            message = fill_message(form)
-            message.__dict__["blocks"] = tuple(map(read_block, form["blocks"]))
+            form["blocks"] = tuple([fill(block_classes[block.pop("type")], block) for block in form["blocks"]])
             if "usage" in form:
-                message.__dict__["usage"] = fill_usage(form["usage"])
-        except (KeyError, TypeError):  # An exact form, or keys and blocks from a later release.
-            return structure(json.loads(form["exact"]) if "exact" in form else form, ConversationMessage)
-        return message
+                form["usage"] = fill(TokenUsage, form["usage"])
+            return fill(cls, form)
+        except (KeyError, TypeError):
+            return None
 
     converter = Converter()
     converter.register_structure_hook(ConversationMessage, read_message)

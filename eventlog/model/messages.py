@@ -165,3 +165,9 @@ class ConversationMessage:
 
 
 BLOCK_CLASSES = (TextBlock, ThinkingBlock, ImageBlock, OpaqueBlock, ToolUseBlock, ToolResultBlock)
+
+# The codec builds a stored message from just the keys in its form, so the rest must be found on the class.
+for _class in (ConversationMessage, TokenUsage, *BLOCK_CLASSES):
+    for _field in attrs.fields(_class):
+        if _field.default is not attrs.NOTHING:
+            setattr(_class, _field.name, _field.default)

@@ -18,6 +18,6 @@ def stored_conversation(path, messages):
     application = Application(env={"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": str(path)})
     conversation = Conversation()
     for message in messages:
-        conversation.say(message.to_dict())
+        conversation.say(message)
     application.save(conversation)
     return lambda: application.repository.get(conversation.id).messages

@@ -21,7 +21,7 @@ MESSAGES = [
     ConversationMessage.assistant_text(text, TokenUsage(900, 250)) if n % 2 else ConversationMessage.user_text(text)
     for n, text in enumerate(TEXTS)
 ]
-ITEMS = [{"role": message.role, "content": message.text} for message in MESSAGES]
+ITEMS = [message.to_dict() for message in MESSAGES]  # Every contender stores the same JSON.
 _numbers = itertools.count()
 
 
@@ -117,7 +117,7 @@ def reading(folder, runs):
         if find_spec("eventsourcing"):
             from tests.benchmarks.eventsourcing_peer import stored_conversation
 
-            contenders["eventsourcing"] = rate(stored_conversation(new_file(folder), MESSAGES))
+            contenders["eventsourcing"] = rate(stored_conversation(new_file(folder), ITEMS))
         show("Rebuilding a session of 2,000 messages, for each message", "µs", in_turns(runs, contenders))
 
 
