@@ -38,6 +38,7 @@ def serve(path: Path, port: int | None, tz: tzinfo | None, announce: Callable[[s
         timeout_graceful_shutdown=SHUTDOWN_TIMEOUT_S,
     )
     with _listen(port) as listener, suppress(KeyboardInterrupt):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or an answer's body waits on its headers.
         announce(f"http://{HOST}:{listener.getsockname()[1]}/?token={token}")
         _warm_up()
         uvicorn.Server(config).run([listener])
