@@ -47,13 +47,18 @@ class Exchange:
         self._once = threading.Lock()
         self.stream = StreamReader(self._api)
 
-    def begin(self) -> None:
+    def begin(self) -> bool:
+        """Write the request. False if it can't be read: then its response is none of our business."""
         with self._guarded():
             if not is_model_call(self._api, self._request):
-                raise BadInput(f"only calls to {self._api.path} can be recorded, not to {self._request.url.path}")
+                raise BadInput(
+                    f"only calls to {self._api.path} can be recorded, not to {self._request.url.path}; "
+                    'make it with the original client, or record with on_error="warn"'
+                )
             self._call = Call(read_request(self._api, self._request.content), is_retry(self._request))
             self._recorder.begin(self._call)
         self._started = time.perf_counter()
+        return self._call is not None
 
     @property
     def has_ended(self) -> bool:
@@ -85,8 +90,7 @@ class Exchange:
         self.end_stream(failure(self._api, ABANDONED, "the caller stopped waiting for the answer"), is_abandoned=True)
 
     def _write(self, outcome: Outcome, is_abandoned: bool = False) -> None:
-        if self._call is None:
-            return
+        assert self._call is not None
         latency_ms = round((time.perf_counter() - self._started) * 1000)
         answer = outcome.answer and attrs.evolve(outcome.answer, latency_ms=latency_ms)
         error = outcome.error and attrs.evolve(self._without_keys(outcome.error), latency_ms=latency_ms)

@@ -35,4 +35,6 @@ def as_itself(api: Api, error: EventLogError) -> EventLogError:
 
 @cache
 def _also_anthropic(kind: type) -> type[EventLogError]:
-    return type(kind.__name__, (kind, import_module("anthropic").AnthropicError), {"__module__": kind.__module__})
+    # Pickle finds a class by its name, so from a worker process it comes back as the plain one.
+    members = {"__module__": kind.__module__, "__reduce__": lambda error: (kind, error.args)}
+    return type(kind.__name__, (kind, import_module("anthropic").AnthropicError), members)

@@ -10,6 +10,7 @@ from agents.memory import SessionSettings, await_session_mutation, coerce_sessio
 from agents.models import get_default_model
 
 from eventlog.formats.base import Record, text_at
+from eventlog.formats.counters import disjoint_usage
 from eventlog.log import EventLog
 from eventlog.model.messages import TokenUsage
 from eventlog.model.payloads import UsageReport
@@ -111,4 +112,4 @@ def _token_usage(usage: Usage) -> TokenUsage | None:
         return None
     read = usage.input_tokens_details.cached_tokens or 0
     written = getattr(usage.input_tokens_details, "cache_write_tokens", None) or 0
-    return TokenUsage(max(0, usage.input_tokens - read - written), usage.output_tokens, written, read)
+    return disjoint_usage(usage.input_tokens, usage.output_tokens, cache_read=read, cache_write=written)

@@ -1,8 +1,8 @@
 """One test's recording: an export of its session, in a file beside the test."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from inspect import iscoroutinefunction
+from functools import cached_property, wraps
+from inspect import iscoroutinefunction, signature
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from eventlog.ingest.importer import import_transcripts
 from eventlog.log import EventLog
 from eventlog.replay.player import Player
 from eventlog.replay.recorder import Recorder
-from eventlog.replay.tools import recorded_tools
+from eventlog.replay.tools import ToolResults
 
 _Tools = Mapping[str, Callable[..., Any]]
 
@@ -38,8 +38,8 @@ class RecordedTest:
         """The real tools while recording, and else their recorded results."""
         if self._is_recording:
             return tools
-        stand_ins = recorded_tools(self.log, self.session_id).items()
-        return {name: _awaited(tool) if iscoroutinefunction(tools.get(name)) else tool for name, tool in stand_ins}
+        results = ToolResults(self.log, self.session_id)
+        return {name: _stand_in(name, tool, results) for name, tool in tools.items()}
 
     @cached_property
     def session_id(self) -> str:
@@ -63,8 +63,14 @@ class RecordedTest:
                 stream.writelines(line.encode() for line in event_lines(self.log))
 
 
-def _awaited(tool: Callable[..., Any]) -> Callable[..., Any]:
-    async def call(**arguments: Any) -> Any:
-        return tool(**arguments)
+def _stand_in(name: str, tool: Callable[..., Any], results: ToolResults) -> Callable[..., Any]:
+    """It is called like the real tool, and looks like it: programs make their tool definitions from the functions."""
 
-    return call
+    def call(*values: Any, **arguments: Any) -> Any:
+        positional = zip(signature(tool).parameters, values, strict=False) if values else ()
+        return results.take(name, **dict(positional), **arguments)
+
+    async def call_async(*values: Any, **arguments: Any) -> Any:
+        return call(*values, **arguments)
+
+    return wraps(tool)(call_async if iscoroutinefunction(tool) else call)

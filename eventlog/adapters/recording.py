@@ -12,6 +12,8 @@ from eventlog.adapters.http import is_async
 
 
 def recording_http_client(inner: Any, recording: Recording) -> httpx2.Client | httpx2.AsyncClient:
+    if isinstance(inner, _Relay) and inner._recording.recorder.log.path == recording.recorder.log.path:
+        inner = inner._inner  # To write each call into two sessions of one log would count it twice.
     return _AsyncClient(inner, recording) if is_async(inner) else _Client(inner, recording)
 
 
@@ -36,10 +38,9 @@ class _Client(_Relay, httpx2.Client):
         super().__init__(inner, recording, httpx2.BaseTransport())
 
     def send(self, request: httpx2.Request, **options: Any) -> Any:
-        if not self._recording.covers(request):
-            return self._inner.send(request, **options)
         exchange = Exchange(self._recording, request)
-        exchange.begin()
+        if not (self._recording.covers(request) and exchange.begin()):
+            return self._inner.send(request, **options)
         try:
             response = self._inner.send(request, **options)
             if exchange.is_streamed(response) and options.get("stream"):
@@ -60,10 +61,9 @@ class _AsyncClient(_Relay, httpx2.AsyncClient):
         super().__init__(inner, recording, httpx2.AsyncBaseTransport())
 
     async def send(self, request: httpx2.Request, **options: Any) -> Any:
-        if not self._recording.covers(request):
-            return await self._inner.send(request, **options)
         exchange = Exchange(self._recording, request)
-        await run_sync(exchange.begin)
+        if not (self._recording.covers(request) and await run_sync(exchange.begin)):
+            return await self._inner.send(request, **options)
         try:
             response = await self._inner.send(request, **options)
             if exchange.is_streamed(response) and options.get("stream"):

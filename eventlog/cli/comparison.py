@@ -6,7 +6,8 @@ import click
 
 from eventlog.cli.tables import Number, print_table
 from eventlog.display import plural, printable
-from eventlog.replay.diff import CallChange, Run, SessionDiff, shared_length
+from eventlog.replay.alignment import shared_length
+from eventlog.replay.diff import CallChange, Run, SessionDiff
 from projections.tool_calls import ToolCall
 
 EXCERPT_CHARACTERS_MAX = 160

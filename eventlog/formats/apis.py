@@ -1,5 +1,7 @@
 """The model APIs, by name."""
 
+from collections.abc import Callable
+
 from eventlog.errors import BadInput
 from eventlog.formats.anthropic_api import AnthropicApi
 from eventlog.formats.api import Api
@@ -21,11 +23,28 @@ def api_named(name: str) -> Api:
 
 
 def read_settings(api: Api, request: Record) -> RequestSettings:
-    settings = _masked({key: value for key, value in request.items() if key != "messages"})
+    settings = {key: value for key, value in request.items() if key != "messages"}
+    return RequestSettings(api.name, _map_holders(_masked, settings))
+
+
+def without_credentials(settings: Record) -> tuple[Record, int]:
+    """Stored settings without the masks that stand for credentials, and how many those were."""
+    masks: list[str] = []
+
+    def unmasked(form: Record) -> Record:
+        masks.extend(key for key in _CREDENTIALS if form.get(key))
+        return {key: value for key, value in form.items() if key not in _CREDENTIALS}
+
+    return _map_holders(unmasked, settings), len(masks)
+
+
+def _map_holders(change: Callable[[Record], Record], settings: Record) -> Record:
+    """Change each object that can hold a credential."""
+    settings = change(settings)
     for key in ("mcp_servers", "tools"):
         if isinstance(settings.get(key), list):
-            settings[key] = [_masked(each) if isinstance(each, dict) else each for each in settings[key]]
-    return RequestSettings(api.name, settings)
+            settings[key] = [change(each) if isinstance(each, dict) else each for each in settings[key]]
+    return settings
 
 
 def _masked(form: Record) -> Record:

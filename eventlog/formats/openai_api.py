@@ -9,6 +9,7 @@ import attrs
 from eventlog.formats import openai_stream
 from eventlog.formats.api import Api, tidy_part, without_nulls
 from eventlog.formats.base import Record, objects, optional, required, text_at
+from eventlog.formats.counters import counter, disjoint_usage, has_counters
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import (
     ContentBlock,
@@ -93,12 +94,15 @@ class OpenAiApi(Api):
 
 def _read_usage(usage: Record | None) -> TokenUsage | None:
     """The API counts what was read from the cache, or written to it, inside the prompt."""
-    if not usage or (usage.get("prompt_tokens") is None and usage.get("completion_tokens") is None):
+    if not usage or not has_counters(usage, "prompt_tokens", "completion_tokens"):
         return None
     details = optional(usage, "prompt_tokens_details", dict) or {}
-    read, written = (optional(details, key, int) or 0 for key in ("cached_tokens", "cache_write_tokens"))
-    prompt, completion = (optional(usage, key, int) or 0 for key in ("prompt_tokens", "completion_tokens"))
-    return TokenUsage(max(0, prompt - read - written), completion, written, read)
+    return disjoint_usage(
+        counter(usage, "prompt_tokens"),
+        counter(usage, "completion_tokens"),
+        cache_read=counter(details, "cached_tokens"),
+        cache_write=counter(details, "cache_write_tokens"),
+    )
 
 
 def _write_usage(usage: TokenUsage) -> Record:

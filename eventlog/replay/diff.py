@@ -1,14 +1,14 @@
 """Comparing two runs: where they part, and how their tool calls and tokens differ."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock, ThinkingBlock, TokenUsage
 from eventlog.model.payloads import DamagedRecord, Fork, RequestSettings, UsageReport
+from eventlog.replay.alignment import lined_up, shared_length
+from eventlog.replay.asked import same_arguments
 from eventlog.session import Session
 from eventlog.timeline import Entry, describe, timeline
 from projections.tokens import COUNTERS
@@ -82,12 +82,6 @@ def diff_sessions(log: EventLog, a: str, b: str) -> SessionDiff:
     return SessionDiff(shared, run_a, run_b, list(_call_changes(*calls)), _changed_settings(*sessions))
 
 
-def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
-    """How many items the two begin with alike."""
-    differences = (index for index, (one, other) in enumerate(zip(a, b, strict=False)) if one != other)
-    return next(differences, min(len(a), len(b)))
-
-
 def _steps(entry: Entry, events: Mapping[int, Event]) -> Iterator[_Keyed]:
     """A step for each block, since writers differ in how many messages they make of one response."""
 
@@ -117,11 +111,7 @@ def _text_of(block: ContentBlock) -> str:
 
 
 def _call_key(call: ToolCall) -> tuple[str, str | None]:
-    """Spacing and the order of keys don't make another call."""
-    try:
-        return call.name, json.dumps(json.loads(call.input or ""), sort_keys=True)
-    except (ValueError, RecursionError):
-        return call.name, call.input
+    return call.name, call.input and same_arguments(call.input)
 
 
 def _result_key(call: ToolCall) -> tuple[bool, str | None]:
@@ -129,14 +119,10 @@ def _result_key(call: ToolCall) -> tuple[bool, str | None]:
 
 
 def _call_changes(a: Sequence[ToolCall], b: Sequence[ToolCall]) -> Iterator[CallChange]:
-    matcher = SequenceMatcher(None, list(map(_call_key, a)), list(map(_call_key, b)), autojunk=False)
-    for change, start_a, end_a, start_b, end_b in matcher.get_opcodes():
-        if change == "equal":
-            pairs = zip(a[start_a:end_a], b[start_b:end_b], strict=True)
-            yield from (CallChange(one, other) for one, other in pairs if _result_key(one) != _result_key(other))
-        else:
-            yield from (CallChange(call, None) for call in a[start_a:end_a])
-            yield from (CallChange(None, call) for call in b[start_b:end_b])
+    for in_a, in_b in lined_up(list(map(_call_key, a)), list(map(_call_key, b))):
+        one, other = None if in_a is None else a[in_a], None if in_b is None else b[in_b]
+        if not (one and other) or _result_key(one) != _result_key(other):
+            yield CallChange(one, other)
 
 
 def _tokens(session: Session) -> RunTokens:

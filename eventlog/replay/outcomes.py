@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import attrs
+
 from eventlog.errors import BadInput
 from eventlog.formats.api import Api, error_text
 from eventlog.formats.base import text_at
@@ -100,4 +102,6 @@ class StreamReader:
             answer = None
         if answer is None and error is None:
             error = failure(self._api, UNREADABLE, "the stream held no answer")
+        if answer and error and answer.stop_reason is None:
+            answer = attrs.evolve(answer, stop_reason=CUT_SHORT)
         return Outcome(answer, error)

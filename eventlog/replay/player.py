@@ -14,6 +14,7 @@ from eventlog.model.payloads import RequestSettings
 from eventlog.replay.asked import Asked, spelt_out
 from eventlog.replay.resume import DELIVERY_SETTINGS, resumed
 from eventlog.replay.steps import Step, steps_of
+from eventlog.replay.threads import in_full
 from eventlog.session import Session
 
 DIFF_LINES_MAX = 60
@@ -106,6 +107,7 @@ class Player:
 
     def _texts(self, step: Step, api: Api, asked: Asked) -> tuple[_Text, _Text]:
         """The recorded request and the program's. Where the log holds more than was sent, both are resumed first."""
+        asked = in_full(asked, step.history[: step.place])
         sides = [step.messages(), [(str(number), message) for number, message in enumerate(asked.messages)]]
         if step.flags is None or step.has("resumed"):
             conversations = [[message for _, message in resumed(api, side)] for side in sides]

@@ -17,6 +17,7 @@ from eventlog.model.times import now
 from eventlog.replay.asked import Asked, identity
 from eventlog.replay.history import History, Known
 from eventlog.replay.resume import resumed
+from eventlog.replay.threads import continued_response, in_full
 from eventlog.replay.turns import NO_OPENING
 from eventlog.store.rows import new_event_id, seal
 
@@ -36,7 +37,7 @@ class Recorder:
 
     def __init__(self, log: EventLog, session_id: str) -> None:
         log.append(session_id)  # Writes nothing, but refuses a bad id or a log that is only for reading.
-        self._log, self._session_id = log, session_id
+        self.log, self._session_id = log, session_id
         self._mutex = threading.RLock()
         self._in_flight: WeakSet[Call] = WeakSet()
         self._history = History()
@@ -48,6 +49,8 @@ class Recorder:
 
     def begin(self, call: Call) -> None:
         """Write the request before it is sent, so that not even a crash loses it."""
+        if continued_response(call.asked):
+            call.asked = in_full(call.asked, list(self.log.session(self._session_id).with_payloads()))
         with self._mutex:
             self._in_flight.add(call)
             for each in self._in_flight:
@@ -84,17 +87,17 @@ class Recorder:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         version, self._version, self._pending = self._version, None, {}
-        with self._log.transaction():
-            if version != (latest := self._log.store.version(self._session_id)):
+        with self.log.transaction():
+            if version != (latest := self.log.store.version(self._session_id)):
                 self._load()
             yield
             time = now()
             events = [seal(self._session_id, key, *encode(payload), time) for key, payload in self._pending.items()]
-            self._log.store.insert(events)
+            self.log.store.insert(events)
         self._version = latest + len(events)
 
     def _load(self) -> None:
-        session = self._log.session(self._session_id)
+        session = self.log.session(self._session_id)
         self._settings, self._answered_calls, every = None, set(), []
         for event, payload in session.with_payloads():
             self._note(payload)
@@ -128,7 +131,7 @@ class Recorder:
         return known
 
     def _add_details(self, api: str) -> None:
-        if not self._log.store.version(self._session_id):
+        if not self.log.store.version(self._session_id):
             self._add(SessionDetails(agent=f"{api}-sdk"))
 
     def _restate(

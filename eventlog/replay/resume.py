@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from eventlog.errors import BadInput
 from eventlog.formats.anthropic_content import read_content
 from eventlog.formats.api import Api, ApiName, tidy_part, without_nulls
-from eventlog.formats.apis import ANTHROPIC, OPENAI, api_named
+from eventlog.formats.apis import ANTHROPIC, OPENAI, api_named, without_credentials
 from eventlog.formats.base import Record, text_at
 from eventlog.model.jsontext import map_strings
 from eventlog.model.messages import ConversationMessage, TextBlock, ToolResultBlock
@@ -18,8 +18,8 @@ from eventlog.session import Session
 # The Anthropic API demands a bound on the answer, and most transcripts don't say what theirs was.
 DEFAULT_MAX_TOKENS = 4096
 
-# These choose how an answer is delivered, not what it is.
-DELIVERY_SETTINGS = ("stream", "stream_options")
+# These choose how a request or its answer is delivered, not what it is.
+DELIVERY_SETTINGS = ("stream", "stream_options", "thread")
 
 # The keys of a message's own form that a request may hold. A response has others too.
 _REQUEST_KEYS = ("role", "name", "content", "tool_calls", "function_call")
@@ -35,7 +35,7 @@ def to_request(session: Session, api: ApiName, *, limit: int | None = None, **se
     """The live branch of a session, from its last compaction, as a request that the API accepts.
 
     `limit` keeps at most that many of the last messages, beside system ones. Any other keyword,
-    such as `model`, replaces the session's own setting.
+    such as `model`, replaces the session's own setting, and None leaves it out.
     """
     target = api_named(api)
     if limit is not None and limit < 1:
@@ -43,7 +43,10 @@ def to_request(session: Session, api: ApiName, *, limit: int | None = None, **se
     arranger = Arranger(target)
     body = _settings(session, target, arranger.repairs)
     live = [(event.event_id, message) for event, message in session.live]
-    if prompt := body.pop("system", None) if target is OPENAI else None:
+    if "system" in settings:
+        live = [(event_id, message) for event_id, message in live if message.role != "system"]
+        body["system"] = settings.pop("system")
+    if target is OPENAI and (prompt := body.pop("system", None)):
         live.insert(0, ("", ConversationMessage("system", read_content(prompt))))
     turns = arranger.arrange(live, limit)
     if target is ANTHROPIC and (system := [b for turn in turns if turn.role == "system" for b in turn.blocks]):
@@ -51,7 +54,7 @@ def to_request(session: Session, api: ApiName, *, limit: int | None = None, **se
         own = [{"type": "text", "text": own}] if isinstance(own, str) else own
         body["system"] = [*own, *(block.to_dict() for block in system)]
     body["messages"] = [form for _, form in written(target, turns, arranger.repairs)]
-    body = _whole_characters(body, arranger.repairs) | settings
+    body = without_nulls(_whole_characters(body, arranger.repairs) | settings)
     return Request(body, dict(+arranger.repairs))
 
 
@@ -114,6 +117,8 @@ def _settings(session: Session, api: Api, repairs: Counter[str]) -> Record:
     every = [payload for _, payload in session.with_payloads() if isinstance(payload, RequestSettings)]
     last = every[-1] if every else RequestSettings(api.name, {})
     settings = {key: value for key, value in without_nulls(last.settings).items() if key not in DELIVERY_SETTINGS}
+    settings, count = without_credentials(settings)
+    repairs["left out a credential, which is never stored"] += count
     if last.api != api.name:
         repairs["left out a setting of another API"] += len(settings.keys() - {"system", "tools"})
         tools = [_tool(api, tool) for tool in settings.get("tools", ())]

@@ -8,8 +8,8 @@ import attrs
 from eventlog.formats.apis import APIS
 from eventlog.model.event import Event
 from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import ApiError, Payload, RequestSettings
-from eventlog.replay.turns import response_of
+from eventlog.model.payloads import ApiError, Payload, Repeat, RequestSettings, Retraction
+from eventlog.replay.turns import is_more_of
 from eventlog.session import Session, live_messages
 
 
@@ -36,10 +36,12 @@ class Step:
 def steps_of(session: Session) -> list[Step]:
     history = list(session.with_payloads())
     steps: list[Step] = []
-    settings = None
+    settings, previous = None, None
     for place, (event, payload) in enumerate(history):
         if isinstance(payload, RequestSettings):
             settings = payload if payload.api in APIS else None
+        elif isinstance(payload, Retraction | Repeat):
+            previous = None
         if not isinstance(payload, ConversationMessage | ApiError):
             continue
         flags = (payload.native or {}).get("call")
@@ -51,11 +53,12 @@ def steps_of(session: Session) -> list[Step]:
             elif flags is not None:  # The errors in a transcript are those that its agent retried.
                 steps.append(attrs.evolve(step, error=payload))
         elif payload.role == "assistant" and not payload.injected and not payload.inherited:
-            if last and last.answer and response_of(payload) and response_of(payload) == response_of(last.answer):
+            if last and last.answer and is_more_of(last.answer, payload, previous):
                 blocks, usage = last.answer.blocks + payload.blocks, payload.usage or last.answer.usage
                 last.answer = attrs.evolve(payload, blocks=blocks, usage=usage, native=None)
             else:
                 steps.append(attrs.evolve(step, answer=payload))
+        previous = payload if isinstance(payload, ConversationMessage) else None
     return _without_retried(steps)
 
 

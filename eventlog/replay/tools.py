@@ -27,31 +27,35 @@ def recorded_tools(log: EventLog, session_id: str) -> dict[str, Callable[..., An
     It takes the call's arguments as keywords, and returns the result that was recorded for them.
     Equal calls get their results in turn.
     """
-    session = log.session(session_id)
-    blocks = {
-        event.position: each.blocks for event, each in session.with_payloads() if type(each) is ConversationMessage
-    }
-    results: dict[str, list[tuple[str, ToolResultBlock]]] = defaultdict(list)
-    for pairing in log.tool_calls(session=session_id):
-        if pairing.call_position in blocks and pairing.result_position in blocks:
-            call = blocks[pairing.call_position][pairing.call_block or 0]
-            result = blocks[pairing.result_position][pairing.result_block or 0]
-            assert isinstance(call, ToolUseBlock) and isinstance(result, ToolResultBlock)
-            results[call.name].append((same_arguments(call.input), result))
-    mutex = threading.Lock()
+    results = ToolResults(log, session_id)
+    return {name: partial(results.take, name) for name in results.unused}
 
-    def stand_in(name: str, /, **arguments: Any) -> Any:
+
+class ToolResults:
+    """A session's results by tool, each with the arguments of its call. Safe to share between threads."""
+
+    def __init__(self, log: EventLog, session_id: str) -> None:
+        self.unused: dict[str, list[tuple[str, ToolResultBlock]]] = defaultdict(list)
+        self._session_id, self._mutex = session_id, threading.Lock()
+        history = log.session(session_id).with_payloads()
+        blocks = {event.position: each.blocks for event, each in history if type(each) is ConversationMessage}
+        for pairing in log.tool_calls(session=session_id):
+            if pairing.call_position in blocks and pairing.result_position in blocks:
+                call = blocks[pairing.call_position][pairing.call_block or 0]
+                result = blocks[pairing.result_position][pairing.result_block or 0]
+                assert isinstance(call, ToolUseBlock) and isinstance(result, ToolResultBlock)
+                self.unused[call.name].append((same_arguments(call.input), result))
+
+    def take(self, name: str, /, **arguments: Any) -> Any:
         asked = same_arguments(dump_json(arguments))
-        with mutex:
-            unused = results[name]
+        with self._mutex:
+            unused = self.unused[name]
             place = next((place for place, (recorded, _) in enumerate(unused) if recorded == asked), None)
             if place is None:
                 left = [f"-{name} {recorded}" for recorded, _ in unused[:_CALLS_SHOWN_MAX]]
-                lines = [f"{session_id} has no unused result for this call of {name}:", *left, f"+{name} {asked}"]
-                raise PlaybackMismatch("\n".join(lines), None)
+                cause = f"{self._session_id} has no unused result for this call of {name}:"
+                raise PlaybackMismatch("\n".join([cause, *left, f"+{name} {asked}"]), None)
             _, result = unused.pop(place)
         if result.is_error:
             raise RecordedToolError(result.output)
         return write_result_content(result)
-
-    return {name: partial(stand_in, name) for name in results}

@@ -58,7 +58,8 @@ class Arranger:
         self.repairs: Counter[str] = Counter()
         self._api = api
         self._exchanges: list[_Exchange] = []
-        self._response: tuple[object, _Exchange] | None = None  # The one that may have more lines.
+        self._response: tuple[ConversationMessage, _Exchange] | None = None  # The one that may have more lines.
+        self._previous: ConversationMessage | None = None
         self._early_results: list[Turn] = []
         self._call_ids: set[str] = set()
         self._waiting: dict[str, list[tuple[_Exchange, str]]] = defaultdict(list)  # By a call's id in the log.
@@ -83,6 +84,7 @@ class Arranger:
         said = [b for b in message.blocks if not isinstance(b, ToolResultBlock) and self._is_accepted(b, message)]
         if message.role == "assistant":
             self._add_response_line(message, Turn("assistant", said, sources))
+        self._previous = message
         self._early_results += [Turn("tool", [result], dict(sources)) for result in results]
         self._place_results()
         if message.role != "assistant" and said:
@@ -91,10 +93,9 @@ class Arranger:
             self._exchanges.append(_Exchange(Turn("system" if message.role == "system" else "user", said, sources)))
 
     def _add_response_line(self, message: ConversationMessage, line: Turn) -> None:
-        response = response_of(message)
-        if not (response and self._response and self._response[0] == response):
+        if not (self._response and is_more_of(self._response[0], message, self._previous)):
             self._exchanges.append(_Exchange(Turn("assistant", [])))
-            self._response = (response, self._exchanges[-1])
+            self._response = (message, self._exchanges[-1])
         exchange = self._response[1]
         line.blocks = [self._call(b, exchange) if isinstance(b, ToolUseBlock) else b for b in line.blocks]
         exchange.turn.join(line)
@@ -206,8 +207,14 @@ class Arranger:
         return [Turn("user", [TextBlock(NO_OPENING)])] if is_needed else []
 
 
-def response_of(message: ConversationMessage) -> object:
-    """What the lines of one response have in common, or None."""
+def is_more_of(response: ConversationMessage, line: ConversationMessage, previous: ConversationMessage | None) -> bool:
+    """Whether a line belongs to an earlier response: by its id, or else as the next item of the model's."""
+    if key := _response_of(line):
+        return key == _response_of(response)
+    return line.usage_elsewhere and previous is not None and previous.role == "assistant"
+
+
+def _response_of(message: ConversationMessage) -> object:
     return message.response_key or (message.response_id and (message.response_id, message.request_id))
 
 

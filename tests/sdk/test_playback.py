@@ -1,12 +1,15 @@
 import asyncio
+import pickle
 import subprocess
 import sys
+from inspect import signature
 
 import pytest
 
 from eventlog import (
     BadInput,
     ConversationMessage,
+    EventLog,
     PlaybackMismatch,
     RecordedToolError,
     TokenUsage,
@@ -15,8 +18,11 @@ from eventlog import (
     recorded_tools,
     to_request,
 )
+from eventlog.adapters.recorded_test import RecordedTest
+from eventlog.export.jsonl import event_lines
+from eventlog.replay.items import ItemList
 from tests.sdk.models import WEATHER_RUN, Anthropic, Reply, ask, assistant, run_agent, user
-from tests.support import ROOT, claude_answer, claude_call, claude_prompt, claude_result, write
+from tests.support import ROOT, claude_answer, claude_call, claude_prompt, claude_result, live_texts, write
 
 pytest_plugins = ["pytester"]
 
@@ -52,7 +58,7 @@ def test_a_recording_answers_streamed_or_not(api, server, client, player, stream
 def test_a_changed_prompt_fails_with_the_step_and_a_diff(api, responses, player, is_async):
     with pytest.raises(PlaybackMismatch) as caught:
         run_agent(api, player(is_async=is_async).with_options(max_retries=2), "Climate?")
-    assert caught.value.step == 1
+    assert caught.value.step == pickle.loads(pickle.dumps(caught.value)).step == 1
     lines = str(caught.value).splitlines()
     assert lines[:3] == ["s1, step 1 of 3: the request is not the recorded one:", "--- recorded", "+++ asked"]
     assert lines[-2:] == ["-user: Weather?", "+user: Climate?"]
@@ -155,6 +161,58 @@ def test_an_imported_transcript_plays_back(api, log, player, tmp_path, streamed)
     assert [api.said(each) for each in played] == ["Looking.", "It snows."]
 
 
+@pytest.mark.parametrize("api", [Anthropic()], ids=["anthropic"])
+def test_the_tool_runners_thread_is_recorded_as_a_whole_conversation(api, server, client, log, player):
+    def run(client, output="Sun", **options):
+        @api.sdk.beta_tool
+        def weather(city: str) -> str:
+            """The weather."""
+            return output
+
+        settings = {"model": "claude-x", "max_tokens": 9, "system": "Be brief.", "tools": [weather]}
+        return api.said(client.beta.messages.tool_runner(**settings, **options, messages=[user("Q")]).until_done())
+
+    server.will(*WEATHER_RUN)
+    answer = run(client)
+    assert (server.requests[-1]["thread"]["type"], len(server.requests[-1]["messages"])) == ("continue", 1)
+    assert [event.type for event in log.read()] == ["session", "request", *["message"] * 6]
+    body = to_request(log.session("s1"), "anthropic").body
+    assert (sorted(body), len(body["messages"])) == (["max_tokens", "messages", "model", "system", "tools"], 6)
+    for options in ({}, {"thread": False}):
+        with player() as client:
+            assert run(client, **options) == answer
+    with pytest.raises(PlaybackMismatch, match=r"(?s)step 2 of 3.*\+result call_1: Rain"):
+        run(player(), "Rain")
+
+
+@pytest.mark.parametrize("api", [Anthropic()], ids=["anthropic"])
+def test_a_thread_is_continued_from_the_answer_that_it_names(api, server, client, log, player):
+    def run(client):
+        ask(api, client, [user("Q1")], extra_body={"thread": {"type": "create"}})
+        for prompt, previous in (("Q2", "A1"), ("Q3", "A1")):
+            thread = {"type": "continue", "previous_message_id": previous}
+            client.beta.messages.create(model="claude-x", max_tokens=99, messages=[user(prompt)], thread=thread)
+
+    server.will(*(Reply(body=api.body(Reply(name)) | {"id": name}) for name in ("A1", "A2", "A3")))
+    run(client)
+    assert live_texts(log, "s1") == ["Q1", "A1", "Q3", "A3"]
+    with player() as client:
+        run(client)
+
+
+@pytest.mark.parametrize("has_hooks", [False, True])
+def test_the_items_of_one_response_of_an_agent_resume_and_play_back_as_one(api, log, player, has_hooks):
+    calls = [{"type": "function_call", "call_id": each, "name": "weather", "arguments": "{}"} for each in "ab"]
+    outputs = [{"type": "function_call_output", "call_id": each, "output": "Sun"} for each in "ab"]
+    items = [user("Weather?"), assistant("Looking."), *calls, *outputs, assistant("Sunny.")]
+    ItemList(log, "s1").add(items, {}, usage_elsewhere=has_hooks)
+    body, repairs = to_request(log.session("s1"), api.name)
+    assert ([each["role"] for each in body["messages"]].count("assistant"), repairs) == (2, {})
+    with player() as client:
+        played = run_agent(api, client, tools=recorded_tools(log, "s1"))
+    assert [(api.said(each), len(api.calls(each))) for each in played] == [("Looking.", 2), ("Sunny.", 0)]
+
+
 def test_an_appended_answer_keeps_its_usage(api, log, player):
     log.append(
         "s1", ConversationMessage.user_text("Q"), ConversationMessage.assistant_text("A", TokenUsage(86, 7, 0, 9))
@@ -185,6 +243,24 @@ def test_recorded_tools_answer_by_arguments_and_in_turn(log):
         add(a=1, b=2)
     with pytest.raises(RecordedToolError, match=r"^y$"):
         add(a=3)
+
+
+def test_the_fixtures_tools_are_called_like_the_real_ones_and_look_like_them(log, tmp_path):
+    async def weather(city):
+        """The weather."""
+
+    def never_called():
+        pass
+
+    call = ConversationMessage.assistant_with_tool_use("", "c1", "weather", '{"city": "Oslo"}')
+    log.append("s1", call, ConversationMessage.tool_result("c1", "weather", "Snow"))
+    (path := tmp_path / "test.jsonl").write_text("".join(event_lines(log)))
+    with EventLog(tmp_path / "played.db") as played:
+        tools = RecordedTest(played, path, is_recording=False).tools({"weather": weather, "other": never_called})
+    assert (tools["weather"].__doc__, signature(tools["weather"])) == ("The weather.", signature(weather))
+    assert asyncio.run(tools["weather"]("Oslo")) == "Snow"
+    with pytest.raises(PlaybackMismatch, match="no unused result for this call of other"):
+        tools["other"]()
 
 
 USERS_TESTS = """

@@ -17,7 +17,7 @@ from eventlog import (
     import_transcripts,
     to_request,
 )
-from eventlog.model.payloads import Compaction, Retraction
+from eventlog.model.payloads import Compaction, RequestSettings, Retraction
 from tests.sdk.models import WEATHER_RUN, Anthropic, OpenAi, run_agent
 from tests.sdk.rules import check
 from tests.support import EXAMPLE
@@ -234,3 +234,21 @@ def test_the_command_takes_a_limit_and_a_model_only_with_an_api(cli, log):
     assert (body["model"], len(body["messages"])) == ("m", 1)
     assert "go with --as" in cli("replay", session_id, "--limit", 1, code=2).stderr
     assert "not both" in cli("replay", session_id, "--as", "openai", "--json", code=2).stderr
+
+
+@pytest.mark.parametrize("source", APIS)
+def test_a_system_prompt_of_your_own_replaces_the_sessions_in_either_form(log, source):
+    old = RequestSettings("anthropic", {"system": "Old."})
+    log.append("s1", old if source == "anthropic" else ConversationMessage("system", (TextBlock("Old."),)), prompt("Q"))
+    assert to_request(log.session("s1"), "anthropic", system="New.").body["system"] == "New."
+    assert "system" not in to_request(log.session("s1"), "anthropic", system=None).body
+    messages = [{"role": "system", "content": "New."}, {"role": "user", "content": "Q"}]
+    assert to_request(log.session("s1"), "openai", system="New.").body == {"messages": messages}
+
+
+def test_the_mask_of_a_credential_is_not_sent_in_its_place(log):
+    masked = {"api_key": "[REDACTED]", "mcp_servers": [{"name": "files", "authorization_token": "[REDACTED]"}]}
+    log.append("s1", RequestSettings("anthropic", masked), prompt("Q"))
+    body, repairs = to_request(log.session("s1"), "anthropic")
+    assert ("api_key" in body, body["mcp_servers"]) == (False, [{"name": "files"}])
+    assert repairs == {"left out a credential, which is never stored": 2}

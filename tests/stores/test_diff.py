@@ -1,10 +1,14 @@
 import json
+from functools import cache
 
 import attrs
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from eventlog import ConversationMessage, ImageBlock, TextBlock, TokenUsage, ToolUseBlock, import_transcripts
 from eventlog.model.payloads import ApiError, RequestSettings
+from eventlog.replay.alignment import lined_up
 from eventlog.replay.diff import Step, diff_sessions
 from tests.support import claude_answer, claude_prompt, write
 
@@ -117,3 +121,15 @@ def test_the_command_prints_json(runs, cli):
     assert diff["b"]["tokens"]["output_tokens"] == 15
     edit = {"tool_use_id": "c3", "name": "edit", "input": "{}", "output": "done", "status": "ok"}
     assert diff["calls"][0] == {"a": None, "b": edit}
+
+
+@given(st.text("abc", max_size=12), st.text("abc", max_size=12))
+def test_lining_up_keeps_every_item_in_order_and_pairs_the_most(a, b):
+    @cache
+    def most(a, b):
+        return max(most(a[1:], b), most(a, b[1:]), most(a[1:], b[1:]) + (a[0] == b[0])) if a and b else 0
+
+    pairs = list(lined_up(a, b))
+    assert [one for one, _ in pairs if one is not None] == list(range(len(a)))
+    assert [other for _, other in pairs if other is not None] == list(range(len(b)))
+    assert [a[one] == b[other] for one, other in pairs if None not in (one, other)] == [True] * most(a, b)

@@ -29,7 +29,10 @@ def command(
     model: str | None,
     tz: tzinfo | None,
 ) -> None:
-    """Show a session as a transcript, each tool call beside its result."""
+    """Show a session as a transcript, each tool call beside its result.
+
+    With --as, print the body of an API request that carries the session on, and on stderr what had to be repaired.
+    """
     if api and as_json:
         raise click.UsageError("give --as or --json, not both")
     if not api and (limit or model):
