@@ -19,7 +19,7 @@ from eventlog.model.payloads import PRICES_STREAM, Fork, Payload, PriceList, Red
 from eventlog.model.times import now, timestamp
 from eventlog.session import Session
 from eventlog.store.rows import SealedEvent, check_session_id, new_event_id, seal
-from eventlog.store.schema import wrap
+from eventlog.store.schema import SEEN_FILES, wrap
 from eventlog.store.store import Store
 from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
 from projections.events import lineage
@@ -242,6 +242,7 @@ class EventLog:
     def rebuild(self, *names: str) -> None:
         """Fold projections afresh: those named, or else all. If one fails, nothing changes."""
         with self.store.transaction() as db:
+            db.execute(SEEN_FILES)
             for each in self._named(names):
                 if each in BUILT_IN:  # Even if the record of what it made is gone.
                     projection.drop_tables(db, projection.declared(each))

@@ -23,11 +23,11 @@ class Event:
         version: int,
         event_id: str,
         type: str,
-        at: str | None,
+        occurred_at: str | None,
         data: str,
     ) -> None:
         self.position, self.session_id, self.version = position, session_id, version
-        self.event_id, self.type, self.occurred_at, self.data = event_id, type, at, data
+        self.event_id, self.type, self.occurred_at, self.data = event_id, type, occurred_at, data
         self._form: dict[str, Any] | None = None
 
     @property

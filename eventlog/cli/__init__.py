@@ -1,10 +1,8 @@
 """The `eventlog` command. Each module in `commands` is one subcommand, and is loaded only when it is used."""
 
 import os
-import pkgutil
 import sys
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,11 +11,24 @@ from eventlog.cli.options import db_option
 from eventlog.cli.output import printable
 from eventlog.errors import EventLogError
 
+_SECTIONS = {
+    "Record": ("import", "watch", "append", "fork"),
+    "Read": ("sessions", "replay", "diff", "tail", "search", "serve"),
+    "Count": ("tokens", "prices", "tools", "calls", "sql"),
+    "Prove and redact": ("verify", "keygen", "checkpoint", "prove", "check", "secrets", "redact"),
+    "Keep": ("backup", "restore", "export", "rebuild"),
+}
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        modules = pkgutil.iter_modules([str(Path(__file__).with_name("commands"))])
-        return sorted(module.name.rstrip("_") for module in modules)
+        return sorted(name for names in _SECTIONS.values() for name in names)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = {name: command for name in names if (command := self.get_command(ctx, name))}
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:10}", each.get_short_help_str(200)) for name, each in commands.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

@@ -10,6 +10,7 @@ from eventlog.errors import StorageError
 from eventlog.store.schema import APPLICATION_ID, FORMAT_VERSION
 
 BUSY_TIMEOUT_S = 60
+CACHE_KIB = 16 * 1024  # Room for one batch of an import, so that no page is written twice.
 WAL_BYTES_KEPT = 16 * 2**20
 
 
@@ -76,6 +77,7 @@ def prepare_for_writing(connection: sqlite3.Connection, path: Path, synchronous:
         "fullfsync = ON",  # On macOS a plain fsync stops at the drive's cache.
         "secure_delete = ON",  # Redacted text must not linger in free pages.
         "temp_store = MEMORY",
+        f"cache_size = -{CACHE_KIB}",
         f"journal_size_limit = {WAL_BYTES_KEPT}",
     ):
         connection.execute(f"PRAGMA {setting}")

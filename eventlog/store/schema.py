@@ -31,11 +31,15 @@ CREATE TABLE sources (
     position INTEGER PRIMARY KEY REFERENCES events,
     record BLOB NOT NULL
 );
-CREATE TABLE seen_files (
+"""
+
+# The importer's memory of how files looked. It is no part of the truth: if it is dropped, a rebuild makes it again.
+SEEN_FILES = """
+CREATE TABLE IF NOT EXISTS seen_files (
     path_hash BLOB PRIMARY KEY,
     signature TEXT NOT NULL,
     source_event_id TEXT
-) WITHOUT ROWID;
+) WITHOUT ROWID
 """
 
 
@@ -82,7 +86,7 @@ def migrate(connection: sqlite3.Connection) -> None:
     # Steps are recorded by name. None may use transform() on these tables: it drops their triggers.
     @migrations()
     def format_1(db: Database) -> None:
-        db.executescript(_TABLES)
+        db.executescript(_TABLES + SEEN_FILES)
         db.execute("INSERT INTO log VALUES (?)", [os.urandom(16).hex()])
         for guard in GUARDS.values():
             db.execute(guard)

@@ -5,10 +5,19 @@ from contextlib import closing
 import attrs
 import pytest
 
-from eventlog import ConversationMessage, EventLog, EventLogError, SessionDetails, Title, TokenUsage, ToolUseBlock
+from eventlog import (
+    ConversationMessage,
+    EventLog,
+    EventLogError,
+    SessionDetails,
+    Title,
+    TokenUsage,
+    ToolUseBlock,
+    import_transcripts,
+)
 from eventlog.model.payloads import Repeat, Retraction
 from projections import Projection
-from tests.support import live_texts, projected, rows
+from tests.support import EXAMPLE, live_texts, projected, rows
 
 say, answer = ConversationMessage.user_text, ConversationMessage.assistant_text
 
@@ -135,6 +144,12 @@ def test_rebuild_mends_edited_and_dropped_tables(log):
     log.db.executescript("UPDATE responses SET output_tokens = 9; DROP TABLE tool_pairings; DROP TABLE projections")
     log.rebuild()
     assert projected(log) == before
+
+
+def test_rebuild_brings_back_all_that_is_not_the_truth(log):
+    log.db["seen_files"].drop()
+    log.rebuild()
+    assert import_transcripts(log, EXAMPLE).files == 3
 
 
 def words(version=1, fail_on=None):

@@ -1,0 +1,98 @@
+"""What is public is kept for good. Add to public_surface.txt when you add to the product; never take from it."""
+
+import inspect
+import json
+import re
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from eventlog import EventLog, import_transcripts
+from eventlog.cli import main
+from tests.support import EXAMPLE, ROOT
+
+PINNED = Path(__file__).with_name("public_surface.txt")
+
+MODULES = ("eventlog", "projections")
+# Public, but imported from their own modules, since each needs an optional package.
+OPTIONAL = {
+    "eventlog.adapters.openai_agents": ("EventLogHooks", "EventLogSession"),
+    "eventlog.adapters.claude_agent_sdk": ("EventLogSessionStore",),
+}
+# Other parts of the package use these; programs should not.
+INTERNAL = {"EventLog.transaction", "EventLog.fold", "Filters.where", "Filters.parameters", "Session.with_payloads"}
+REPORTS = (
+    "sessions",
+    "tokens --by session,day,week,month,model,project,agent",
+    "tools",
+    "calls",
+    "prices",
+    "search cart",
+    "verify",
+    "diff fix-rounding release",
+    "import -- {example}",
+)
+
+
+def python_names():
+    exports = {module: import_module(module).__all__ for module in MODULES} | OPTIONAL
+    for module, names in exports.items():
+        for name in names:
+            value = getattr(import_module(module), name)
+            yield from _with_arguments(f"{module}.{name}", value)
+            for member in vars(value) if inspect.isclass(value) else ():
+                if not member.startswith("_") and f"{name}.{member}" not in INTERNAL:
+                    yield from _with_arguments(f"{module}.{name}.{member}", getattr(value, member))
+
+
+def _with_arguments(name, value):
+    yield f"python {name}"
+    can_be_built = inspect.isclass(value) and "__init__" in vars(value) and name != "eventlog.Session"
+    if inspect.isfunction(value) or inspect.ismethod(value) or can_be_built:
+        yield from (f"python {name}({each})" for each in inspect.signature(value).parameters if each != "self")
+
+
+def commands():
+    context = click.Context(main)
+    for name in main.list_commands(context):
+        yield f"command {name}"
+        for option in main.get_command(context, name).params:
+            flags = option.opts if isinstance(option, click.Option) else ()
+            yield from (f"command {name} {flag}" for flag in flags)
+            yield from (f"command {name} {flags[-1]} {each}" for each in flags and getattr(option.type, "choices", ()))
+
+
+def documented_columns(log):
+    """The columns that exist and that the manual names, in the tables that it documents."""
+    manual = "\n".join((ROOT / "docs" / page).read_text() for page in ("schema.md", "costs.md"))
+    named = set(re.findall(r"`(\w+)`", manual))
+    tables = ("events", "sources", "log", "projections", "sessions", "messages", "responses", "token_totals")
+    for table in (*tables, "tool_calls", "costs"):
+        yield from (f"column {table}.{name}" for name in log.db[table].columns_dict if name in named)
+
+
+def json_keys(cli):
+    for report in REPORTS:
+        name, *arguments = (word.format(example=EXAMPLE) for word in report.split())
+        printed = json.loads(cli(name, "--json", *arguments).stdout)
+        yield from (f"json {name} {key}" for key in (printed[0] if isinstance(printed, list) else printed))
+
+
+def test_nothing_public_is_gone_and_nothing_new_is_unpinned(cli, db_path):
+    with EventLog(db_path) as log:
+        import_transcripts(log, EXAMPLE)
+        surface = {*python_names(), *commands(), *documented_columns(log), *json_keys(cli)}
+    pinned = set(PINNED.read_text().splitlines())
+    assert not pinned - surface, "these are gone:\n" + "\n".join(sorted(pinned - surface))
+    assert not surface - pinned, "pin these:\n" + "\n".join(sorted(surface - pinned))
+
+
+def test_type_checkers_see_every_export():
+    stub = (ROOT / "eventlog" / "__init__.pyi").read_text()
+    assert sorted(re.findall(r" as (\w+)", stub)) == import_module("eventlog").__all__
+
+
+def test_every_command_module_is_listed():
+    modules = {path.stem.rstrip("_") for path in (ROOT / "eventlog/cli/commands").glob("[a-z]*.py")}
+    assert modules == set(main.list_commands(click.Context(main)))
