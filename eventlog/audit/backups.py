@@ -16,6 +16,8 @@ from projections.registry import BUILT_IN
 
 def backup(log: EventLog, path: str | os.PathLike[str]) -> Verification:
     """Copy the log to a new file, which appears only once it is verified. Raises BadProof if it is damaged."""
+    if os.fspath(path).endswith(("/", os.sep)) or Path(path).expanduser().is_dir():
+        raise BadInput(f"{path} is a folder; name a new file in it")
     target = Path(path).expanduser().absolute()
     # SQLite would take a stray WAL of the same name for the copy's own.
     for taken in (target, Path(f"{target}-wal")):

@@ -57,7 +57,7 @@ def erase_old_bytes(log: EventLog, to_fold: Sequence[str]) -> str | None:
             is_erased = _rewrite(db)
         obstacle = None if is_erased else "another connection is in the middle of reading the log; close it"
     except StorageError as error:
-        obstacle = f"{error}; make room for two more copies of the log"
+        obstacle = f"{error}; make room for a copy of the log beside it and one in the temporary folder"
     else:
         if to_fold:
             log.catch_up(*to_fold)

@@ -11,7 +11,7 @@ import attrs
 
 from eventlog.audit.erasure import erase_old_bytes, other_tables_with, reset_projections
 from eventlog.audit.findings import Problem, Problems
-from eventlog.audit.related import satellites, titles_of
+from eventlog.audit.related import echoes, satellites, titles_of
 from eventlog.audit.walk import Redactions, stored_at
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
@@ -38,12 +38,17 @@ class MaskedEvent(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class RedactionReport:
+    """What `redact` did. It is true only if none of the content remains."""
+
     masked: tuple[MaskedEvent, ...]
     remaining: tuple[Problem, ...]  # Where the content still is, and why.
 
     @property
     def ok(self) -> bool:
         return not self.remaining
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 class _Content(NamedTuple):
@@ -119,10 +124,8 @@ def _plan_text(log: EventLog, secrets: list[str], problems: Problems) -> _Plan:
 def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, session: str | None) -> _Plan:
     if session is None:
         whole = set(positions or ())
-    elif whole := {
-        position for (position,) in db.execute("SELECT position FROM events WHERE session_id = ?", (session,))
-    }:
-        whole |= titles_of(db, session)
+    elif rows := db.execute("SELECT position FROM events WHERE session_id = ?", (session,)).fetchall():
+        whole = {position for (position,) in rows} | titles_of(db, session)
     else:
         raise BadInput(f"there is no session {session}")
 
@@ -137,6 +140,8 @@ def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, 
 
     spills, carriers = satellites(db, events())
     whole |= spills
+    if session is None:  # A session has all of its records among its events.
+        carriers |= echoes(db, events(), whole | carriers)
 
     def mask(event: Event, record: bytes | None) -> _Content:
         data = blank_data(event.data) if event.position in whole else event.data

@@ -8,6 +8,7 @@ from pathlib import Path
 from eventlog.audit import fulltext
 from eventlog.audit.findings import Problems
 from eventlog.audit.walk import lenient_text
+from eventlog.errors import StorageError
 from eventlog.store.connection import BUSY_TIMEOUT_S, read_only_uri
 from projections import Projection, projection
 from projections.projection import quote
@@ -15,6 +16,7 @@ from projections.projection import quote
 _SCRATCH_CACHE_KIB = 32 * 1024
 _SCHEMAS = ("stored", "main")
 _REMEDY = "`eventlog rebuild` mends it"
+_SCRATCH_FAILURES = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_GETTEMPPATH", "SQLITE_CANTOPEN")
 
 
 class Refold:
@@ -32,6 +34,7 @@ class Refold:
                 self._db.execute("BEGIN")
                 self._run(projections)
             except sqlite3.Error as error:
+                _raise_unless_damage(error)
                 self.problems.add(f"the projections can't be compared: {error}")
 
     def _run(self, projections: Sequence[Projection]) -> None:
@@ -83,6 +86,7 @@ class Refold:
         self._db.text_factory = lenient_text
         for each in group:
             if each.name in failures:
+                _raise_unless_damage(failures[each.name])
                 self.problems.add(f"the projection {each.name} can't be folded afresh: {failures[each.name]!r:.200}")
                 continue
             for kind, name in projection.objects(self._db, each.name):
@@ -102,6 +106,7 @@ class Refold:
             if not fulltext.has_same_pages(self._db, name, self._definitions[name]):
                 self._compare_rows(name, *(fulltext.terms(self._db, schema, name) for schema in _SCHEMAS))
         except sqlite3.DatabaseError as error:
+            _raise_unless_damage(error)
             self.problems.add(f"the index {name} is damaged ({error}); {_REMEDY}")
 
     def _compare_rows(self, name: str, stored: str, fresh: str) -> None:
@@ -117,9 +122,8 @@ class Refold:
                 self._add_row(text, fields.get("position"), fields.get("session_id"))
             if self.problems.count > before:
                 return
-        if self._db.execute(f"SELECT (SELECT count(*) FROM ({stored})) - (SELECT count(*) FROM ({fresh}))").fetchone()[
-            0
-        ]:
+        counts = {self._db.execute(f"SELECT count(*) FROM ({rows})").fetchone() for rows in (stored, fresh)}
+        if len(counts) > 1:
             self.problems.add(f"{name} repeats a row, or lacks a repeat; {_REMEDY}")
 
     def _add_row(self, text: str, position: object, session_id: object) -> None:
@@ -127,3 +131,11 @@ class Refold:
             sql = "SELECT max(session_id) FROM events WHERE position = ?"
             (session_id,) = self._db.execute(sql, (position,)).fetchone()
         self.problems.add(text, position, session_id)
+
+
+def _raise_unless_damage(error: Exception) -> None:
+    """Only the scratch database is written to, so a failure to write says nothing about the log."""
+    if getattr(error, "sqlite_errorname", None) in _SCRATCH_FAILURES:
+        raise StorageError(
+            f"the log could not be verified: {error}, in the temporary folder; make room there, or set SQLITE_TMPDIR"
+        ) from error

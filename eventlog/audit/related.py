@@ -1,25 +1,29 @@
 """Where else an event's content lies: one source record can give several events, and of several sessions."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Set
 from sqlite3 import Connection
 
+from eventlog.audit.walk import stored_at
+from eventlog.errors import StorageError
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
+from eventlog.model.masking import strings_in
+from eventlog.store.rows import StoredEvent
 from eventlog.store.store import EVENT_COLUMNS
 
 # An imported event's id ends in its part of a record; the rest names the record.
 _IMPORTED_ID = re.compile(r"([0-9a-f]+:\d+:[1-9]\d*):\d+")
 _NESTED_LINE = b'"agent_progress"'  # Claude Code repeats a subagent's lines in its parent's file.
 _OF_A_RECORD = "event_id > :record || ':' AND event_id < :record || ';'"
+_ECHOED_KEYS = ("text", "thinking", "id", "tool_use_id")
 
 
 def speaks_of_others(db: Connection, event: Event, record: bytes | None) -> bool:
     """Whether the event, or the source record that it carries, holds another session's content."""
     if record is None:
         return _is_about_others(db, event, event.session_id)
-    sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {_OF_A_RECORD}"
-    parts = map(Event._make, db.execute(sql, {"record": _record_of(event.event_id)}))
+    parts = _parts(db, event)
     return _NESTED_LINE in record or any(_is_about_others(db, part, event.session_id) for part in parts)
 
 
@@ -53,6 +57,35 @@ def satellites(db: Connection, events: Iterable[Event]) -> tuple[set[int], set[i
     return parts, {position for record in records for (position,) in db.execute(sql, {"record": record})}
 
 
+def echoes(db: Connection, events: Iterable[Event], known: Set[int]) -> set[int]:
+    """The positions, beyond those `known`, of the source records that repeat these messages out of sight.
+
+    Agents write a message again for their screens and queues. Such a record holds the whole of a text, or the id of
+    a call, which no message that came from it shows.
+    """
+    signs: dict[str, set[str]] = {}
+    for event in events:
+        if event.type == "message":
+            values = (block.get(key, "") for block in from_data(event.data)["blocks"] for key in _ECHOED_KEYS)
+            signs.setdefault(event.session_id, set()).update(filter(None, map(str.strip, values)))
+    sql = "SELECT position FROM events JOIN sources USING (position) WHERE session_id = ?"
+    return {
+        position
+        for session_id, own in signs.items()
+        for (position,) in db.execute(sql, (session_id,))
+        if position not in known and _is_echo(db, stored_at(db, position), own)
+    }
+
+
+def _is_echo(db: Connection, stored: StoredEvent, signs: set[str]) -> bool:
+    try:
+        found = signs & strings_in(stored.record or b"")
+    except StorageError:  # It can't be ruled out, so the redaction will report it as damaged.
+        return True
+    shown = (strings_in(part.data) for part in _parts(db, stored.event) if part.type == "message")
+    return bool(found and found.difference(*shown))
+
+
 def titles_of(db: Connection, session_id: str) -> set[int]:
     """The positions of the titles that any file gives to one of the session's messages."""
     sql = """
@@ -61,6 +94,12 @@ def titles_of(db: Connection, session_id: str) -> set[int]:
         )
     """
     return {position for (position,) in db.execute(sql, (session_id,))}
+
+
+def _parts(db: Connection, event: Event) -> Iterator[Event]:
+    """The events that came from the same source record."""
+    sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {_OF_A_RECORD}"
+    return map(Event._make, db.execute(sql, {"record": _record_of(event.event_id)}).fetchall())
 
 
 def _record_of(event_id: str) -> str | None:

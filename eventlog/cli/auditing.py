@@ -109,8 +109,11 @@ def _show(report: "RedactionReport", verb: str) -> None:
     counts = Counter(each.session_id for each in report.masked)
     say(f"{verb} {plural(len(report.masked), 'event')} in {plural(len(counts), 'session')}:")
     for session_id, count in counts.most_common(_SESSIONS_SHOWN_MAX):
-        positions = some_positions(each.position for each in report.masked if each.session_id == session_id)
-        say(f"  {session_id}: {plural(count, 'event')}, at {positions}")
+        masked = [each for each in report.masked if each.session_id == session_id]
+        types = ", ".join(sorted({each.type for each in masked}))
+        say(
+            f"  {session_id}: {plural(count, 'event')} ({types}), at {some_positions(each.position for each in masked)}"
+        )
     if len(counts) > _SESSIONS_SHOWN_MAX:
         say(f"  and {len(counts) - _SESSIONS_SHOWN_MAX:,} more")
 

@@ -26,8 +26,11 @@ _LABELS = frozenset(
 _FIELD_NAME = re.compile(r"\$?[A-Za-z_]{1,40}|\w{1,30}_tokens", re.ASCII)
 _FOREIGN_STRUCTURE = re.compile(
     r"(?:[a-z_]+_)?(?:id|uuid|type|role|model|timestamp|reason)|[a-z][A-Za-z]*(?:Id|ID|Uuid|UUID|Type|Time)"
-    r"|api|subtype|kind|tool_name|function_name|status|cwd|source|trigger|commandMode|lastUpdated|schema_version"
+    r"|(?:tool|function|model)_name|api|subtype|kind|status|source|trigger|commandMode|lastUpdated|schema_version"
 )
+# Formats also keep sentences, addresses and whole files under such keys, and those are content.
+_STRUCTURE_VALUE = re.compile(r"(?!.*://)\S{1,200}")
+_PROJECT_KEYS = ("cwd", "directories")
 # The objects under these keys are a tool's own, so an "id" or a number in them is content.
 _FOREIGN_CONTENT = frozenset(
     {"input", "args", "arguments", "parameters", "toolUseResult", "response", "result", "output"}
@@ -115,6 +118,13 @@ def blank_record(raw: bytes, *, is_plain: bool = False) -> bytes:
     return _encoded(_blank_document(_decoded(raw), is_plain))
 
 
+def strings_in(document: str | bytes) -> set[str]:
+    """The string values in a JSON document, decoded, without the white space around them."""
+    tokens = _JSON_TOKEN.finditer(document if isinstance(document, str) else _decoded(document))
+    values = (_parsed(token[1]) for token in tokens if token[1] and not token[2])
+    return {value.strip() for value in values if isinstance(value, str)}
+
+
 def structural_values(data: str) -> list[str]:
     """The ids, counters and other values in an event's `data` that are never masked, as JSON spells them."""
     structure = _map_data(data, lambda _: "", lambda _: "", lambda _: None)
@@ -152,19 +162,18 @@ def _blank(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
         if key in _FOREIGN_CONTENT:
             return {}
-        is_call = any(
-            each in value for each in _CALL_FIELDS
-        )  # Then its "name" is a tool's, and not a file's or a person's.
+        # Any other "name" may be a file's or a person's.
+        keeps_name = key == "agent" or any(each in value for each in _CALL_FIELDS)
         return {
-            name: _blank(item, "tool_name" if is_call and name == "name" else name)
+            name: _blank(item, "tool_name" if keeps_name and name == "name" else name)
             for name, item in value.items()
             if _FIELD_NAME.fullmatch(name)
         }
     if isinstance(value, list):
-        return [] if key == "toolUseResult" else [_blank(item) for item in value]
+        return [] if key == "toolUseResult" else [_blank(item, key if key in _PROJECT_KEYS else "") for item in value]
     if isinstance(value, str):
-        is_structure = _FOREIGN_STRUCTURE.fullmatch(key) and (key == "cwd" or len(value.split()) == 1)
-        return value if is_structure or not value else MASK
+        is_structure = _FOREIGN_STRUCTURE.fullmatch(key) and _STRUCTURE_VALUE.fullmatch(value)
+        return value if is_structure or key in _PROJECT_KEYS or not value else MASK
     return MASK if value is _NOT_JSON else value
 
 

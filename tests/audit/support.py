@@ -9,6 +9,7 @@ from eventlog import ConversationMessage, import_transcripts
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, write
 
 SECRET = "zq7wombatx9kettle41"
+STRUCTURE = ("responses", "token_totals", "tool_pairings", "costs")
 
 
 def transcript(secret=SECRET, session="s1"):

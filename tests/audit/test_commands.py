@@ -23,12 +23,18 @@ def test_from_a_new_key_to_checked_evidence(filled, cli, tmp_path):
     verified = cli("verify", "--checkpoint", note, "--verifier", verifier).stdout
     assert "extends the signed checkpoint of 8 events" in verified
     assert "(7), after the checkpoint, so unproved content: asked \\x1b[31m" in verified
-    cli("prove", "s1", "--key", key, "--output", evidence)
+    cli("prove", "s1", "--key", key, "--to", evidence)
     absent = tmp_path / "absent.db"
     assert "Proved 6 events of s1" in cli("check", evidence, "--verifier", f"{key}.pub", db=absent).stdout
     assert not absent.exists()
     forged = evidence.read_bytes().replace(b"lighthouse", b"windmill")
     assert "line 7: the content at position 6" in cli("check", "-", stdin=forged, code=1).stderr
+
+
+def test_a_folder_is_no_name_for_a_backup(filled, cli, tmp_path):
+    for path in (tmp_path, f"{tmp_path}/new/"):
+        assert "is a folder" in cli("backup", path, code=1).stderr
+    assert not (tmp_path / "new").exists()
 
 
 def test_verify_exits_1_and_names_the_place(filled, cli):
@@ -41,7 +47,7 @@ def test_verify_exits_1_and_names_the_place(filled, cli):
 def test_redact_previews_and_asks(filled, cli, tmp_path):
     file = write(tmp_path / "secret.txt", f"\ufeff{SECRET}\r\n".encode())
     refused = cli("redact", "--text-file", file, stdin="n\n", code=1)
-    assert "Would mask 4 events in 1 session" in refused.stdout
+    assert refused.stdout == "Would mask 4 events in 1 session:\n  s1: 4 events (message, session), at 2, 3, 4, 5\n"
     assert "--yes" in cli("redact", "--text-file", "-", stdin=SECRET, code=1).stderr
     assert filled.position == 8
     done = cli("redact", "--text-file", file, stdin="y\n")

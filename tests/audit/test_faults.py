@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from eventlog import EventLog, checkpoint, verify
+from eventlog import ConversationMessage, EventLog, checkpoint, verify
 from tests.audit.support import SECRET, everything_in, fill, python
 from tests.support import ROOT, claude_prompt, jsonl, message, write
 
@@ -58,13 +58,13 @@ def test_sixteen_writers_and_their_followers_agree(tmp_path, request):
         assert verify(log).ok
 
 
+def file_size_limit(room):
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+
 def with_room(path, room, *arguments, stdin=""):
     """Runs the command where the system lets no file grow past `room` bytes."""
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-
-    return python("-B", "-m", "eventlog", "--db", path, *arguments, input=stdin, preexec_fn=limit)
+    return python("-B", "-m", "eventlog", "--db", path, *arguments, input=stdin, preexec_fn=file_size_limit(room))
 
 
 @pytest.mark.parametrize("command", ["append", "import", "rebuild", "redact", "backup"])
@@ -100,6 +100,15 @@ def test_a_redaction_with_no_room_to_erase_says_so_and_can_be_finished(db_path, 
     with EventLog(db_path) as log:
         assert SECRET.encode() not in everything_in(log)
         assert verify(log).ok
+
+
+def test_no_room_for_the_fresh_fold_is_not_called_damage(log):
+    log.append("s1", *(ConversationMessage.user_text(os.urandom(5000).hex(" ", 4)) for _ in range(40)))
+    log.catch_up()
+    small_cache = "import eventlog.audit.refold as r, eventlog.cli as c; r._SCRATCH_CACHE_KIB = 1; c.main()"
+    done = python("-B", "-c", small_cache, "--db", log.path, "verify", preexec_fn=file_size_limit(40_000))
+    assert_clear_error(done)
+    assert ("in the temporary folder" in done.stderr, done.stdout) == (True, "")
 
 
 @pytest.fixture

@@ -82,6 +82,11 @@ def test_a_blank_record_keeps_structure_and_usage_but_nothing_that_a_tool_was_gi
     assert blank_record(b'{"id": "x"}', is_plain=True) == b"[REDACTED]"
 
 
+@pytest.mark.parametrize("value", ["two words", "https://me:hunter2@example.com", "QUJD" * 100])
+def test_content_under_a_key_like_those_of_structure_is_blanked(value):
+    assert json.loads(blank_record(json.dumps({"source": value}).encode())) == {"source": MASK}
+
+
 @pytest.mark.parametrize("secrets", [[], [""], ["abc"], ["REDACT"]])
 def test_a_text_that_would_mask_everything_is_refused(secrets):
     with pytest.raises(BadInput):

@@ -8,10 +8,8 @@ from eventlog import BadInput, ConversationMessage, EventLog, checkpoint, import
 from eventlog.audit import erasure, redaction
 from eventlog.model.payloads import MASK, ApiError, RequestSettings
 from projections import Projection
-from tests.audit.support import SECRET, everything_in, files_of, fill, tamper, transcript
+from tests.audit.support import SECRET, STRUCTURE, everything_in, files_of, fill, tamper, transcript
 from tests.support import claude_call, claude_prompt, claude_result, projected, rows, stored_bytes, texts, write
-
-STRUCTURE = ("responses", "token_totals", "tool_pairings", "costs")
 
 
 def positions(report):
@@ -140,7 +138,7 @@ def test_an_open_reader_is_reported_and_a_second_run_finishes(filled, monkeypatc
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM events").fetchall()
         report = redact(filled, text=SECRET)
-        assert not report.ok
+        assert not report
         assert "reading the log" in report.remaining[0].text
         assert SECRET.encode() in files_of(filled.path)
         reader.execute("COMMIT")
@@ -213,8 +211,9 @@ def test_a_bad_request_changes_nothing(filled, request_):
     assert list(filled.store.read_stored()) == before
 
 
-def test_redacting_all_of_other_agents_samples_keeps_every_total(log, samples):
-    inputs = [samples / name for name in ("claw", "gemini", "atif", "codex")]
+def test_redacting_all_of_the_samples_keeps_every_total(log, samples, request):
+    names = ("claw", "gemini", "atif", *(("codex", "claude-code") if request.config.getoption("--long") else ()))
+    inputs = [samples / name for name in names]
     import_transcripts(log, *inputs)
     structure = projected(log, STRUCTURE)
     redact(log, positions=range(1, log.position + 1))

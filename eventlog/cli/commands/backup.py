@@ -10,6 +10,6 @@ from eventlog.display import plural
 @click.argument("path")
 @db_option
 def command(path: str) -> None:
-    """Copy the log to a new file and verify the copy. Writers can carry on meanwhile."""
+    """Copy the log to PATH, a new file, and verify the copy. Writers can carry on meanwhile."""
     result = backup(open_as_it_is(), path)
     say(f"Copied {plural(result.events, 'event')} to {path}, and verified the copy.")

@@ -1,3 +1,5 @@
+import sys
+
 import click
 
 from eventlog.cli.auditing import read_text, reason_option, redact_with_consent, yes_option
@@ -7,7 +9,14 @@ from eventlog.cli.output import warn
 
 @click.command("redact")
 @click.option("--text-file", metavar="FILE", help="Mask the text in this file everywhere; - is standard input.")
-@click.option("--position", "positions", metavar="N", type=int, multiple=True, help="Mask all of this event's content.")
+@click.option(
+    "--position",
+    "positions",
+    metavar="N",
+    type=int,
+    multiple=True,
+    help="Mask all of this event's content. Repeatable.",
+)
 @click.option("--session", metavar="ID", help="Mask all of this session's content.")
 @reason_option
 @yes_option
@@ -15,9 +24,15 @@ from eventlog.cli.output import warn
 def command(
     text_file: str | None, positions: tuple[int, ...], session: str | None, reason: str | None, yes: bool
 ) -> None:
-    """Remove content from the log for good. Structure, usage and old checkpoints stay valid."""
+    """Remove content from the log for good. Structure, usage and old checkpoints stay valid.
+
+    It shows what it would mask, and asks. To remove a secret, use --text-file: the other two leave
+    what other messages quote.
+    """
     if [text_file, positions or None, session].count(None) != 2:
         raise click.UsageError("give one of --text-file, --position and --session")
+    if text_file == "-" and sys.stdin.isatty():
+        warn("Paste the text to redact, then press Enter and Ctrl-D.")
     text = None if text_file is None else read_text(text_file).strip()
     log = open_for_writing(create=False)
     if session is not None:

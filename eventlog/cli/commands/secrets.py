@@ -10,7 +10,9 @@ _COLUMNS = ("number", "kind", "masked", "length", "events", "position", "session
 
 
 @click.command("secrets")
-@click.option("--only", metavar="NUMBER", type=int, multiple=True, help="Only the finding with this number.")
+@click.option(
+    "--only", metavar="NUMBER", type=int, multiple=True, help="Only the finding with this number. Repeatable."
+)
 @click.option("--redact", is_flag=True, help="Redact what is listed.")
 @reason_option
 @yes_option
