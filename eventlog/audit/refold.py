@@ -54,12 +54,14 @@ class Refold:
             self._compare(group, cursor)
 
     def _cursor(self, each: Projection, version: object, cursor: object) -> int | None:
-        """Where to compare a projection, if it can be. Tables that can't be are still queried, so that is damage."""
+        """Where to compare a projection, if it can be. Unless it has a lawful reason not to be, that is damage."""
         tables = [name for _, name in projection.objects(self._db, each.name)]
         if version is None and not self._definitions.keys() & tables:
             self.unproved.append(f"the projection {each.name} has not been built")
         elif version not in (None, each.version) and each.deferred:  # As costs is, after new prices are installed.
             self.unproved.append(f"the projection {each.name} is of another version, and was not compared")
+        elif isinstance(version, int) and 0 < version < each.version:  # As an earlier release left it.
+            self.unproved.append(f"the projection {each.name} is of an older version, and was not compared; {_REMEDY}")
         elif version != each.version or not isinstance(cursor, int) or cursor < 0:
             self.problems.add(f"the projection {each.name} is of another version, or has no cursor; {_REMEDY}")
         elif cursor > self._end:

@@ -10,7 +10,9 @@ from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.records import pack
 from eventlog.store.schema import GUARDS
 from projections import Projection
+from projections.registry import BUILT_IN
 from tests.audit.support import SECRET, fill, tamper, tampering
+from tests.support import EXAMPLE
 
 COPY = "session_id, version + 1, 'forged', type, occurred_at, recorded_at, salt, commitment, leaf, data"
 EDITS = {
@@ -102,6 +104,7 @@ def test_an_edit_of_one_column_is_caught_and_placed(filled, tmp_path, edit):
         ("DROP TABLE responses", (None, None)),
         ("DROP TABLE projections", (None, None)),
         ("UPDATE projections SET version = 99 WHERE name = 'tokens'", (None, None)),
+        ("UPDATE projections SET version = 0 WHERE name = 'tokens'", (None, None)),
         ("UPDATE projections SET position = 0 WHERE name = 'tokens'", (6, "s1")),
     ],
 )
@@ -223,6 +226,18 @@ def test_a_users_projection_is_compared_if_its_code_is_given(db_path):
         assert "said repeats a row" in said(log)
     with EventLog(db_path) as log:
         assert "the projection said was not compared, because its code is absent" in verify(log).unproved
+
+
+@pytest.mark.parametrize("name", [each.name for each in BUILT_IN if each.version > 1 and not each.deferred])
+def test_a_projection_of_an_earlier_release_is_named_and_is_no_damage(log, tmp_path, name):
+    import_transcripts(log, EXAMPLE)
+    before = checkpoint(log)
+    tamper(log.path, f"UPDATE projections SET version = 1 WHERE name = '{name}'")
+    with EventLog(log.path, read_only=True) as old:
+        result = verify(old, checkpoint=before)
+        assert result.problems == ()
+        assert f"{name} is of an older version, and was not compared" in result.unproved[-1]
+        assert backup(old, tmp_path / "copy.db").ok
 
 
 def test_a_wrecked_log_counts_every_problem_and_lists_the_first(log):
