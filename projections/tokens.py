@@ -97,7 +97,7 @@ def _count(db: Connection, event: Event) -> None:
             return
         if response.claim == MAIN_THREAD != rival.claim:
             db.execute("DELETE FROM responses WHERE response_key = ?", (rival.response_key,))
-        elif rival.response_key == key and (response := _merge(db, rival, response)) == rival:
+        elif rival.response_key == key and (response := _merge(db, rival, response, "corrected" in form)) == rival:
             return
     db.execute(_SAVE, response)
 
@@ -110,13 +110,13 @@ def _response(key: str, event: Event) -> _Response:
     return _Response._make((key, *place, form.get("model"), form.get("stop_reason"), *counters, one_hour))
 
 
-def _merge(db: Connection, old: _Response, new: _Response) -> _Response:
+def _merge(db: Connection, old: _Response, new: _Response, is_corrected: bool) -> _Response:
     """Two sightings of one call. A streamed response grows, so the larger usage is the final one."""
     if old.session_id == new.session_id:
         owner = min(old, new, key=lambda copy: (copy.claim, copy.occurred_at is None))
     else:
         owner = min(old, new, key=lambda copy: rank(db, copy.claim, copy.session_id, copy.occurred_at))
-    fullest = max(new, old, key=_fullness)
+    fullest = new if is_corrected else max(new, old, key=_fullness)
     model = fullest.model or old.model or new.model
     stop_reason = fullest.stop_reason or old.stop_reason or new.stop_reason
     return _Response._make((*owner[:5], model, stop_reason, *fullest.usage))

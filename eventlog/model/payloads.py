@@ -46,6 +46,7 @@ class UsageReport:
     inherited: bool = False
     subagent: bool = False
     nested: bool = False  # A subagent's call, seen from its parent's transcript.
+    corrected: bool = False  # It replaces what was said of the call before, even if that was larger.
 
 
 @attrs.frozen(field_transformer=checked)

@@ -131,7 +131,8 @@ def _tokens(session: Session) -> RunTokens:
     for event, payload in session.with_payloads():
         if isinstance(payload, ConversationMessage | UsageReport) and _is_response(payload):
             key = payload.response_key or (payload.response_id or event.event_id, payload.request_id)
-            responses[key] = max(responses.get(key), payload.usage, key=_fullness)
+            is_corrected = isinstance(payload, UsageReport) and payload.corrected
+            responses[key] = payload.usage if is_corrected else max(responses.get(key), payload.usage, key=_fullness)
     known = [usage for usage in responses.values() if usage]
     sums = [sum(getattr(usage, name) for usage in known) for name in COUNTERS]
     counters = [None if responses and not known else count for count in (*sums, sum(sums))]
