@@ -9,8 +9,10 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from eventlog.cli.output import safe_json
+from eventlog.cli.tables import short_ids
 from eventlog.cli.transcript import ROLE_COLOURS
 from eventlog.display import local_time, plural, printable
+from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import (
@@ -27,9 +29,7 @@ from eventlog.timeline import Marker, describe
 
 LINE_CELLS_MAX = 240
 _TEXT_CELLS_MIN = 20
-# A longer id is a random one, and its start is enough to name it.
-_WHOLE_ID_LENGTH_MAX = 24
-_ID_START_LENGTH = 13
+_NAME_WIDTH = 14
 
 
 def as_json_line(event: Event) -> str:
@@ -38,19 +38,29 @@ def as_json_line(event: Event) -> str:
     return safe_json(f'{dump_json(envelope)[:-1]},"data":{data}}}')
 
 
-def print_event(event: Event, tz: tzinfo | None) -> None:
-    """A line for each block of a message, or one for any other event."""
-    payload = event.payload
-    time = local_time(event.occurred_at, tz, "%H:%M:%S") or "-"
-    name = event.session_id[: None if len(event.session_id) <= _WHOLE_ID_LENGTH_MAX else _ID_START_LENGTH]
-    place = f"{time:8}  {_one_line(name):{_ID_START_LENGTH}}  "
-    kind = f"{_one_line(payload.role if isinstance(payload, ConversationMessage) else event.type):10} "
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else LINE_CELLS_MAX
-    room = max(width - cell_len(place + kind), _TEXT_CELLS_MIN)
-    for text in list(_texts(payload)) or [""]:
-        text = _one_line(text)
-        text = set_cell_size(text, room - 1) + "…" if cell_len(text) > room else text
-        click.echo(click.style(place, dim=True) + click.style(kind, fg=ROLE_COLOURS.get(kind.strip())) + text)
+class Feed:
+    def __init__(self, log: EventLog, tz: tzinfo | None) -> None:
+        self._log, self._tz = log, tz
+        self._names: dict[str, str] = {}
+
+    def print(self, event: Event) -> None:
+        """A line for each block of a message, or one for any other event."""
+        payload = event.payload
+        time = local_time(event.occurred_at, self._tz, "%H:%M:%S") or "-"
+        place = f"{time:8}  {_one_line(self._name(event.session_id)):{_NAME_WIDTH}}  "
+        kind = f"{_one_line(payload.role if isinstance(payload, ConversationMessage) else event.type):10} "
+        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else LINE_CELLS_MAX
+        room = max(width - cell_len(place + kind), _TEXT_CELLS_MIN)
+        for text in list(_texts(payload)) or [""]:
+            text = _one_line(text)
+            text = set_cell_size(text, room - 1) + "…" if cell_len(text) > room else text
+            click.echo(click.style(place, dim=True) + click.style(kind, fg=ROLE_COLOURS.get(kind.strip())) + text)
+
+    def _name(self, session_id: str) -> str:
+        """As `eventlog sessions` gives it. An empty file's stream is no session, and keeps its whole id."""
+        if session_id not in self._names:
+            self._names |= {session_id: session_id} | short_ids(self._log)
+        return self._names[session_id]
 
 
 def _texts(payload: Payload | None) -> Iterator[str]:

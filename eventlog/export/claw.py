@@ -25,11 +25,12 @@ Form = dict[str, Any]
 def claw_document(session: Session) -> Form:
     usages = _usages(session)
     events = {id(payload): event for event, payload in session.with_payloads()}
+    outcomes = _outcomes(session)
     forms: list[Form] = []
     responses: dict[str, Form] = {}
     for message in session.messages:
         if message.role != "assistant":
-            forms += _split(message)
+            forms += _split(message, outcomes)
             continue
         key = _response_key(message, events[id(message)])
         if key not in responses:
@@ -38,9 +39,6 @@ def claw_document(session: Session) -> Form:
                 responses[key]["usage"] = usage
             forms.append(responses[key])
         responses[key]["blocks"] += map(_block, message.blocks)
-    outcomes = {each.tool_use_id: each.is_error for _, each in session.with_payloads() if isinstance(each, Outcome)}
-    for block in (block for form in forms for block in form["blocks"] if block["type"] == "tool_result"):
-        block["is_error"] = outcomes.get(block["tool_use_id"], block["is_error"])
     return {"version": 1, "messages": list(_results_after_calls(forms))}
 
 
@@ -75,12 +73,27 @@ def _usages(session: Session) -> dict[str, dict[str, int]]:
     return sums
 
 
-def _split(message: ConversationMessage) -> Iterator[Form]:
+def _outcomes(session: Session) -> dict[int, bool]:
+    """Whether a call failed, where that was said after its result. By the result's `id()`: call ids are reused."""
+    latest: dict[str, ToolResultBlock] = {}
+    outcomes = {}
+    for _, payload in session.with_payloads():
+        if isinstance(payload, ConversationMessage):
+            latest |= {block.tool_use_id: block for block in payload.blocks if isinstance(block, ToolResultBlock)}
+        elif isinstance(payload, Outcome) and payload.tool_use_id in latest:
+            outcomes[id(latest[payload.tool_use_id])] = payload.is_error
+    return outcomes
+
+
+def _split(message: ConversationMessage, outcomes: dict[int, bool]) -> Iterator[Form]:
     """Each result is a message of its own."""
     others = [_block(block) for block in message.blocks if not isinstance(block, ToolResultBlock)]
     for block in message.blocks:
         if isinstance(block, ToolResultBlock):
-            yield {"role": "tool", "blocks": [_block(block)]}
+            yield {
+                "role": "tool",
+                "blocks": [_block(block) | {"is_error": outcomes.get(id(block), bool(block.is_error))}],
+            }
     if others or not message.blocks:
         yield {"role": message.role, "blocks": others}
 

@@ -58,11 +58,7 @@ def kept_files(log: EventLog, session_id: str | None = None) -> list[KeptFile]:
 
 def _kept_file(store: Store, event: Event, source: Source) -> KeptFile:
     generation = Generation.of_event(event.event_id)
-    sql = """
-        SELECT count(*), max(position) FROM events JOIN sources USING (position)
-        WHERE event_id > :prefix AND event_id < :prefix || 'a'
-    """
-    [(record_count, last_position)] = store.fetch(sql, {"prefix": generation.prefix})
+    record_count, last_position = generation.extent(store)
     return KeptFile(source.path, event.session_id, generation, record_count, last_position or event.position)
 
 
@@ -133,4 +129,6 @@ def _make_folder(folder: Path) -> None:
     """Path.mkdir would leave the parents that it makes open to others."""
     for each in (*reversed(folder.parents), folder):
         if not each.is_dir():
+            if os.path.lexists(each):
+                raise BadInput(f"{each} is not a folder")
             each.mkdir(mode=0o700, exist_ok=True)

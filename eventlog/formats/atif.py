@@ -1,5 +1,6 @@
 """Trajectories in Harbor's Agent Trajectory Interchange Format. docs/formats-codex-gemini-atif.md gives the rules."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -26,6 +27,9 @@ from eventlog.model.messages import (
 from eventlog.model.payloads import Compaction, SessionDetails
 
 _ROLES: dict[str, Role] = {"system": "system", "user": "user", "agent": "assistant"}
+# A longer file name stands in a session id as a digest. Such names differ only at their ends.
+_WHOLE_NAME_LENGTH_MAX = 24
+_DIGEST_LENGTH = 8
 
 
 class Atif(Format):
@@ -86,9 +90,8 @@ class Atif(Format):
         if source == "agent":
             fields["model"] = text_at(step, "model_name") or model
             fields["usage_elsewhere"] = step.get("llm_call_count") == 0  # The harness acted without the model.
-            if (
-                occurred_at and type(step.get("step_id")) is int
-            ):  # Without a time, another run's step could pass for it.
+            # Without a time, another run's step could pass for it.
+            if occurred_at and type(step.get("step_id")) is int:
                 fields["response_key"] = f"atif {session_id} {step['step_id']} {occurred_at}"
         if text_at(step, "extra", "context_management", "boundary") == "replace":
             yield Draft(Compaction(), occurred_at)
@@ -126,8 +129,10 @@ def _session_id(trajectory: Record, path: Path) -> str | None:
         return trajectory_id
     started_at = next(filter(None, (text_at(step, "timestamp") for step in _list_at(trajectory, "steps"))), None)
     run = text_at(trajectory, "session_id") or started_at
-    is_main = path.stem in ("trajectory", run) or not path.suffix
-    return run if is_main or run is None else f"{run}@{path.stem}"
+    if run is None or path.stem in ("trajectory", run) or not path.suffix:
+        return run
+    digest = hashlib.sha256(os.fsencode(path.stem)).hexdigest()[:_DIGEST_LENGTH]
+    return f"{run}@{path.stem if len(path.stem) <= _WHOLE_NAME_LENGTH_MAX else digest}"
 
 
 def _references(trajectory: Record) -> Iterator[Record]:

@@ -193,11 +193,13 @@ class Codex(Format):
                 self._results[call_id] = is_error
                 message = attrs.evolve(message, blocks=(attrs.evolve(result, is_error=is_error),))
         if message.role == "assistant":
+            if not self._is_answering:
+                self._meter.start_response()
             # The old form has no usage: each run of the model's items is one response, of unknown size.
             message = attrs.evolve(
                 message,
                 model=self._model,
-                response_key=f"{self._meter.reading(self._keyed_thread)} next" if is_metered else None,
+                response_key=self._meter.response_key(self._keyed_thread) if is_metered else None,
                 usage_elsewhere=is_metered or self._is_answering,
             )
             self._has_answer = True

@@ -35,12 +35,20 @@ class Meter:
     def __init__(self, *, starts_at_zero: bool) -> None:
         self._total = _Counts() if starts_at_zero else None
         self._restarts = 0
+        self._responses = 0  # Begun since the total last changed: several, where a provider reports no usage.
         self._recorded: list[tuple[int, int]] = []  # The sizes of the calls recorded since the last count.
 
-    def reading(self, thread_id: str) -> str:
+    def _reading(self, thread_id: str) -> str:
         """A name for the point that a thread has reached, which is the same in every copy of its history."""
         input_tokens, output_tokens = (self._total or _Counts()).size
         return f"codex {thread_id} {self._restarts} {input_tokens} {output_tokens}"
+
+    def start_response(self) -> None:
+        self._responses += 1
+
+    def response_key(self, thread_id: str) -> str:
+        """A name for the response that is being written, whose count has yet to come."""
+        return f"{self._reading(thread_id)} next {self._responses}"
 
     def read_record(self, payload: Record) -> UsageReport:
         """A `token_usage_record` line, which newer versions write before the call's `token_count`."""
@@ -62,12 +70,12 @@ class Meter:
         call = last or rise
         if call and not any(call):  # The size of the context after a compaction.
             return None
-        key = self.reading(thread_id) if total else None
+        key = self._reading(thread_id) if total else None
         return UsageReport(usage=call.usage() if call else None, response_key=key)
 
     def _advance(self, total: _Counts) -> _Counts | None:
         """Move on to a new total, and return the rise, if it is known."""
-        previous, self._total = self._total, total
+        previous, self._total, self._responses = self._total, total, 0
         if previous is None:
             return None
         rise = _Counts._make(new - old for new, old in zip(total, previous, strict=True))

@@ -1,6 +1,5 @@
 """The OpenAI Chat Completions API."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ from eventlog.formats import openai_stream
 from eventlog.formats.api import Api, tidy_part, without_nulls
 from eventlog.formats.base import Record, objects, optional, required, text_at
 from eventlog.formats.counters import counter, disjoint_usage, has_counters
-from eventlog.model.jsontext import dump_json
+from eventlog.formats.responses_items import as_text, read_image
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,
@@ -23,7 +22,6 @@ from eventlog.model.messages import (
     ToolUseBlock,
 )
 
-_DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
 _ROLES: dict[str, Any] = {"developer": "system", "function": "user"}
 
 
@@ -129,8 +127,7 @@ def _read_part(part: Record) -> ContentBlock:
     if kind in ("text", "refusal"):
         return TextBlock(optional(part, kind, str) or "")
     if kind == "image_url" and (url := text_at(part, "image_url", "url")):
-        inline = _DATA_URL.fullmatch(url)
-        return ImageBlock(inline[1], inline[2]) if inline else ImageBlock(url=url)
+        return read_image(url)
     return OpaqueBlock(kind, part)
 
 
@@ -157,9 +154,8 @@ def _shortest(parts: list[Record]) -> Any:
 
 def _read_call(call: Record) -> ToolUseBlock:
     tool = optional(call, "custom", dict) or required(call, "function", dict)
-    arguments = tool.get("arguments", tool.get("input")) or ""
-    text = arguments if isinstance(arguments, str) else dump_json(arguments)
-    return ToolUseBlock(text_at(call, "id") or "", text_at(tool, "name") or "", text)
+    arguments = as_text(tool.get("arguments", tool.get("input")) or "")
+    return ToolUseBlock(text_at(call, "id") or "", text_at(tool, "name") or "", arguments)
 
 
 def _write_call(call: ToolUseBlock) -> Record:

@@ -42,13 +42,12 @@ def read_item(item: Record, **fields: Any) -> ConversationMessage:
         role = required(item, "role", str)
         if role not in _ROLES:
             raise BadInput(f"role must be one of {', '.join(_ROLES)}, not {role!r:.40}")
-        return ConversationMessage(_ROLES[role], read_parts(item.get("content")), **fields)
+        return ConversationMessage(_ROLES[role], _read_parts(item.get("content")), **fields)
     block = _read_block(kind, item)
     return ConversationMessage(_author(kind, block), (block,), **fields)
 
 
-def read_parts(content: Any) -> tuple[ContentBlock, ...]:
-    """The blocks of a message's `content`, or of a call's `output`."""
+def _read_parts(content: Any) -> tuple[ContentBlock, ...]:
     if content is None:
         return ()
     if isinstance(content, str):
@@ -65,9 +64,14 @@ def _read_part(part: Record) -> ContentBlock:
         case "refusal":
             return TextBlock(optional(part, "refusal", str) or "")
         case "input_image" | "computer_screenshot" if url := text_at(part, "image_url"):
-            inline = _DATA_URL.match(url)
-            return ImageBlock(inline[1], url[inline.end() :]) if inline else ImageBlock(url=url)
+            return read_image(url)
     return OpaqueBlock(kind, part)
+
+
+def read_image(url: str) -> ImageBlock:
+    """OpenAI's APIs give an image's bytes as a data URL."""
+    inline = _DATA_URL.match(url)
+    return ImageBlock(inline[1], url[inline.end() :]) if inline else ImageBlock(url=url)
 
 
 def _read_block(kind: str, item: Record) -> ContentBlock:

@@ -9,6 +9,7 @@ from eventlog.store.rows import StoredEvent
 from eventlog.store.store import Store
 
 _IN_GENERATION = "event_id > :prefix AND event_id < :prefix || 'a'"  # A digit follows the prefix.
+_RECORDS = f"events JOIN sources USING (position) WHERE {_IN_GENERATION}"
 
 
 class Generation(NamedTuple):
@@ -38,9 +39,14 @@ class Generation(NamedTuple):
         stored = store.find(self.event_id())
         return payload if stored and isinstance(payload := stored.event.payload, Source) else None
 
+    def extent(self, store: Store) -> tuple[int, int | None]:
+        """How many records it has, and the position of the last."""
+        [(count, last)] = store.fetch(f"SELECT count(*), max(position) FROM {_RECORDS}", {"prefix": self.prefix})
+        return count, last
+
     def stored_records(self, store: Store) -> Iterator[StoredEvent]:
         """The events that carry the generation's records, in the file's order."""
-        sql = f"SELECT position FROM events JOIN sources USING (position) WHERE {_IN_GENERATION} ORDER BY +position"
+        sql = f"SELECT position FROM {_RECORDS} ORDER BY +position"
         for (position,) in store.fetch(sql, {"prefix": self.prefix}):
             if stored := store.at(position):
                 yield stored

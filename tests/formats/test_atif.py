@@ -76,6 +76,12 @@ def test_files_that_share_a_session_id_stay_apart(log, load):
     assert totals(log) == {"r1": 950, "r1@trajectory.cont-1": 950, "own": 950}
 
 
+def test_a_long_file_name_gives_a_short_session_id(log, load):
+    for part in ("", ".cont-1"):
+        load(agent_step(part), name=f"an-agent-on-a-task-with-a-long-name.trajectory{part}.json")
+    assert [(len(name), total) for name, total in totals(log).items()] == [(len("r1@") + 8, 950)] * 2
+
+
 def test_runs_without_an_id_are_told_apart_by_their_start(log, load):
     for second in (1, 2):
         load(agent_step("a", timestamp=at(second)), session_id=None)

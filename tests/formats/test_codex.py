@@ -324,3 +324,10 @@ def test_a_damaged_line_costs_no_other(log, load):
         (3, "input_tokens must be a whole number from 0 to 1,000,000,000,000, not 'many'"),
     ]
     assert totals(log) == {"t1": 1100}
+
+
+def test_a_call_id_may_be_used_again_where_no_tokens_are_counted(log, tmp_path):
+    rounds = [call("call_0"), output("call_0", "Process exited with code 0")] * 2
+    import_transcripts(log, write(tmp_path / "rollout.jsonl", meta(), *rounds))
+    assert statuses(log) == [("call_0", "ok")] * 2
+    assert len({each.response_key for each in log.session("t1").messages if each.role == "assistant"}) == 2

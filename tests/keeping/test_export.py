@@ -20,6 +20,7 @@ from eventlog.export.claw import claw_document
 from eventlog.export.markdown import markdown
 from eventlog.model.payloads import ApiError, Outcome, UsageReport
 from projections.tokens import COUNTERS
+from tests.formats import builders as codex
 from tests.keeping.support import SESSION, claude_session, tree
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, texts, write
 
@@ -43,7 +44,6 @@ def days(log):
         (["--project", "site"], [3, 4]),
         (["--since", "2026-04-02"], [3, 4, 5]),
         (["--until", "2026-04-01", "--tz", "America/New_York"], [1, 2, 3, 4]),
-        (["--project", "nowhere"], []),
     ],
 )
 def test_filters_choose_events(options, positions, cli, days):
@@ -94,6 +94,11 @@ def test_it_will_not_write_over_the_log_or_a_folder(cli, days, db_path, workspac
     assert "absent/out: No such file" in cli("export", "--to", "absent/out", code=1).stderr
 
 
+def test_an_empty_export_says_so(cli, days):
+    result = cli("export", "--project", "typo")
+    assert (result.stdout, result.stderr) == ("", "No event matches, so the export is empty.\n")
+
+
 def test_a_pipe_is_written_to(cli, days):
     assert cli("export", "--to", "/dev/stdout").stdout.count("\n") == 5
 
@@ -103,6 +108,7 @@ def test_a_pipe_is_written_to(cli, days):
     [
         (["--format", "claw"], 2, "2 match; name one with --session"),
         (["--format", "markdown", "--project", "nowhere"], 1, "no session matches"),
+        (["--to", ""], 2, "--to: it is empty"),
         (["--format", "parquet"], 2, "name it with --to"),
         (["--format", "parquet", "--to", "out", "--session", "one"], 2, "covers the whole log"),
         (["--no-content"], 2, "goes with --format parquet"),
@@ -154,6 +160,23 @@ def test_claw_gets_only_what_it_can_load(log):
     assert answer["blocks"] == [{"type": "text", "text": "[image]"}, {"type": "text", "text": "[document]"}]
     assert answer["usage"] == dict(zip(COUNTERS, (11, 11, 5, 0), strict=True))
     assert [result["blocks"][0]["is_error"] for result in results] == [False, True]
+
+
+def test_claw_keeps_apart_the_answers_of_a_rollout_that_counts_no_tokens(log, tmp_path):
+    turns = [line for name in "ab" for line in codex.turn(name, name, 0, 0) if "info" not in line["payload"]]
+    import_transcripts(log, write(tmp_path / "rollout.jsonl", codex.meta(), *turns))
+    roles = [each["role"] for each in claw_document(log.session("t1"))["messages"]]
+    assert roles == ["user", "assistant", "tool", "assistant"] * 2
+
+
+def test_claw_gives_an_outcome_to_one_use_of_a_call_id(log):
+    result = ConversationMessage.tool_result("c", "ls", "", is_error=None)
+    log.append("s", result, result, Outcome("c", is_error=True), result)
+    assert [each["blocks"][0]["is_error"] for each in claw_document(log.session("s"))["messages"]] == [
+        False,
+        True,
+        False,
+    ]
 
 
 def test_claw_samples_come_out_as_they_went_in(log, samples):

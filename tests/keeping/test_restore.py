@@ -100,6 +100,13 @@ def test_a_source_comes_back_as_last_seen(versions, name, log, source, out):
     assert tree(out) == tree(source)
 
 
+def test_a_file_that_was_cut_short_comes_back_whole_until_it_goes_on_differently(log, source, out):
+    for texts, expected in (("abc", "abc"), ("a", "abc"), ("ad", "ad")):
+        import_transcripts(log, write(source / "s.jsonl", *map(prompt, texts)))
+        assert restored(log, out / texts) == []
+        assert tree(out / texts) == {"s.jsonl": jsonl(*map(prompt, expected))}
+
+
 def test_a_file_that_was_emptied_comes_back_with_what_it_held(log, source, out):
     import_transcripts(log, write(source / "any-name.jsonl", prompt("a")))
     import_transcripts(log, write(source / "any-name.jsonl"))
@@ -167,6 +174,11 @@ def test_the_folder_itself_may_be_a_link(log, tmp_path):
     keep(log, "a/b")
     assert restored(log, tmp_path / "link") == []
     assert tree(tmp_path / "real") == {"a/b": b"kept\n"}
+
+
+def test_the_folder_may_not_be_a_file(cli, log, out):
+    keep(log, "a")
+    assert f"{out} is not a folder" in cli("restore", "--to", write(out, b"x") / "under", code=1).stderr
 
 
 def test_a_pipe_a_folder_or_a_file_in_the_way_is_reported(log, out):

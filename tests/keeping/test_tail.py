@@ -35,7 +35,8 @@ def test_it_begins_with_the_last_events_or_after_a_position(cli, log):
 
     assert positions() == list(range(5, 15))
     assert positions("-n", 2, "--session", "s") == [11, 12]
-    assert positions("-n", 0) == []
+    assert positions("-n", 0) == positions("--after", 10**30) == []
+    assert positions("-n", 10**30) == list(range(1, 15))
     assert positions("--after", 12) == positions("--project", "app") == [13, 14]
     cli("tail", "-n", 1, "--after", 1, code=2)
 
@@ -49,12 +50,19 @@ def test_readable_lines_say_who_did_what(cli, log, tmp_path):
     ]
     import_transcripts(log, write(tmp_path / "s1.jsonl", *lines))
     assert cli("tail", "--no-follow", "--tz", "Europe/Paris").stdout.splitlines() == [
-        "-         s1             source     s1.jsonl",
-        "11:00:00  s1             session    claude-code · /app",
-        "11:00:00  s1             user       two lines",
-        '11:00:01  s1             assistant  → Bash {"command":"ls"}',
-        "11:00:02  s1             tool       ← FAILED no such file",
+        "-         s1              source     s1.jsonl",
+        "11:00:00  s1              session    claude-code · /app",
+        "11:00:00  s1              user       two lines",
+        '11:00:01  s1              assistant  → Bash {"command":"ls"}',
+        "11:00:02  s1              tool       ← FAILED no such file",
     ]
+
+
+def test_sessions_whose_ids_begin_alike_are_told_apart(cli, log):
+    for end in "ab":
+        log.append(f"nightly-evaluation-{end}-of-the-checkout", say("hi"))
+    shown = [line.split()[1] for line in cli("tail", "--no-follow").stdout.splitlines()]
+    assert shown == ["nightly-evaluation-a", "nightly-evaluation-b"]
 
 
 def test_text_cannot_act_on_the_terminal_or_flood_it(cli, log):

@@ -135,4 +135,5 @@ def test_a_change_that_the_system_does_not_report_is_swept_up(log, tmp_path, mon
 def test_what_is_not_a_folder_is_refused(cli, tmp_path, db_path):
     assert "there is no folder" in cli("watch", tmp_path / "typo", code=1).stderr
     assert "is not a folder" in cli("watch", write(tmp_path / "s.jsonl"), code=1).stderr
+    assert "a DIR is empty" in cli("watch", "", code=2).stderr
     assert not db_path.exists()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from eventlog.cli.options import db_option, filter_options, needs_extra, open_for_reading, resolved
-from eventlog.cli.output import safe_json
+from eventlog.cli.output import safe_json, warn
 from eventlog.display import plural, printable
 from eventlog.errors import BadInput
 from eventlog.export.whole_file import whole_file
@@ -21,7 +21,12 @@ if TYPE_CHECKING:
 def _jsonl(log: "EventLog", filters: Filters) -> Iterator[str]:
     from eventlog.export.jsonl import event_lines
 
-    return map(safe_json, event_lines(log, filters))
+    lines = map(safe_json, event_lines(log, filters))
+    if first := next(lines, None):
+        yield first
+        yield from lines
+    else:  # A quiet period is no error, but a mistyped project looks just the same.
+        warn("No event matches, so the export is empty.")
 
 
 def _claw(log: "EventLog", filters: Filters) -> Iterator[str]:
@@ -49,7 +54,7 @@ _WRITERS = {"jsonl": _jsonl, "claw": _claw, "markdown": _markdown, "html": _html
 
 
 @click.command("export")
-@click.option("--format", "form", type=click.Choice([*_WRITERS, "parquet"]), default="jsonl", help="The form to write.")
+@click.option("--format", "form", type=click.Choice([*_WRITERS, "parquet"]), default="jsonl", help="Default: jsonl.")
 @click.option("--to", metavar="PATH", help="The file to write, or for parquet the folder. Default: standard output.")
 @click.option("--no-content", is_flag=True, help="With parquet: leave out what was said, and keep the figures.")
 @filter_options
@@ -64,7 +69,9 @@ def command(form: str, to: str | None, no_content: bool, filters: Filters) -> No
     html      one session as a page that needs no server
     parquet   tables for DuckDB and the like
     """
-    path = None if to in (None, "-") else Path(to or ".").expanduser()
+    if to == "":
+        raise click.BadParameter("it is empty", param_hint="--to")
+    path = None if to is None or to == "-" else Path(to).expanduser()
     if form == "parquet":
         _export_parquet(path, filters, content=not no_content)
         return

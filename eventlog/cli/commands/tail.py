@@ -1,5 +1,4 @@
 import signal
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from eventlog.cli.feed import as_json_line, print_event
+from eventlog.cli.feed import Feed, as_json_line
 from eventlog.cli.options import db_option, open_for_reading, resolved, tz_option
 from eventlog.export.selection import selected
 from eventlog.log import FOLLOW_POLL_S, EventLog
@@ -25,11 +24,11 @@ _EVENTS_SHOWN = 10
 @click.option(
     "-n",
     "--last",
-    type=click.IntRange(0, sys.maxsize),
+    type=click.IntRange(0),
     metavar="N",
     help=f"Begin with the last N events. Default: {_EVENTS_SHOWN}.",
 )
-@click.option("--after", type=click.IntRange(0, sys.maxsize), metavar="POSITION", help="Begin after this position.")
+@click.option("--after", type=click.IntRange(0), metavar="POSITION", help="Begin after this position.")
 @click.option("--no-follow", is_flag=True, help="Stop at the end of the log.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSONL: each event whole, as one line of JSON.")
 @tz_option
@@ -56,15 +55,16 @@ def command(
     if after is None:
         after = log.position
         backwards = (stored.event for stored in selected(log, filters, through=after, backwards=True))
-        for event in islice(filter(is_shown, backwards), _EVENTS_SHOWN if last is None else last):
+        for event in islice(filter(is_shown, backwards), min(_EVENTS_SHOWN if last is None else last, after)):
             after = event.position - 1
+    feed = Feed(log, tz)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         for event in filter(is_shown, _events(log, filters, after, follow=not no_follow)):
             if as_json:
                 click.echo(as_json_line(event).encode())
             else:
-                print_event(event, tz)
+                feed.print(event)
 
 
 def _events(log: EventLog, filters: Filters, after: int, *, follow: bool) -> Iterator[Event]:

@@ -23,6 +23,8 @@ def command(paths: tuple[str, ...]) -> None:
     With no DIR, watch the usual folders of every supported agent, even those that don't exist yet.
     It runs until it is interrupted.
     """
+    if "" in paths:  # As from an unset variable. It would stand for the current folder.
+        raise click.UsageError("a DIR is empty")
     folders = [_named(path) for path in paths] or usual_folders()
     log = open_for_writing()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # That is how a service is stopped.
@@ -40,6 +42,6 @@ def command(paths: tuple[str, ...]) -> None:
 
 def _named(name: str) -> TranscriptFolder:
     path = Path(os.path.abspath(name))  # noqa: PTH100 (a link keeps its own name)
-    if not (name and path.is_dir()):
+    if not path.is_dir():
         raise BadInput(f"{name} is not a folder" if path.exists() else f"there is no folder {name}")
     return TranscriptFolder(path, path)
