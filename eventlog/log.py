@@ -5,7 +5,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property
 from itertools import chain
@@ -150,12 +150,9 @@ class EventLog:
             raise EventIdConflict(event_id)
         return version
 
-    @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
         """The one write path: what is inserted into the store is folded before it commits."""
-        with self.store.transaction() as db:
-            yield db
-            self.fold()
+        return self.store.transaction(before_commit=self.fold)
 
     def fold(self, *, deferred: bool = False) -> None:
         """Inside `transaction()`, bring the projections up to what has been inserted so far."""
@@ -273,7 +270,7 @@ class EventLog:
 
             message = "the projection %s failed, and lags until it is mended; no event is lost: %r"
             logging.getLogger("eventlog").warning(message, name, failures[name])
-        self._reported_failures.update(failures)
+            self._reported_failures.add(name)
 
 
 def _part_id(event_id: str | None, number: int) -> str:

@@ -8,7 +8,9 @@ from typing import Any
 BATCH_EVENTS_MAX = 1000
 BATCH_CHARACTERS_MAX = 8 * 2**20
 
+_parse = json.JSONDecoder().raw_decode  # `data` has no white space to skip.
 _SELECT = "SELECT position, session_id, version, event_id, type, occurred_at, data FROM events"
+_SELECT_BATCH = f"{_SELECT} WHERE position > ? AND position <= ? ORDER BY position LIMIT {BATCH_EVENTS_MAX}"
 
 
 class Event:
@@ -33,15 +35,14 @@ class Event:
     @property
     def form(self) -> dict[str, Any]:
         if self._form is None:
-            self._form = json.loads(self.data)
+            self._form = _parse(self.data)[0]
         return self._form
 
 
 def read_batch(db: Connection, after: int, through: int) -> list[Event]:
     """The next events after a position: as many as make a batch, and none past `through`."""
     batch, characters = [], 0
-    sql = f"{_SELECT} WHERE position > ? AND position <= ? ORDER BY position LIMIT {BATCH_EVENTS_MAX}"
-    rows = db.execute(sql, (after, through))
+    rows = db.execute(_SELECT_BATCH, (after, through))
     for row in rows:
         batch.append(Event(*row))
         characters += len(row[-1])

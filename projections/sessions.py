@@ -114,6 +114,7 @@ class _State:
 
 
 _COLUMNS = [field.name for field in fields(_State)]
+_AS_ROW = attrgetter(*_COLUMNS)
 _SAVE = f"""
     INSERT INTO sessions VALUES ({", ".join("?" * len(_COLUMNS))})
     ON CONFLICT DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[1:])}
@@ -134,7 +135,7 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
             state(own.session_id).apply(db, event)
     for session_id, version, title in _match_titles(db, events):
         state(session_id).offer_title(_OF_A_MESSAGE, version, title)
-    db.executemany(_SAVE, map(attrgetter(*_COLUMNS), states.values()))
+    db.executemany(_SAVE, map(_AS_ROW, states.values()))
 
 
 def _match_titles(db: Connection, events: Sequence[Event]) -> list[Any]:

@@ -1,6 +1,8 @@
 """Times as the log stores them: UTC to the millisecond, at a fixed width, so that text order is time order."""
 
+import time
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from eventlog.errors import BadInput
 
@@ -12,4 +14,10 @@ def timestamp(moment: datetime) -> str:
 
 
 def now() -> str:
-    return timestamp(datetime.now(UTC))
+    second, millisecond = divmod(time.time_ns() // 10**6, 1000)
+    return f"{_second(second)}.{millisecond:03}Z"
+
+
+@lru_cache(1)
+def _second(since_epoch: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(since_epoch))

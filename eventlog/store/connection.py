@@ -3,6 +3,7 @@
 import fcntl
 import os
 import sqlite3
+import threading
 import time
 from pathlib import Path
 
@@ -26,13 +27,29 @@ class WriterLock:
         self._file = open(f"{path}-lock", "ab", opener=_open_private)  # noqa: SIM115
 
     def __enter__(self) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_EX)
+        fcntl.flock(self._file.fileno(), fcntl.LOCK_EX)
 
     def __exit__(self, *_: object) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_UN)
+        fcntl.flock(self._file.fileno(), fcntl.LOCK_UN)
 
     def close(self) -> None:
         self._file.close()
+
+
+class Turn:
+    """Makes threads take turns with a connection, and names the file in its errors."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection, self._path, self._mutex = connection, path, threading.RLock()
+
+    def __enter__(self) -> sqlite3.Connection:
+        self._mutex.acquire()
+        return self._connection
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._mutex.release()
+        if isinstance(error, sqlite3.Error):
+            raise StorageError(f"{self._path}: {error}") from error
 
 
 def connect_read_only(path: Path) -> sqlite3.Connection:

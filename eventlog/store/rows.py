@@ -79,7 +79,7 @@ def check_id(what: str, value: str) -> None:
         raise TypeError(f"the {what} must be str, not {type(value).__name__}")
     if not 0 < len(value) <= ID_LENGTH_MAX:
         raise BadInput(f"the {what} must have 1 to {ID_LENGTH_MAX} characters")
-    if readable(value) != value:
+    if not value.isprintable() and readable(value) != value:
         raise BadInput(f"the {what} {value!r:.60} holds a NUL or is not valid Unicode")
 
 

@@ -2,9 +2,8 @@
 
 import os
 import sqlite3
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from eventlog.errors import StorageError, VersionConflict
 from eventlog.model.event import Event
 from eventlog.model.times import now
 from eventlog.store.connection import (
+    Turn,
     WriterLock,
     connect_read_only,
     connect_writable,
@@ -39,19 +39,21 @@ class Store:
 
     def __init__(self, path: Path, *, read_only: bool = False, synchronous: str = "FULL") -> None:
         self.path = Path(os.path.realpath(path))  # Two names for one file must share its lock.
-        self._mutex = threading.RLock()
         self._writer_lock: WriterLock | None = None
-        with self._explained(), ExitStack() as on_failure:
-            try:
-                if self.path.is_dir():
-                    raise StorageError(f"{self.path} is a folder, not a log")
+        try:
+            if self.path.is_dir():
+                raise StorageError(f"{self.path} is a folder, not a log")
+            with ExitStack() as on_failure:
                 if read_only:
                     self._open_read_only(on_failure)
                 else:
                     self._open_writable(synchronous, on_failure)
-            except OSError as error:
-                raise StorageError(f"{error.filename or self.path}: {error.strerror}") from error
-            on_failure.pop_all()
+                on_failure.pop_all()
+        except sqlite3.Error as error:
+            raise StorageError(f"{self.path}: {error}") from error
+        except OSError as error:
+            raise StorageError(f"{error.filename or self.path}: {error.strerror}") from error
+        self._turn = Turn(self._connection, self.path)
 
     def _open_read_only(self, on_failure: ExitStack) -> None:
         self._connection = connect_read_only(self.path)
@@ -82,7 +84,7 @@ class Store:
         return os.path.realpath(path) in {f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock")}
 
     def close(self) -> None:
-        with self._mutex:
+        with self._turn:
             lock, self._writer_lock = self._writer_lock, None
             if lock is None:
                 self._connection.close()
@@ -91,11 +93,9 @@ class Store:
                 self._connection.close()
             lock.close()
 
-    @contextmanager
-    def connection(self) -> Iterator[sqlite3.Connection]:
+    def connection(self) -> AbstractContextManager[sqlite3.Connection]:
         """The connection, for this thread alone."""
-        with self._mutex, self._explained():
-            yield self._connection
+        return self._turn
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
@@ -111,26 +111,23 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """The connection, with every other writer waiting. For work that can't be in a transaction."""
-        with self.connection() as connection:
-            if self._writer_lock is None:
-                raise StorageError(f"{self.path} is not open for writing")
-            with self._writer_lock:
-                yield connection
+        with self._turn as connection, self._lock():
+            yield connection
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self, before_commit: Callable[[], None] | None = None) -> Iterator[sqlite3.Connection]:
         """A write transaction: all of it is kept, or none. It can't be nested."""
-        with self.writing() as connection:
+        with self._turn as connection, self._lock():
             connection.execute("BEGIN IMMEDIATE")
             with connection:
                 yield connection
+                if before_commit:
+                    before_commit()
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise StorageError(f"{self.path}: {error}") from error
+    def _lock(self) -> WriterLock:
+        if self._writer_lock is None:
+            raise StorageError(f"{self.path} is not open for writing")
+        return self._writer_lock
 
     def insert(self, events: Sequence[SealedEvent]) -> dict[str, int]:
         """Give the events their places, inside `transaction()`. Returns their sessions' new versions."""
@@ -160,11 +157,8 @@ class Store:
 
     def fetch(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         """All the rows of a query."""
-        with self._mutex:
-            try:
-                return self._connection.execute(sql, parameters).fetchall()
-            except sqlite3.Error as error:
-                raise StorageError(f"{self.path}: {error}") from error
+        with self._turn as connection:
+            return connection.execute(sql, parameters).fetchall()
 
     @property
     def log_id(self) -> str:
