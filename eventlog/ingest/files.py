@@ -63,12 +63,13 @@ def files_of(path: Path, store: Store, on_error: Callable[[OSError], None]) -> I
         return
     root, companions = path.parent, []
     if not reason_not_to_open(path, store):
+        file = SourceFile(path, root)
         # Importing the file will report any trouble with it.
-        with suppress(OSError, BadInput), path.open("rb") as stream:
-            if found := detect(path, stream):
-                root = found.home(path)
-                session_id = found.own_session_id(path, records(stream, found.layout)) or path.stem
-                companions = list(found(session_id, path).companions())
+        with suppress(OSError, BadInput), file.open() as stream:
+            if found := detect(file.plain_path, stream):
+                root = found.home(file.plain_path)
+                session_id = found.own_session_id(file.plain_path, records(stream, found.layout)) or path.stem
+                companions = list(found(session_id, file.plain_path).companions())
     yield SourceFile(path, root, is_named=True)
     for companion in companions:
         yield from files_under(companion, root, on_error) if companion.is_dir() else [SourceFile(companion, root)]

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+import zstandard
 
 from eventlog import EventLog, ImageBlock, OpaqueBlock, ThinkingBlock, import_transcripts
 from tests.support import (
@@ -12,6 +13,7 @@ from tests.support import (
     claude_line,
     claude_prompt,
     claude_result,
+    jsonl,
     live_texts,
     projected,
     rows,
@@ -243,3 +245,9 @@ def test_a_gateway_that_reuses_every_id_still_has_both_rounds(load, log):
     ]
     assert load(*rounds[0], *rounds[1]).output_tokens == 10
     assert [(each.input, each.output) for each in log.tool_calls()] == [('{"q":"a"}', "a"), ('{"q":"b"}', "b")]
+
+
+def test_a_compressed_transcript_named_alone_keeps_its_project_folder(log, tmp_path):
+    packed = zstandard.compress(jsonl(claude_prompt("u1", "go")))
+    import_transcripts(log, write(tmp_path / "projects/-app/s1.jsonl.zst", packed))
+    assert next(log.read()).payload.path == "-app/s1.jsonl"
