@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from eventlog.errors import BadInput
 from eventlog.model.payloads import DamagedRecord, Payload
-from eventlog.model.times import timestamp
+from eventlog.model.times import is_timestamp, timestamp
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -85,6 +85,8 @@ class Format:
             if isinstance(value, int | float) and not isinstance(value, bool):
                 return timestamp(datetime.fromtimestamp(value / 1000 if value > _EPOCH_SECONDS_MAX else value, UTC))
             moment = datetime.fromisoformat(str(value).strip().upper())
+            if moment.year > MINYEAR and is_timestamp(value):
+                return str(value)
             if moment.tzinfo is None:
                 self.warnings.append(f"the time {value!r:.40} has no zone, and is taken as UTC")
                 moment = moment.replace(tzinfo=UTC)

@@ -13,6 +13,7 @@ from eventlog.formats.claude_code_files import companions_of, spill_name, subage
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,
+    OpaqueBlock,
     TextBlock,
     TokenUsage,
     ToolResultBlock,
@@ -245,7 +246,7 @@ class _Thread:
         if not any(key):
             return blocks
         seen = self._blocks.setdefault(key, set())
-        marks = [block.id if isinstance(block, ToolUseBlock) else hash(repr(block)) for block in blocks]
+        marks = list(map(_mark, blocks))
         unseen = tuple(block for block, mark in zip(blocks, marks, strict=True) if mark not in seen)
         seen.update(marks)
         return unseen
@@ -260,6 +261,13 @@ class _Thread:
         if isinstance(block, ToolResultBlock) and (spilled := _SPILLED.match(block.output)):
             return attrs.evolve(block, spill=spill_name(self._parent or self.session_id, spilled[1]))
         return block
+
+
+def _mark(block: ContentBlock) -> object:
+    """What tells a block from the others of its response, without holding on to its text."""
+    if isinstance(block, ToolUseBlock):
+        return block.id
+    return hash(repr(block) if isinstance(block, OpaqueBlock) else block)
 
 
 def _api_error(record: Record) -> ApiError:

@@ -1,7 +1,6 @@
 """Whole events, one a line: what `export --format jsonl` writes and `import` takes back."""
 
 import json
-import re
 from base64 import b64decode, b64encode
 from typing import Any, NamedTuple
 
@@ -9,11 +8,11 @@ from eventlog.errors import BadInput
 from eventlog.formats.base import optional, required
 from eventlog.model.event import Event
 from eventlog.model.jsontext import RECORD_BYTES_MAX, dump_json
+from eventlog.model.times import is_timestamp
 
 # A line holds an event's data, and its record in base64.
 LINE_BYTES_MAX = 3 * RECORD_BYTES_MAX
 
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z")
 _HASHES = ("salt", "commitment", "leaf")
 
 
@@ -58,7 +57,7 @@ def read_line(raw: bytes) -> EventLine:
         )
         dump_json(event).encode()  # The log holds no half characters.
         for time in (event.occurred_at, event.recorded_at):
-            if time is not None and not _TIME.fullmatch(time):
+            if time is not None and not is_timestamp(time):
                 raise BadInput(f"the time {time!r:.40} is not in the log's form")
         salt, commitment, leaf = (bytes.fromhex(required(fields, name, str)) for name in _HASHES)
         encoded = optional(fields, "record", str)

@@ -18,6 +18,7 @@ from eventlog.store.store import Store
 # A file written this recently could change again without its times changing.
 _SETTLED_AFTER_NS = 2 * 10**9
 _PACKED_CHUNK_BYTES = 4096  # Small, since a chunk can unpack to many thousand times its size.
+_BUFFER_BYTES = 2**17
 _CREDENTIALS = ("auth.json", "oauth_creds.json", ".credentials.json", ".env")
 
 
@@ -33,7 +34,7 @@ class SourceFile(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        with self.path.open("rb") as stream:
+        with self.path.open("rb", _BUFFER_BYTES) as stream:
             if self.path == self.plain_path:
                 yield stream
                 return

@@ -1,10 +1,17 @@
 """Times as the log stores them: UTC to the millisecond, at a fixed width, so that text order is time order."""
 
+import re
 import time
 from datetime import UTC, datetime
 from functools import lru_cache
 
 from eventlog.errors import BadInput
+
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT[0-2]\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
+
+
+def is_timestamp(value: object) -> bool:
+    return isinstance(value, str) and bool(_TIMESTAMP.fullmatch(value))
 
 
 def timestamp(moment: datetime) -> str:
