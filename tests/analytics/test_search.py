@@ -184,3 +184,17 @@ def test_finding_nothing_is_a_success_and_asking_for_nothing_is_not(log, cli):
     assert "Nothing matches" in cli("search", "absent\udcff").stderr
     cli("search", " ", code=2)
     assert "Usage:" in cli("search", "-h").stdout
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("--jsno", "--json"), ("--sesion=s", "--session")])
+def test_a_misspelt_option_is_refused_unless_it_follows_two_dashes(log, cli, typed, meant):
+    log.append("s", say(f"run {typed}"))
+    assert f"Did you mean {meant}?" in cli("search", "run", typed, code=2).stderr
+    assert f"run {typed}" in cli("search", "run", "--", typed).stdout
+
+
+def test_the_options_of_other_programs_are_text(log, cli):
+    log.append("s", say("ls -h --force --version"))
+    assert "ls -h --force" in cli("search", "ls", "-h", "--force", "--version", "--limit", 10**30).stdout
+    assert "--agent was searched for as text" in cli("search", "ls", "--agent", "codex", "--json").stderr
+    assert cli("search", "-h").stdout.startswith("Usage:")

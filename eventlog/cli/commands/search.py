@@ -1,3 +1,7 @@
+import sys
+from difflib import get_close_matches
+from itertools import takewhile
+
 import click
 
 from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
@@ -7,13 +11,30 @@ from eventlog.display import local_time, printable
 from projections import Filters
 from projections.search import KINDS, Hit, search
 
+_TYPO_LIKENESS_MIN = 0.75  # Two swapped letters in four.
 
-# What people look for is full of dashes, as in `rm -rf` and `du -sh`: only our own long options are options.
-@click.command("search", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+
+class _Search(click.Command):
+    """What people look for is full of dashes, as in `rm -rf` and `push --force`, so only our own are options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ours = [name[2:] for each in self.get_params(ctx) for name in each.opts if name.startswith("--")]
+        for word in takewhile("--".__ne__, args):
+            name = word[2:].partition("=")[0]
+            if not word.startswith("--") or " " in name or name in ours:
+                continue
+            if meant := get_close_matches(name, ours, 1, _TYPO_LIKENESS_MIN):
+                ctx.fail(f"there is no option --{name}. Did you mean --{meant[0]}? To search for it, put -- before it.")
+        return super().parse_args(ctx, ["--help"] if args == ["-h"] else args)
+
+
+@click.command(
+    "search", cls=_Search, context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]}
+)
 @click.argument("words", metavar="TEXT...", nargs=-1, required=True)
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS), help="Only this kind of text; repeatable.")
 @click.option(
-    "--limit", type=click.IntRange(0, 2**31), default=50, metavar="N", help="At most N hits; 0 for all. Default: 50."
+    "--limit", type=click.IntRange(0), default=50, metavar="N", help="At most N hits; 0 for all. Default: 50."
 )
 @filter_options
 @output_options
@@ -22,18 +43,16 @@ def command(words: tuple[str, ...], kinds: tuple[str, ...], limit: int, filters:
     """Find text in prompts, answers, tool inputs and outputs, newest first.
 
     A hit holds every word, whatever its case and accents. Put "a phrase" in double quotes, and a star
-    after the start of a word, as in round*.
+    after the start of a word, as in round*. A word like -rf or --force is text; put -- before one
+    that could be taken for an option below.
     """
     text = " ".join(words)
-    if text == "-h":
-        click.echo(click.get_current_context().get_help())
-        return
     if not text.strip():
         raise click.UsageError("give some text to search for")
     log = open_for_reading("search")
     filters = resolved(log, filters)._replace(subagents=True)
     with log.store.snapshot() as db:
-        found = search(db, text, filters, limit + 1 if limit else None, kinds)
+        found = search(db, text, filters, min(limit + 1, sys.maxsize) if limit else None, kinds)
     hits = found[: limit or None]
     if output == "json":
         print_json_array(hit._asdict() for hit in hits)
@@ -45,6 +64,8 @@ def command(words: tuple[str, ...], kinds: tuple[str, ...], limit: int, filters:
             _print_hit(hit, short.get(hit.session_id, hit.session_id), filters)
     else:
         warn(f"Nothing matches {text}")
+    if not hits and (dashed := [word for word in words if word.startswith("--")]):
+        warn(f"{dashed[0]} was searched for as text; `eventlog search --help` lists the options.")
     if len(found) > len(hits):
         warn(f"These are the newest {limit:,}; --limit 0 shows them all.")
 
