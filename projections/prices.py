@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 # Open ends, as text that sorts before and after every date and time of day.
 FIRST, LAST = "", "~"
 INPUT_TOKENS_MAX = 2**63 - 1
+PRICE_FILE = "price file"  # The source of a user's own prices.
 
 
 class Rates(NamedTuple):
@@ -68,7 +69,7 @@ def _from_price_list(model: str, price_list: Sequence[dict[str, Any]]) -> Iterat
     starts = sorted(entries)
     for since, until in zip(starts, [*starts[1:], LAST], strict=False):
         rates = Rates(**{kind: rate for kind, rate in entries[since].items() if kind in Rates._fields})
-        yield Price(rates.completed(), "price file", best, since, until)
+        yield Price(rates.completed(), PRICE_FILE, best, since, until)
 
 
 def _is_named(model: str, pattern: str) -> bool:

@@ -1,5 +1,6 @@
 """The prices that come with genai-prices, laid out as rows that SQL can join."""
 
+import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from itertools import pairwise, product
@@ -23,6 +24,9 @@ def published(model: str) -> list[Price]:
     try:
         _, info = _BUNDLED.find_provider_model(model.removeprefix("models/"), None, provider, None)
     except LookupError:
+        return []
+    # It matches some names by their start, and would take a version 4-10 for 4-1.
+    if re.search(rf"{re.escape(info.id)}(?<=\d)\d", model.lower()):
         return []
     return prices_of(info)
 

@@ -24,7 +24,9 @@ def read_price_file(raw: bytes) -> PriceList:
     prices: list[ModelPrice] = []
     for model, entries in models.items():
         try:
-            dated = [_price(model, entry) for entry in (entries if isinstance(entries, list) else [entries])]
+            dated = [
+                _price(model, entry) for entry in (entries if entries and isinstance(entries, list) else [entries])
+            ]
             if len({price.since for price in dated}) < len(dated):
                 raise BadInput("each price needs a `since` of its own")
         except BadInput as error:

@@ -9,6 +9,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
 from eventlog import ConversationMessage, EventLog, TextBlock, TokenUsage, import_transcripts
+from eventlog.errors import BadInput
 from eventlog.ingest.price_file import read_price_file, record_prices
 from eventlog.model.payloads import UsageReport
 from projections import costs, projection
@@ -237,3 +238,23 @@ def test_the_claude_code_samples_cost_what_ccusage_says(log, samples):
     import_transcripts(log, samples / "claude-code")
     totals = log.token_totals()
     assert (round(totals.cost_microdollars / 1e6, 2), totals.unpriced_tokens) == (95.09, 0)
+
+
+def test_a_name_that_prices_nothing_is_pointed_out(log, cli, tmp_path):
+    log.append("s", answer("ours", 10, 10))
+    prices = {name: {"input": 1, "output": 1} for name in ("our*", "uors")}
+    done = cli("prices", write(tmp_path / "prices.json", json.dumps(prices).encode()))
+    assert done.stderr.splitlines()[-1] == "No model in the log takes its price from 'uors' so far."
+    assert cli("prices", "--clear").stderr == "Repriced the log, with the published prices.\n"
+
+
+def test_a_model_with_an_empty_list_of_prices_is_refused():
+    with pytest.raises(BadInput, match="needs `input` and `output`"):
+        read_price_file(b'{"m": []}')
+
+
+def test_a_later_version_does_not_take_the_price_of_one_that_its_name_begins_with(log):
+    for model in ("claude-opus-4-1-20250805", "claude-opus-4-19"):
+        log.append(model, answer(model, 10, 10))
+    assert log.token_totals(session="claude-opus-4-1-20250805").cost_microdollars == 900
+    assert log.token_totals(session="claude-opus-4-19").cost_microdollars is None

@@ -10,6 +10,7 @@ from eventlog.errors import BadInput
 from eventlog.ingest.price_file import read_price_file, record_prices
 from eventlog.model.payloads import PriceList
 from projections.costs import ListedPrice, listed_prices
+from projections.prices import PRICE_FILE
 
 _HEADINGS = ("model", "when", "input", "output", "cache write", "1h write", "cache read", "source")
 
@@ -25,16 +26,19 @@ def command(file: BinaryIO | None, clear: bool, output: str) -> None:
     The file replaces any earlier one, and every response is repriced. Prices are dollars for a million tokens:
 
     \b
-    {"my-model": {"input": 3, "output": 15, "cache_write": 3.75, "cache_read": 0.3}}
+    {"my-model": {"input": 3, "output": 15, "cache_read": 0.3}}
+
+    A price may also give cache_write, cache_write_1h and since, a day. In a name, * stands for any text.
     """
     if file and clear:
         raise click.UsageError("give a file or --clear, not both")
+    price_list = _read(file) if file else PriceList(())
+    names = {price.model for price in price_list.prices}
     if file or clear:
-        price_list = _read(file) if file else PriceList(())
         log = open_for_writing(create=not clear)
+        whose = f"your prices for {plural(len(names), 'model')}" if names else "the published prices"
         is_new = record_prices(log, price_list)
-        count = plural(len({price.model for price in price_list.prices}), "model")
-        warn(f"Repriced the log, with your prices for {count}." if is_new else "These prices are in force already.")
+        warn(f"Repriced the log, with {whose}." if is_new else f"The log has {whose} already.")
     else:
         log = open_for_reading("costs")
     with log.store.snapshot() as db:
@@ -43,6 +47,10 @@ def command(file: BinaryIO | None, clear: bool, output: str) -> None:
         print_data(output, ListedPrice._fields, prices)
     elif prices:
         print_table(_HEADINGS, map(_row, prices), squeeze=("model",))
+    else:
+        warn("The log has no responses to price yet.")
+    if prices and (unused := names - {price.priced_as for price in prices if price.source == PRICE_FILE}):
+        warn(f"No model in the log takes its price from {', '.join(map(repr, sorted(unused)))} so far.")
 
 
 def _read(file: BinaryIO) -> PriceList:
