@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from eventlog.display import plural
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.messages import ContentBlock, ConversationMessage, ToolResultBlock, ToolUseBlock
@@ -57,8 +58,7 @@ def describe(marker: Marker) -> str:
         case Fork():
             return "forked here"
         case Retraction():
-            count = len(marker.event_ids)
-            return f"{marker.reason}: {count} earlier message{'' if count == 1 else 's'} retracted"
+            return f"{marker.reason}: {plural(len(marker.event_ids), 'earlier message')} retracted"
 
 
 def _pairings(log: EventLog, session: Session) -> dict[tuple[int | None, int | None], ToolCall]:

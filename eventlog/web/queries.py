@@ -10,6 +10,7 @@ from eventlog.model.payloads import REDACTIONS_STREAM
 from eventlog.store.store import EVENT_COLUMNS
 from projections import Filters
 from projections.ownership import NESTED
+from projections.sessions import SessionSummary
 from projections.tokens import COUNTERS
 from projections.tool_calls import ToolCall
 
@@ -18,7 +19,7 @@ _FAMILY = Filters("", subagents=True).where("session_id", "")
 
 
 class SessionRow(NamedTuple):
-    """A session, with totals that take in its subagents."""
+    """The fields of a SessionSummary, then totals that take in its subagents."""
 
     session_id: str
     parent_session_id: str | None
@@ -84,7 +85,7 @@ def session_rows(
 
 
 def _rows(db: Connection, where: str, parameters: Mapping[str, Any]) -> list[SessionRow]:
-    sql = f"SELECT {', '.join(SessionRow._fields[:10])} FROM sessions WHERE {where}"
+    sql = f"SELECT {', '.join(SessionSummary._fields)} FROM sessions WHERE {where}"
     totals = f"""
         SELECT * FROM
             (SELECT count(*) - 1 FROM sessions WHERE {_FAMILY}),

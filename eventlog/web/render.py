@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from eventlog import display
 from eventlog.timeline import describe
-from eventlog.web import charts, text
+from eventlog.web import answers, charts, text
 from eventlog.web.run import CHUNK_STEPS
 
 # A served page shows this much of a text, and the rest when asked.
@@ -75,7 +75,7 @@ def _environment() -> jinja2.Environment:
     )
     filters = (
         *(text.count, text.compact, text.dollars, text.percent, text.duration, text.gist, text.uncoloured),
-        *(text.arguments, text.call_gist, text.as_json, text.image_source, text.markdown, text.marked_snippet),
+        *(text.arguments, text.call_gist, text.as_json, text.image_source, answers.markdown, text.marked_snippet),
         *(display.plural, display.project_name, describe),
     )
     environment.filters.update({each.__name__: each for each in filters})

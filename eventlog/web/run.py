@@ -10,7 +10,14 @@ from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.jsontext import parse_json
-from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock, ThinkingBlock, ToolResultBlock
+from eventlog.model.messages import (
+    ContentBlock,
+    ConversationMessage,
+    TextBlock,
+    ThinkingBlock,
+    ToolResultBlock,
+    ToolUseBlock,
+)
 from eventlog.model.payloads import ApiError, Inheritance
 from eventlog.session import Session
 from eventlog.timeline import Entry, timeline
@@ -22,6 +29,7 @@ from projections.tool_calls import ToolCall
 CHUNK_STEPS = 100
 
 _RELATIVES = ("subagent", "branch")
+_TOOL_BLOCKS = (ToolUseBlock, ToolResultBlock)
 
 
 class Spent(NamedTuple):
@@ -97,9 +105,10 @@ class Run:
 
         Of an event's several steps, it is the one with that block, or else one that holds that text.
         """
+        words = [word.strip('"*') for word in text.lower().split()]
         showing = [step for step in self.steps if position in step.positions]
-        exact = [step for step in showing if step.block == block]
-        holding = [step for step in showing if all(word in repr(step.item).lower() for word in text.lower().split())]
+        exact = [step for step in showing if (step.event.position, step.block) == (position, block)]
+        holding = [step for step in showing if all(word in repr(step.item).lower() for word in words)]
         earlier = [step for step in self.steps if step.event.position < position and step.kind not in _RELATIVES]
         return next(iter(exact or holding or showing or earlier[-1:] or self.steps), None)
 
@@ -138,7 +147,12 @@ def _steps_of(entry: Entry, session_id: str) -> Iterator[Step]:
     if not isinstance(message, ConversationMessage):
         yield Step("marker", message, event, is_inherited=is_shared)
         return
-    for index, item in enumerate(entry.items or (TextBlock(""),)):
+    untooled = (index for index, each in enumerate(message.blocks) if not isinstance(each, _TOOL_BLOCKS))
+    for item in entry.items or (TextBlock(""),):
+        if isinstance(item, ToolCall):
+            block = (item.result_block if item.call_block is None else item.call_block) or 0
+        else:
+            block = next(untooled, 0)
         if isinstance(item, ToolCall):
             kind = "call"
         elif isinstance(item, ThinkingBlock):
@@ -149,7 +163,6 @@ def _steps_of(entry: Entry, session_id: str) -> Iterator[Step]:
             kind = "injected" if message.injected else message.role
         else:
             kind = "attachment"
-        block = item.call_block if isinstance(item, ToolCall) and item.call_block is not None else index
         yield Step(kind, item, event, block, message.model, entry.is_retracted, is_shared or message.inherited)
 
 

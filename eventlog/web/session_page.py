@@ -26,8 +26,8 @@ class Runs:
 
     def current(self, visit: Visit) -> tuple[str, Run]:
         """The run that the request names, as it is now, and its stamp."""
-        session_id = visit.query.get("id", "")
         visit.catch_up("costs")
+        session_id = visit.session_id("id")
         with self._lock, visit.log.store.snapshot() as db:
             stamp = queries.stamp(db, session_id)
             kept_stamp, kept = self._kept.pop(session_id, (None, None))

@@ -5,11 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from functools import cache
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
-from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from eventlog.display import duration_text, printable
@@ -21,8 +19,6 @@ from projections.tool_calls import ToolCall
 UNKNOWN = "–"
 GIST_CHARACTERS_MAX = 200
 GIST_VALUES_MAX = 12
-# Longer text is shown as it was written: setting it could take seconds.
-MARKDOWN_CHARACTERS_MAX = 50_000
 
 # The arguments that say most about a call, best first.
 _TELLING = (
@@ -155,22 +151,3 @@ def marked_snippet(hit: Hit) -> Markup:
     return Markup().join(
         Markup("<mark>{}</mark>").format(piece) if index % 2 else piece for index, piece in enumerate(pieces)
     )
-
-
-def markdown(text: str) -> Markup:
-    """A model's answer, set. HTML, links and images in it stay the text that they are."""
-    if len(text) > MARKDOWN_CHARACTERS_MAX:
-        return Markup('<p class="plain">{}</p>').format(printable(text))
-    return Markup(_markdown().render(printable(text)))
-
-
-@cache
-def _markdown() -> MarkdownIt:
-    def cell(renderer: Any, tokens: Any, index: int, *_: Any) -> str:
-        return f"<{tokens[index].tag}>"  # Without its alignment: the page's policy forbids style attributes.
-
-    rules = ["table", "code", "fence", "blockquote", "hr", "list", "heading", "newline", "backticks", "emphasis"]
-    parser = MarkdownIt("zero", {"breaks": True}).enable(rules)
-    parser.add_render_rule("th_open", cell)
-    parser.add_render_rule("td_open", cell)
-    return parser

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cached_property
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -12,6 +13,7 @@ from eventlog.errors import StorageError
 from eventlog.log import EventLog
 from eventlog.web.render import render, url
 from projections import Filters
+from projections.sessions import ids_with_prefix
 
 NUMBER_DIGITS_MAX = 15
 SHARED_FILTERS = ("session", "project", "since", "until")
@@ -41,10 +43,22 @@ class Visit:
             raise HTTPException(400, f"{name} must be a whole number.")
         return None if text is None else int(text)
 
-    @property
+    def session_id(self, name: str) -> str:
+        """The session that a parameter names: as in commands, by its id or any unique prefix."""
+        prefix = self.query.get(name, "")
+        with self.log.store.connection() as db:
+            found = ids_with_prefix(db, prefix, 2) if prefix else []
+        if not found:
+            raise HTTPException(404, f"There is no session {prefix}.")
+        if len(found) > 1 and found[0] != prefix:
+            raise HTTPException(400, f"Several sessions begin with {prefix}.")
+        return found[0]
+
+    @cached_property
     def filters(self) -> Filters:
         since, until = self._midnight("since", days_on=0), self._midnight("until", days_on=1)
-        return Filters(self.query.get("session"), self.query.get("project"), since, until, self.tz, subagents=True)
+        session = self.session_id("session") if "session" in self.query else None
+        return Filters(session, self.query.get("project"), since, until, self.tz, subagents=True)
 
     def _midnight(self, name: str, days_on: int) -> datetime | None:
         if name not in self.query:

@@ -5,7 +5,7 @@ import pytest
 
 from eventlog import ConversationMessage, TokenUsage
 from eventlog.audit.redaction import redact
-from eventlog.model.messages import TextBlock, ThinkingBlock, ToolResultBlock
+from eventlog.model.messages import TextBlock, ThinkingBlock, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import SessionDetails, Spill, Title, UsageReport
 from eventlog.web.export import session_html
 from eventlog.web.run import read_run
@@ -98,3 +98,9 @@ def test_sessions_that_name_each_other_as_parents_are_each_exported_once(log):
     log.append("other", SessionDetails(parent_session_id="main"), answer("From other."))
     html = session_html(log, "main", None)
     assert (html.count("From main."), html.count("From other.")) == (1, 1)
+
+
+def test_each_step_has_its_own_anchor_where_calls_and_results_share_a_message(log):
+    pairs = [(ToolUseBlock(name, "search", "{}"), ToolResultBlock(name, "search", "found")) for name in "ab"]
+    log.append("main", ConversationMessage("assistant", (*pairs[0], *pairs[1], TextBlock("Both found."))))
+    assert [step.anchor for step in read_run(log, "main").steps] == ["e1", "e1-2", "e1-4"]

@@ -134,3 +134,12 @@ def test_without_the_extra_it_says_how_to_install_it(log):
     done = subprocess.run([sys.executable, "-c", code, "--db", log.path, "serve"], capture_output=True, text=True)
     assert done.returncode == 1
     assert "agent-eventlog[viewer]" in done.stderr
+
+
+@pytest.mark.parametrize(("path", "parameter"), [("/session", "id"), ("/sessions", "session")])
+def test_a_session_is_named_by_a_unique_prefix(viewer, served_log, path, parameter):
+    for name in ("one", "two"):
+        served_log.append(f"by {parameter} {name}", prompt(f"Prefix {name}."))
+    assert "Prefix one." in viewer.get(path, **{parameter: f"by {parameter} o"}).text
+    assert viewer.get(path, **{parameter: f"by {parameter}"}).status == 400
+    assert viewer.get(path, **{parameter: f"by {parameter} x"}).status == 404

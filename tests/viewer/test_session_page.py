@@ -110,11 +110,12 @@ def test_keys_step_through_a_long_run_with_its_running_tokens(page, show):
 def test_the_buttons_the_slider_and_the_scroll_bar_reach_every_step(page, show):
     show(*turns(600))
     assert page.locator(".step").count() <= 2000
-    page.get_by_role("button", name="Next failure").click()
+    stepper = page.locator("#stepper")  # Looking for a role among thousands of steps takes seconds.
+    stepper.get_by_role("button", name="Next failure").click()
     expect(page.locator(".current .call.error")).to_contain_text("make job-50")
-    page.get_by_role("button", name="Previous step").click()
+    stepper.get_by_role("button", name="Previous step").click()
     expect(page.locator(".current")).to_have_attribute("data-step", "198")
-    page.get_by_role("slider").fill("2101")
+    stepper.get_by_role("slider").fill("2101")
     expect(page.get_by_text("Please do job 526.")).to_be_in_viewport()
     page.evaluate("scrollTo(0, document.documentElement.scrollHeight)")
     expect(page.get_by_text("Job 600 is finished.")).to_be_attached()
@@ -138,7 +139,7 @@ def test_a_long_output_is_cut_until_asked_for_or_searched(page, show, viewer):
     expect(page.locator(".output")).not_to_contain_text("wombat")
     page.get_by_text("Show all 30,008 characters").click()
     expect(page.locator(".call[open] .output")).to_contain_text("wombat")
-    page.goto(viewer.url("/sessions", q="wombat"))
+    page.goto(viewer.url("/sessions", q="wombat*"))
     page.locator(".hits a").click()
     expect(page.locator(".current .output")).to_contain_text("wombat")
     assert page.evaluate("[...CSS.highlights.get('found')].map(String)") == ["wombat"]

@@ -6,7 +6,9 @@ from eventlog.cli.options import db_option, needs_extra, open_for_reading, tz_op
 
 
 @click.command("serve")
-@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="The port. Default: 8411, or any free one.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8411 if it is free. 0 is any free port."
+)
 @tz_option
 @db_option
 def command(port: int | None, tz: tzinfo | None) -> None:

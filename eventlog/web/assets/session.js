@@ -322,7 +322,7 @@
     addEventListener("hashchange", goToFragment);
     await (run.dataset.target ? goTo(Number(run.dataset.target), "center") : goToFragment());
     if (!run.dataset.source) return;
-    const words = new URLSearchParams(location.search).get("q")?.match(/[^\s"]+/g);
+    const words = new URLSearchParams(location.search).get("q")?.match(/[^\s"*]+/g);
     if (words && current) highlight(words);
     for (const chunk of run.children) nearby.observe(chunk);
     setTimeout(follow, POLL_MS);

@@ -1,0 +1,36 @@
+import pytest
+from markupsafe import escape
+
+from eventlog.web.answers import markdown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Edit __init__.py and __main__.py",
+        "2*3*4 = 24",
+        "src/**/*.py and tests/**/*.py",
+        "*.py or src/*.js",
+        "| a | b |\n|-|-|\n| `ls | wc` | dropped |",
+        "```rm -rf build\n```",
+        "> " * 25 + "deep",
+        '{\n  "plan": [\n    "<b>"\n  ]\n}',
+    ],
+)
+def test_what_markdown_would_change_is_shown_as_written(text):
+    assert escape(text) in markdown(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "html"),
+    [
+        ("**Done:** it *works*.", "<strong>Done:</strong> it <em>works</em>."),
+        ("***`cart.py`***", "<em><strong><code>cart.py</code></strong></em>"),
+        ("这是**重点**内容", "<strong>重点</strong>"),
+        ("1. one\n7. seven", '<li value="7">seven</li>'),
+        ("| a |\n|--:|\n| 1 |", "<td>1</td>"),
+        ("```python\nx < 1\n```", ">x &lt; 1\n</code></pre>"),
+    ],
+)
+def test_the_rest_is_set(text, html):
+    assert html in markdown(text)
