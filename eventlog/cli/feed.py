@@ -24,7 +24,7 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-from eventlog.model.payloads import Outcome, Payload, SessionDetails, Source, Spill, Title, UsageReport
+from eventlog.model.payloads import Outcome, Payload, Repeat, SessionDetails, Source, Spill, Title, UsageReport
 from eventlog.timeline import Marker, describe
 
 LINE_CELLS_MAX = 240
@@ -75,6 +75,8 @@ def _texts(payload: Payload | None) -> Iterator[str]:
             yield " · ".join(filter(None, (plural(payload.usage.total_tokens(), "token"), payload.model)))
         case Outcome():
             yield f"← {'FAILED' if payload.is_error else 'ok'} {payload.tool_use_id}"
+        case Repeat():
+            yield plural(len(payload.event_ids), "earlier message")
         case Source():
             yield payload.path
         case Spill():

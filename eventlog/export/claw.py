@@ -63,6 +63,8 @@ def _usages(session: Session) -> dict[str, dict[str, int]]:
             holders.setdefault(key, last)
         else:
             continue
+        if isinstance(payload, UsageReport) and payload.corrected:
+            fullest.pop(key, None)
         if payload.usage and not payload.inherited:  # A streamed response grows, so the largest is the final one.
             fullest[key] = max(payload.usage, fullest.get(key, payload.usage), key=TokenUsage.total_tokens)
     sums: dict[str, dict[str, int]] = {}

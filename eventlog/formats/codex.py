@@ -60,7 +60,7 @@ class Codex(Format):
         self._has_header = self._has_warned = self._is_subagent = self._is_copy = False
         self._thread_id = self._root_id = session_id
         self._copied: CopiedHistory | None = None
-        self._meter = Meter(starts_at_zero=True)
+        self._meter = Meter()
         self._model: str | None = None
         self._is_answering = False  # The last message was the model's.
         self._has_answer = self._has_usage = False  # In this turn.
@@ -87,7 +87,7 @@ class Codex(Format):
     def parse(self, record: Record) -> list[Draft]:
         header = _header_in(record)
         occurred_at = self.time(record.get("timestamp"))
-        payloads: list[Payload] = [] if self._has_header else [self._details(header or {})]
+        payloads: list[Payload] = [] if self._has_header else [self._details(header or {}, occurred_at)]
         self._is_copy = self._copied is not None and self._copied.holds(record, occurred_at)
         if header is None:
             payloads += self._payloads(record)
@@ -95,7 +95,7 @@ class Codex(Format):
             self._root_id = ancestor
         return [Draft(payload, occurred_at, label=self._label(payload)) for payload in payloads]
 
-    def _details(self, header: Record) -> SessionDetails:
+    def _details(self, header: Record, occurred_at: str | None) -> SessionDetails:
         self._has_header = True
         self._thread_id = _thread_id(header, self.path) or self.session_id
         if text_at(header, "id") not in (None, self._thread_id):
@@ -106,7 +106,7 @@ class Codex(Format):
         self._is_subagent = parent is not None
         self._root_id = forked_from or self._thread_id
         if header.get("history_base"):  # Its earlier history is referred to, not copied.
-            self._meter = Meter(starts_at_zero=False)
+            self._meter = Meter(branch=occurred_at or "unknown")
         elif forked_from:
             self._copied = CopiedHistory(self._thread_id, header.get("subagent_history_start_ordinal"))
         project = text_at(header, "cwd")

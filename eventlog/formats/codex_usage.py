@@ -32,8 +32,10 @@ class _Counts(NamedTuple):
 class Meter:
     """The running total of one file."""
 
-    def __init__(self, *, starts_at_zero: bool) -> None:
-        self._total = _Counts() if starts_at_zero else None
+    def __init__(self, branch: str | None = None) -> None:
+        """`branch` names a file that goes on from another's total. Two of them can reach the same total."""
+        self._total = None if branch else _Counts()
+        self._branch = f" {branch}" if branch else ""
         self._restarts = 0
         self._responses = 0  # Begun since the total last changed: several, where a provider reports no usage.
         self._recorded: list[tuple[int, int]] = []  # The sizes of the calls recorded since the last count.
@@ -41,7 +43,7 @@ class Meter:
     def _reading(self, thread_id: str) -> str:
         """A name for the point that a thread has reached, which is the same in every copy of its history."""
         input_tokens, output_tokens = (self._total or _Counts()).size
-        return f"codex {thread_id} {self._restarts} {input_tokens} {output_tokens}"
+        return f"codex {thread_id}{self._branch} {self._restarts} {input_tokens} {output_tokens}"
 
     def start_response(self) -> None:
         self._responses += 1

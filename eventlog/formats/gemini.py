@@ -98,9 +98,10 @@ class _Gemini(Format):
         pieces |= self._calls(form, occurred_at, fields) | self._responses(form, occurred_at)
         drafts = list(self._place(message_id, pieces))
         if role == "assistant" and (message_id not in self._usages or usage not in (None, self._usages[message_id])):
+            is_corrected = self._usages.get(message_id) is not None
             self._usages[message_id] = usage
-            if not is_usage_said:
-                drafts.append(Draft(UsageReport(usage=usage, **fields), occurred_at))
+            if is_corrected or not is_usage_said:
+                drafts.append(Draft(UsageReport(usage=usage, corrected=is_corrected, **fields), occurred_at))
         return drafts
 
     def _calls(self, form: Record, occurred_at: str | None, fields: dict[str, Any]) -> _Pieces:

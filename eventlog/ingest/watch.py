@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
+from string import digits
 
 import watchfiles
 from watchfiles._rust_notify import WatchfilesRustInternalError
@@ -35,13 +35,7 @@ def watch(
     stop: threading.Event | None = None,
 ) -> Iterator[ImportSummary]:
     """Import what the folders hold and then what they gain, until `stop` is set. Yields what each round did."""
-
-    @lru_cache(NOTICES_REMEMBERED_MAX)
-    def say_once(notice: Notice) -> None:
-        if notice.text != STILL_BEING_WRITTEN:
-            on_notice(notice)
-
-    importer = Importer(log, say_once, workers=workers)
+    importer = Importer(log, _once_each(on_notice), workers=workers)
     has_added = False
     for changes in _changes(folders, stop or threading.Event()):
         if changes:
@@ -52,6 +46,21 @@ def watch(
         elif has_added:  # Deferred projections wait for a quiet moment, so that new lines don't wait for them.
             log.catch_up()
             has_added = False
+
+
+def _once_each(on_notice: Callable[[Notice], None]) -> Callable[[Notice], None]:
+    said: set[Notice] = set()
+
+    def say(notice: Notice) -> None:
+        # Some agents rewrite a file for each message, and then only the number of its generation differs.
+        gist = notice._replace(text=notice.text.rstrip(digits))
+        if notice.text != STILL_BEING_WRITTEN and gist not in said:
+            if len(said) >= NOTICES_REMEMBERED_MAX:
+                said.clear()
+            said.add(gist)
+            on_notice(notice)
+
+    return say
 
 
 def _changes(folders: Sequence[TranscriptFolder], stop: threading.Event) -> Iterator[list[Change]]:

@@ -331,3 +331,12 @@ def test_a_call_id_may_be_used_again_where_no_tokens_are_counted(log, tmp_path):
     import_transcripts(log, write(tmp_path / "rollout.jsonl", meta(), *rounds))
     assert statuses(log) == [("call_0", "ok")] * 2
     assert len({each.response_key for each in log.session("t1").messages if each.role == "assistant"}) == 2
+
+
+def test_two_retries_from_one_point_both_count_though_they_reach_one_total(log, tmp_path):
+    write(tmp_path / "in/first.jsonl", *stamped(0, meta(), *turn("a", "a", 1100, 1100)))
+    for start in (100, 200):
+        retry = stamped(start, meta(history_base={"thread_id": "t1"}), *turn(f"n{start}", "b", 2200, 1100))
+        write(tmp_path / f"in/retry-{start}.jsonl", *retry)
+    import_transcripts(log, tmp_path / "in")
+    assert totals(log) == {"t1": 3300}

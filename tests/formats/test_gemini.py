@@ -3,6 +3,7 @@ import json
 import pytest
 
 from eventlog import ImageBlock, TextBlock, ThinkingBlock, import_transcripts
+from eventlog.export.claw import claw_document
 from tests.formats.builders import (
     at,
     chat_answer,
@@ -45,6 +46,16 @@ def test_a_message_written_again_counts_and_reads_once(log, load, text):
 def test_tokens_count_from_whichever_line_has_them(log, load, order):
     load(*[chat_answer(1, "hi", tokens=None), chat_answer(1, "hi")][::order])
     assert (figures(log), len(log.session("g1").messages)) == ((1, 300, 50, 0, 600), 1)
+
+
+@pytest.mark.parametrize("text", ["hi", "edited", ""])
+@pytest.mark.parametrize("outputs", [(30, 5), (5, 30), (30, 5, 30), (5, 30, 5), (30, 5, None)])
+def test_the_latest_tokens_count_even_if_they_are_fewer(log, load, text, outputs):
+    first, *later = (size and {"input": 100, "output": size} for size in outputs)
+    load(chat_answer(1, "hi", tokens=first), *(chat_answer(1, text, tokens=tokens) for tokens in later))
+    latest = [size for size in outputs if size][-1]
+    assert figures(log) == (1, 100, latest, 0, 0)
+    assert claw_document(log.session("g1"))["messages"][0]["usage"]["output_tokens"] == latest
 
 
 def test_null_tokens_are_unknown(log, load):

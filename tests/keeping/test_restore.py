@@ -4,6 +4,7 @@ import shutil
 from codecs import BOM_UTF8
 
 import pytest
+import zstandard
 
 from eventlog import ConversationMessage, EventLog, import_transcripts
 from eventlog.export.jsonl import event_lines
@@ -12,7 +13,7 @@ from eventlog.model.codec import encode
 from eventlog.model.payloads import OtherRecord, Source
 from eventlog.store.rows import seal
 from eventlog.store.sources import Generation, source_key
-from tests.keeping.support import OTHER, SESSION, add, claude_session, prompt, tree
+from tests.keeping.support import OTHER, SESSION, add, claude_session, prompt, rollout, tree
 from tests.support import jsonl, write
 
 
@@ -199,3 +200,9 @@ def test_a_file_with_a_record_missing_from_the_log_is_not_written(log, source, o
         import_transcripts(other, io.BytesIO(partial.encode()))
         assert restored(other, out) == ["the log lacks its record 2"]
     assert tree(out) == {}
+
+
+def test_a_packed_rollout_that_was_named_alone_comes_back_where_codex_looks(log, source, out):
+    name, raw = "sessions/2026/05/01/rollout-1.jsonl", jsonl(*rollout("t1"))
+    import_transcripts(log, write(source / f"{name}.zst", zstandard.compress(raw)))
+    assert (restored(log, out), tree(out)) == ([], {name: raw})

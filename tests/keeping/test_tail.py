@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 
 from eventlog import ConversationMessage, SessionDetails, import_transcripts
 from eventlog.export import selection
+from eventlog.model.payloads import Repeat
 from projections import Filters
 from tests.keeping.support import running, wait_until
 from tests.support import claude_call, claude_prompt, claude_result, write
@@ -56,6 +57,12 @@ def test_readable_lines_say_who_did_what(cli, log, tmp_path):
         '11:00:01  s1              assistant  → Bash {"command":"ls"}',
         "11:00:02  s1              tool       ← FAILED no such file",
     ]
+
+
+def test_a_repeat_says_how_much_it_repeats(cli, log):
+    log.append("s", say("a"))
+    log.append("s", Repeat(tuple(event.event_id for event in log.read())))
+    assert cli("tail", "--no-follow").stdout.endswith("repeat     1 earlier message\n")
 
 
 def test_sessions_whose_ids_begin_alike_are_told_apart(cli, log):

@@ -88,10 +88,13 @@ def test_a_document_that_is_saved_whole_each_time_adds_only_what_is_new(db_path,
 
     save("a")
     (tmp_path / "link").symlink_to("real")
-    with running(db_path, "watch", tmp_path / "link"):
+    with running(db_path, "watch", tmp_path / "link") as watcher:
         lands("a")
         save("a", "b")
         lands("b")
+        save("a", "b", "c")
+        lands("c")
+    assert watcher.err().count("earlier content changed") == 1
 
 
 def test_odd_files_are_reported_once_and_stop_nothing(db_path, lands, tmp_path):
