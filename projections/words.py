@@ -16,6 +16,7 @@ _UNSPACED = (
 )
 _LETTER = f"[^\\W_{_UNSPACED}]"
 _NOT_ASCII = re.compile("[^\0-\x7f][^\0-\x7f]*")  # Unlike `+`, this lets the engine skip ahead to a first one.
+_ASCII = bytes(range(128))
 _ACCENT = re.compile("[\u0300-\u036f]")
 _TERM = re.compile(r'"([^"]*[^"\s][^"]*)"(?!\S)|\S+')
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
@@ -27,7 +28,13 @@ def folded(text: str) -> str:
 
 def indexed(text: str) -> str:
     """The text as the index takes it: every word of `folded`, set apart."""
-    return text if text.isascii() else _NOT_ASCII.sub(lambda run: _spaced(run[0]), text)
+    if text.isascii():
+        return text
+    # Mostly it is only arrows and rules in a tool's output, and any ASCII mark sets words apart as well.
+    others = set(text.encode(errors="replace").translate(None, _ASCII).decode())
+    if all(_spaced(character).isspace() for character in others):
+        return text.encode("ascii", "replace").decode()
+    return _NOT_ASCII.sub(lambda run: _spaced(run[0]), text)
 
 
 def unfolded_offset(text: str, offset: int) -> int:

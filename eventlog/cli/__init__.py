@@ -1,5 +1,6 @@
 """The `eventlog` command. Each module in `commands` is one subcommand, and is loaded only when it is used."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -8,8 +9,10 @@ from typing import Any
 import click
 
 from eventlog.cli.options import db_option
-from eventlog.cli.output import printable
+from eventlog.display import printable
 from eventlog.errors import EventLogError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Reading JSON makes many objects and few cycles.
 
 _SECTIONS = {
     "Record": ("import", "watch", "append", "fork"),
@@ -57,3 +60,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="agent-eventlog", prog_name="eventlog")
 def main() -> None:
     """The flight recorder for AI agents: every message, in one SQLite file."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

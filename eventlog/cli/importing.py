@@ -7,7 +7,7 @@ from eventlog.display import plural
 from eventlog.ingest.summary import ImportSummary, Notice
 
 # More processes than this parse faster than one can write.
-WORKERS = min(3, (os.cpu_count() or 1) - 1)
+WORKERS = min(2, os.cpu_count() or 1)
 
 
 def say_notice(notice: Notice) -> None:

@@ -10,9 +10,7 @@ from typing import Any
 
 import click
 
-from eventlog.display import UNSAFE
-from eventlog.display import plural as plural
-from eventlog.display import printable as printable
+from eventlog.display import UNSAFE, printable
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\n]")
 

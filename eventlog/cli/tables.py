@@ -9,8 +9,6 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from eventlog.display import duration_text, printable
-from eventlog.display import local_time as local_time
-from eventlog.display import project_name as project_name
 from eventlog.log import EventLog
 
 UNKNOWN = "-"

@@ -25,6 +25,7 @@ FILE_BYTES_MAX = 16 * 2**20
 TASK_BYTES = 4 * 2**20
 TASK_FILES_MAX = 200
 TASKS_AHEAD_PER_WORKER = 2
+_NICENESS = 10  # There is one writer, so it must never wait for a core.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Parsing makes many objects and few cycles.
 
 
@@ -70,6 +71,7 @@ def _tasks(files: Iterable[ChangedFile]) -> Iterator[list[ChangedFile]]:
 
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the writer, which then stops the workers.
+    os.nice(_NICENESS)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     threading.Thread(target=_exit_with_writer, daemon=True).start()
 

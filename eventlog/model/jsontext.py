@@ -41,7 +41,8 @@ def parse_json(raw: bytes) -> Any:
         raise BadInput(f"not valid JSON: {error.msg.removesuffix(' at')} at {place}") from None
     except ValueError:
         raise BadInput("not valid JSON: a number is too long") from None
-    check_nesting(value)
+    if raw.count(b"{") + raw.count(b"[") > NESTING_MAX:
+        check_nesting(value)
     return value
 
 

@@ -2,7 +2,8 @@ import click
 
 from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
 from eventlog.cli.output import print_data
-from eventlog.cli.tables import duration, local_time, print_table, short_ids
+from eventlog.cli.tables import duration, print_table, short_ids
+from eventlog.display import local_time
 from projections import Filters
 from projections.tool_calls import STATUSES, ToolCall, tool_calls
 

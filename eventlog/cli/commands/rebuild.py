@@ -1,7 +1,7 @@
 import click
 
 from eventlog.cli.options import db_option, open_for_writing
-from eventlog.cli.output import plural
+from eventlog.display import plural
 
 
 @click.command("rebuild")

@@ -2,7 +2,8 @@ import click
 
 from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
 from eventlog.cli.output import print_data
-from eventlog.cli.tables import local_time, print_table, project_name, short_ids
+from eventlog.cli.tables import print_table, short_ids
+from eventlog.display import local_time, project_name
 from projections import Filters
 from projections.sessions import SessionSummary
 

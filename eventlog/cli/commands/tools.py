@@ -1,8 +1,9 @@
 import click
 
 from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
-from eventlog.cli.output import plural, print_data, warn
+from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import Number, duration, print_table
+from eventlog.display import plural
 from projections import Filters
 from projections.tool_calls import ToolSummary, tool_summaries
 
