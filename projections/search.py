@@ -18,8 +18,11 @@ SNIPPET_BEFORE_MAX = 40
 SNIPPET_AFTER_MAX = 120
 
 # Contentless, so that no text is stored twice. A row's rowid is its event's position.
-_SCHEMA = "CREATE VIRTUAL TABLE search USING fts5(words, content = '', tokenize = 'unicode61 remove_diacritics 2');"
-
+# Merging segments 16 at a time rather than 4 rewrites each term half as often in a large log.
+_SCHEMA = """
+CREATE VIRTUAL TABLE search USING fts5(words, content = '', tokenize = 'unicode61 remove_diacritics 2');
+INSERT INTO search (search, rank) VALUES ('automerge', 16);
+"""
 _TYPES = ("message", "spill")
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)+")
 _DATA_URL = re.compile(r";base64,[A-Za-z0-9+/=]+")
