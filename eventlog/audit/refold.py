@@ -26,7 +26,7 @@ class Refold:
         self.problems = Problems()
         self.unproved: list[str] = []
         # With no name, SQLite keeps the database in a private file that goes when it is closed.
-        with closing(sqlite3.connect("", BUSY_TIMEOUT_S, isolation_level=None, uri=True)) as self._db:
+        with closing(sqlite3.connect("", timeout=BUSY_TIMEOUT_S, isolation_level=None, uri=True)) as self._db:
             self._db.execute(f"PRAGMA cache_size = -{_SCRATCH_CACHE_KIB}")
             self._db.execute("PRAGMA secure_delete = OFF")
             try:
