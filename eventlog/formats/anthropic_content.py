@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from eventlog.errors import BadInput
-from eventlog.formats.base import Record, objects, optional, required, text_at
+from eventlog.formats.base import Record, optional, required, text_at
+from eventlog.formats.content import blocks_of, result_of
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import (
     ContentBlock,
@@ -21,13 +21,7 @@ _COUNTERS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "ca
 
 
 def read_content(content: Any) -> tuple[ContentBlock, ...]:
-    if content is None:
-        return ()
-    if isinstance(content, str):
-        return (TextBlock(content),)
-    if not isinstance(content, list):
-        raise BadInput(f"content must be a string or a list, not {type(content).__name__}")
-    return tuple(_read_block(block) for block in objects(content))
+    return blocks_of(content, _read_block)
 
 
 def role_of(role: Role, blocks: tuple[ContentBlock, ...]) -> Role:
@@ -65,10 +59,4 @@ def _read_block(block: Record) -> ContentBlock:
 
 def _read_result(block: Record) -> ToolResultBlock:
     parts = read_content(block.get("content"))
-    return ToolResultBlock(
-        required(block, "tool_use_id", str),
-        "",
-        "\n".join(part.text for part in parts if isinstance(part, TextBlock)),
-        optional(block, "is_error", bool) or False,
-        attachments=tuple(part for part in parts if not isinstance(part, TextBlock)),
-    )
+    return result_of(required(block, "tool_use_id", str), parts, is_error=optional(block, "is_error", bool) or False)

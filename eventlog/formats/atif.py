@@ -8,8 +8,8 @@ from typing import Any
 
 from eventlog.errors import BadInput
 from eventlog.formats.base import Draft, Format, Record, objects, optional, required, text_at
+from eventlog.formats.content import as_text, blocks_of, result_of
 from eventlog.formats.counters import counter, disjoint_usage, has_counters
-from eventlog.formats.responses_items import as_text
 from eventlog.formats.tiling import next_tile, read_record
 from eventlog.model.jsontext import readable
 from eventlog.model.messages import (
@@ -21,7 +21,6 @@ from eventlog.model.messages import (
     TextBlock,
     ThinkingBlock,
     TokenUsage,
-    ToolResultBlock,
     ToolUseBlock,
 )
 from eventlog.model.payloads import Compaction, SessionDetails
@@ -158,17 +157,11 @@ def _read_result(result: Record, call_id: str | None, marks: dict[str, Any]) -> 
     blocks = _read_content(result.get("content"))
     if call_id is None:  # What the harness showed the model, such as its terminal.
         return ConversationMessage("user", blocks, injected=True, **marks) if blocks else None
-    output = "\n".join(block.text for block in blocks if isinstance(block, TextBlock))
-    attachments = tuple(block for block in blocks if not isinstance(block, TextBlock))
-    return ConversationMessage("tool", (ToolResultBlock(call_id, "", output, None, attachments=attachments),), **marks)
+    return ConversationMessage("tool", (result_of(call_id, blocks),), **marks)
 
 
 def _read_content(content: Any) -> tuple[ContentBlock, ...]:
-    if content is None or isinstance(content, str):
-        return (TextBlock(content),) if content else ()
-    if not isinstance(content, list):
-        raise BadInput(f"a message or result must be a string or a list, not {type(content).__name__}")
-    return tuple(map(_read_part, objects(content)))
+    return () if content == "" else blocks_of(content, _read_part)
 
 
 def _read_part(part: Record) -> ContentBlock:

@@ -5,8 +5,8 @@ from typing import Any
 
 from eventlog.errors import BadInput
 from eventlog.formats.base import Record, objects, optional, text_at
+from eventlog.formats.content import as_text, result_of
 from eventlog.formats.counters import counter, disjoint_usage, has_counters
-from eventlog.formats.responses_items import as_text
 from eventlog.model.messages import (
     ContentBlock,
     ImageBlock,
@@ -52,12 +52,9 @@ def read_result(call_id: str, call: Record) -> ToolResultBlock | None:
     is_error = _FAILED.get(text_at(call, "status") or "")
     if not parts and is_error is None:
         return None
-    blocks = list(_read_parts(parts))
-    texts = [_output(part["functionResponse"]) for part in parts if "functionResponse" in part]
-    texts += [block.text for block in blocks if isinstance(block, TextBlock)]
-    output = "\n".join(texts) if parts else text_at(call, "resultDisplay") or ""
-    attachments = tuple(block for block in blocks if not isinstance(block, TextBlock))
-    return ToolResultBlock(call_id, text_at(call, "name") or "", output, is_error, attachments=attachments)
+    outputs = [_output(part["functionResponse"]) for part in parts if "functionResponse" in part]
+    blocks = [*map(TextBlock, outputs if parts else [text_at(call, "resultDisplay") or ""]), *_read_parts(parts)]
+    return result_of(call_id, blocks, name=text_at(call, "name") or "", is_error=is_error)
 
 
 def _output(function_response: Any) -> str:

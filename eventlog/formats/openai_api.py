@@ -8,8 +8,9 @@ import attrs
 from eventlog.formats import openai_stream
 from eventlog.formats.api import Api, tidy_part, without_nulls
 from eventlog.formats.base import Record, objects, optional, required, text_at
+from eventlog.formats.content import as_text, result_of
 from eventlog.formats.counters import counter, disjoint_usage, has_counters
-from eventlog.formats.responses_items import as_text, read_image
+from eventlog.formats.responses_items import read_image
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,
@@ -33,15 +34,8 @@ class OpenAiApi(Api):
     def read_blocks(self, form: Record) -> tuple[Role, tuple[ContentBlock, ...]]:
         role = required(form, "role", str)
         parts = _read_content(form)
-        if role == "tool":
-            result = ToolResultBlock(
-                required(form, "tool_call_id", str),
-                text_at(form, "name") or "",
-                "\n".join(part.text for part in parts if isinstance(part, TextBlock)),
-                None,  # The API has no way to say how a call went.
-                attachments=tuple(part for part in parts if not isinstance(part, TextBlock)),
-            )
-            return "tool", (result,)
+        if role == "tool":  # The API has no way to say how a call went.
+            return "tool", (result_of(required(form, "tool_call_id", str), parts, name=text_at(form, "name") or ""),)
         calls = map(_read_call, objects(optional(form, "tool_calls", list) or []))
         return _ROLES.get(role, role), (*parts, *calls)
 

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from eventlog.errors import BadInput
-from eventlog.formats.base import Record, objects, optional, required, text_at
-from eventlog.model.jsontext import dump_json
+from eventlog.formats.base import Record, optional, required, text_at
+from eventlog.formats.content import as_text, blocks_of, result_of
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,
@@ -42,19 +42,9 @@ def read_item(item: Record, **fields: Any) -> ConversationMessage:
         role = required(item, "role", str)
         if role not in _ROLES:
             raise BadInput(f"role must be one of {', '.join(_ROLES)}, not {role!r:.40}")
-        return ConversationMessage(_ROLES[role], _read_parts(item.get("content")), **fields)
+        return ConversationMessage(_ROLES[role], blocks_of(item.get("content"), _read_part), **fields)
     block = _read_block(kind, item)
     return ConversationMessage(_author(kind, block), (block,), **fields)
-
-
-def _read_parts(content: Any) -> tuple[ContentBlock, ...]:
-    if content is None:
-        return ()
-    if isinstance(content, str):
-        return (TextBlock(content),)
-    if not isinstance(content, list):
-        raise BadInput(f"content must be a string or a list, not {type(content).__name__}")
-    return tuple(map(_read_part, objects(content)))
 
 
 def _read_part(part: Record) -> ContentBlock:
@@ -97,9 +87,7 @@ def _read_block(kind: str, item: Record) -> ContentBlock:
 def _read_result(call_id: str, output: Any) -> ToolResultBlock:
     items = output if isinstance(output, list) else [output]
     parts = [_read_part(each) if text_at(each, "type") else TextBlock(as_text(each)) for each in items]
-    text = "\n".join(part.text for part in parts if isinstance(part, TextBlock))
-    attachments = tuple(part for part in parts if not isinstance(part, TextBlock))
-    return ToolResultBlock(call_id, "", text, None, attachments=attachments)
+    return result_of(call_id, parts)
 
 
 def _author(kind: str, block: ContentBlock) -> Role:
@@ -107,8 +95,3 @@ def _author(kind: str, block: ContentBlock) -> Role:
         return "tool"
     # An item that no model wrote must not pass for a response.
     return "assistant" if kind == "reasoning" or kind.endswith("_call") else "system"
-
-
-def as_text(value: Any) -> str:
-    """Arguments and outputs are strings in the log, whatever their source made them."""
-    return "" if value is None else value if isinstance(value, str) else dump_json(value)
