@@ -12,6 +12,11 @@ def printable(text: str) -> str:
     return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def printable_line(text: str) -> str:
+    """Like `printable`, with line breaks spelt out too."""
+    return printable(text).replace("\n", "\\n")
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

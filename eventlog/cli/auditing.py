@@ -12,7 +12,7 @@ import click
 from eventlog.audit.notes import SigningKey
 from eventlog.cli.options import F, log_path
 from eventlog.cli.output import warn
-from eventlog.display import plural, printable
+from eventlog.display import plural, printable_line
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
 
@@ -68,7 +68,7 @@ def open_as_it_is() -> EventLog:
 
 
 def say(text: str) -> None:
-    click.echo(printable(text).replace("\n", "\\n"))
+    click.echo(printable_line(text))
 
 
 def say_unproved(limits: Iterable[str]) -> None:

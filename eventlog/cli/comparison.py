@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from eventlog.cli.tables import Number, print_table
-from eventlog.display import plural, printable
+from eventlog.display import plural, printable_line
 from eventlog.replay.alignment import shared_length
 from eventlog.replay.diff import CallChange, Run, SessionDiff
 from projections.tool_calls import ToolCall
@@ -25,7 +25,7 @@ _TOKEN_ROWS = {
 }
 
 
-def as_json(diff: SessionDiff) -> dict[str, Any]:
+def json_form(diff: SessionDiff) -> dict[str, Any]:
     def run(side: Run) -> dict[str, Any]:
         return side._asdict() | {"parts_at": side.parts_at and side.parts_at._asdict(), "tokens": side.tokens._asdict()}
 
@@ -41,7 +41,7 @@ def print_comparison(diff: SessionDiff) -> None:
         _print_side(label, f"{run.session_id} · {plural(run.steps, 'step')}")
     _print_parting(diff)
     if diff.settings:
-        click.echo(f"\nTheir request settings differ in: {_one_line(', '.join(diff.settings))}")
+        click.echo(f"\nTheir request settings differ in: {printable_line(', '.join(diff.settings))}")
     if diff.calls:
         click.secho("\nTool calls that differ", bold=True)
     for change in diff.calls:
@@ -69,7 +69,7 @@ def _print_parting(diff: SessionDiff) -> None:
 def _print_change(change: CallChange) -> None:
     a, b = change
     if a and b:
-        click.echo(f"=  {_one_line(_call_text(a))}")
+        click.echo(f"=  {printable_line(_call_text(a))}")
         for label, call, excerpt in zip("AB", (a, b), _excerpts(a.output or "", b.output or ""), strict=True):
             _print_side(label, f"  ← {call.status} {excerpt}")
     elif only := a or b:
@@ -103,9 +103,5 @@ def _cut(text: str) -> str:
     return text if len(text) <= EXCERPT_CHARACTERS_MAX else f"{text[: EXCERPT_CHARACTERS_MAX - 1]}…"
 
 
-def _one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
-
-
 def _print_side(label: str, text: str) -> None:
-    click.secho(f"{label}  {_one_line(text)}".rstrip(), fg=_COLOURS[label])
+    click.secho(f"{label}  {printable_line(text)}".rstrip(), fg=_COLOURS[label])

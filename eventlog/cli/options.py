@@ -109,11 +109,20 @@ tz_option = click.option(
 )
 
 
+def _project(_context: click.Context, _parameter: click.Parameter, path: str | None) -> str | None:
+    return str(Path(path).resolve()) if path and path.split("/")[0] in (".", "..") else path
+
+
+project_option = click.option(
+    "--project", metavar="PATH", callback=_project, help="Only this project: its path, or its last folders."
+)
+
+
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     """The shared filters, passed as `filters`. Their session is a prefix until `resolved` has seen it."""
 
     @click.option("--session", metavar="ID", help="Only this session, named by any unique prefix.")
-    @click.option("--project", metavar="PATH", help="Only this project: its path, or its last folders.")
+    @project_option
     @click.option("--since", metavar="TIME", help="From this day or time, like 2026-04-02 or 2026-04-02T09:30.")
     @click.option("--until", metavar="TIME", help="Through this day, or up to this time.")
     @tz_option
@@ -127,14 +136,17 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
         **rest: Any,
     ) -> None:
         start, end = _moment("--since", since, tz, days_on=0), _moment("--until", until, tz, days_on=1)
-        if project in (".", ".."):
-            project = str(Path(project).resolve())
+        if start and end and start >= end:
+            raise click.UsageError("--since must be earlier than --until")
         command(filters=Filters(session, project, start, end, tz), **rest)
 
     return with_filters
 
 
 def resolved(log: "EventLog", filters: Filters) -> Filters:
+    """The filters with their session's whole id. A mistyped project is pointed out: it looks like an idle one."""
+    if filters.project is not None and not log.sessions(Filters(project=filters.project)):
+        warn(f"No session is in the project {filters.project}; `eventlog sessions` lists them.")
     return filters if filters.session is None else filters._replace(session=resolve_session(log, filters.session))
 
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import click
 
-from eventlog.display import UNSAFE, printable
+from eventlog.display import UNSAFE, printable, printable_line
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\n]")
 
 
 def warn(text: str) -> None:
-    click.echo(printable(text).replace("\n", "\\n"), err=True)
+    click.echo(printable_line(text), err=True)
 
 
 def safe_json(text: str) -> str:

@@ -10,6 +10,7 @@ from rich.cells import cell_len, set_cell_size
 
 from eventlog.display import duration_text, printable
 from eventlog.log import EventLog
+from eventlog.replay.alignment import shared_length
 
 UNKNOWN = "-"
 _GAP = "  "
@@ -80,13 +81,7 @@ def short_ids(log: EventLog) -> dict[str, str]:
     ordered = ["", *sorted(row[0] for row in log.store.fetch("SELECT session_id FROM sessions")), ""]
     short = {}
     for before, own, after in zip(ordered, ordered[1:], ordered[2:], strict=False):
-        shared = max(_shared_length(own, other) for other in (before, after))
+        shared = max(shared_length(own, other) for other in (before, after))
         least = _ID_LENGTH_MIN + (len("agent-") if own.startswith("agent-") else 0)
         short[own] = own if len(own) <= _WHOLE_ID_LENGTH_MAX else own[: max(shared + 1, least)]
     return short
-
-
-def _shared_length(one: str, other: str) -> int:
-    return next(
-        (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other))
-    )

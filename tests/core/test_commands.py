@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from eventlog import ConversationMessage, EventLog, import_transcripts
+from eventlog import ConversationMessage, EventLog, SessionDetails, import_transcripts
 from tests.support import EXAMPLE, jsonl, message, projected, write
 
 
@@ -199,3 +199,24 @@ def test_an_export_joins_another_log_under_that_logs_id(cli, example, tmp_path):
         assert ([notice.line for notice in summary.notices], summary.failed) == ([1, 2], 1)
         assert other.log_id != example.log_id
         assert other.session("fix-rounding").messages == example.session("fix-rounding").messages
+
+
+def test_a_mistyped_command_gets_the_nearest_name(cli):
+    assert "Did you mean 'sessions'?" in cli("session", code=2).stderr
+
+
+def test_a_period_that_ends_before_it_begins_is_wrong_usage(example, cli):
+    assert "earlier" in cli("tokens", "--since", "2026-04-03", "--until", "2026-04-02", code=2).stderr
+    assert "fix-rounding" in cli("sessions", "--since", "2026-04-02", "--until", "2026-04-02").stdout
+
+
+def test_a_project_with_no_session_is_pointed_out(example, cli):
+    assert "No session is in the project shpo" in cli("tokens", "--project", "shpo").stderr
+    assert cli("tokens", "--project", "shop").stderr == ""
+
+
+def test_a_project_can_be_named_from_the_current_folder(log, cli, tmp_path, monkeypatch):
+    log.append("s", SessionDetails(project=str(tmp_path.resolve() / "app")), ConversationMessage.user_text("Hello"))
+    monkeypatch.chdir(tmp_path)
+    assert data(cli("sessions", "--project", "./app", "--json"), "session_id") == [("s",)]
+    assert "Hello" in cli("tail", "--project", "./app", "--no-follow").stdout

@@ -95,7 +95,7 @@ def test_it_will_not_write_over_the_log_or_a_folder(cli, days, db_path, workspac
 
 
 def test_an_empty_export_says_so(cli, days):
-    result = cli("export", "--project", "typo")
+    result = cli("export", "--since", "2999-01-01")
     assert (result.stdout, result.stderr) == ("", "No event matches, so the export is empty.\n")
 
 

@@ -9,7 +9,7 @@ from projections.tool_calls import STATUSES, ToolCall, tool_calls
 
 
 @click.command("calls")
-@click.option("--tool", metavar="NAME", help="Only calls of this tool.")
+@click.option("--tool", metavar="NAME", help="Only calls of this tool, spelt as `eventlog tools` shows it.")
 @click.option("--status", type=click.Choice(STATUSES), help="Only calls that ended this way.")
 @filter_options
 @output_options

@@ -25,7 +25,7 @@ def _jsonl(log: "EventLog", filters: Filters) -> Iterator[str]:
     if first := next(lines, None):
         yield first
         yield from lines
-    else:  # A quiet period is no error, but a mistyped project looks just the same.
+    else:
         warn("No event matches, so the export is empty.")
 
 

@@ -8,7 +8,11 @@ from eventlog.display import plural
 @click.argument("names", metavar="[PROJECTION]...", nargs=-1)
 @db_option
 def command(names: tuple[str, ...]) -> None:
-    """Fold the projections afresh from the events, which stay as they are."""
+    """Rebuild the report tables from the events, which stay as they are.
+
+    A PROJECTION is sessions, tokens, tool_calls, costs or search. Default: all. You need this only
+    if one of their tables was changed by hand, or `eventlog verify` finds one damaged.
+    """
     log = open_for_writing(create=False)
     log.rebuild(*names)
     rebuilt = names or [each.name for each in log.projections]

@@ -40,7 +40,7 @@ class _Search(click.Command):
 @output_options
 @db_option
 def command(words: tuple[str, ...], kinds: tuple[str, ...], limit: int, filters: Filters, output: str) -> None:
-    """Find text in prompts, answers, tool inputs and outputs, newest first.
+    """Find text in prompts, answers, thinking and tool calls, newest first.
 
     A hit holds every word, whatever its case and accents. Put "a phrase" in double quotes, and a star
     after the start of a word, as in round*. A word like -rf or --force is text; put -- before one

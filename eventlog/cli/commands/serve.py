@@ -7,7 +7,7 @@ from eventlog.cli.options import db_option, needs_extra, open_for_reading, tz_op
 
 @click.command("serve")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8411 if it is free. 0 is any free port."
+    "--port", type=click.IntRange(0, 65535), metavar="N", help="The port; 0 is any free one. Default: 8411 if free."
 )
 @tz_option
 @db_option

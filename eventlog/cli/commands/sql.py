@@ -21,14 +21,15 @@ from projections.registry import BUILT_IN
 def command(sql: str, parameters: tuple[tuple[str, str], ...], output: str) -> None:
     """Run one read-only SQL query. Ctrl-C stops it.
 
+    The tables are sessions, messages, responses, token_totals, costs, tool_calls and events.
+
     \b
     eventlog sql "select name, input from tool_calls where status = :s" -p s error
+    eventlog sql "pragma table_info(tool_calls)"
     """
     log = open_for_reading(*_needed_by(sql))
-    with query(log.path, sql, {name.removeprefix(":"): value for name, value in parameters}) as (
-        columns,
-        rows,
-    ):
+    values = {name.removeprefix(":"): value for name, value in parameters}
+    with query(log.path, sql, values) as (columns, rows):
         if output != "table":
             print_data(output, _distinct(columns), rows)
         elif columns:

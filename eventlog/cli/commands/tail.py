@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import tzinfo
 from itertools import islice
-from pathlib import Path
 
 import click
 
 from eventlog.cli.feed import Feed, as_json_line
-from eventlog.cli.options import db_option, open_for_reading, resolved, tz_option
+from eventlog.cli.options import db_option, open_for_reading, project_option, resolved, tz_option
 from eventlog.export.selection import selected
 from eventlog.log import FOLLOW_POLL_S, EventLog
 from eventlog.model.event import Event
@@ -20,7 +19,7 @@ _EVENTS_SHOWN = 10
 
 @click.command("tail")
 @click.option("--session", metavar="ID", help="Only this session and its subagents, named by any unique prefix.")
-@click.option("--project", metavar="PATH", help="Only this project: its path, or its last folders.")
+@project_option
 @click.option(
     "-n",
     "--last",
@@ -46,7 +45,6 @@ def command(
     if last is not None and after is not None:
         raise click.UsageError("give --last or --after, not both")
     log = open_for_reading()
-    project = str(Path(project).resolve()) if project in (".", "..") else project
     filters = resolved(log, Filters(session, project, subagents=True))
 
     def is_shown(event: Event) -> bool:
