@@ -169,9 +169,9 @@ def test_sql_can_only_read(cli, example, tmp_path, sql):
 
 
 def test_ctrl_c_stops_a_query(example):
-    # The first row is long enough to be flushed; the last never comes.
+    # Unbuffered, the first rows show that the query is running; the last never comes.
     sql = "with recursive n(i) as (select 1 union all select i + 1 from n) select zeroblob(9999) from n where i < 3"
-    command = [sys.executable, "-m", "eventlog", "--db", example.path, "sql", "--csv", sql]
+    command = [sys.executable, "-u", "-m", "eventlog", "--db", example.path, "sql", "--csv", sql]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.read(1)
         process.send_signal(signal.SIGINT)
