@@ -24,6 +24,9 @@ from eventlog.store.store import Store
 from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
 from projections.events import lineage
 from projections.registry import BUILT_IN
+from projections.search import Hit
+from projections.sessions import SessionSummary
+from projections.tool_calls import ToolCall
 
 if TYPE_CHECKING:
     import sqlite_utils
@@ -34,7 +37,10 @@ CATCH_UP_EVENTS_MAX = 10_000
 
 
 class EventLog:
-    """A log file. One EventLog can be shared between threads, and one file between processes."""
+    """A log file. One EventLog can be shared between threads, and one file between processes.
+
+    `store`, `projections`, `transaction` and `fold` are for the rest of this package, and may change.
+    """
 
     def __init__(
         self,
@@ -187,7 +193,7 @@ class EventLog:
             summary = sessions.summary_at(db, session_id, None if is_current else through)
         return Session(summary, through, rows)
 
-    def sessions(self, filters: Filters = Filters()) -> list[sessions.SessionSummary]:  # noqa: B008
+    def sessions(self, filters: Filters = Filters()) -> list[SessionSummary]:  # noqa: B008
         """The sessions, oldest first, each followed by its subagents."""
         with self.store.connection() as db:
             return sessions.sessions(db, filters)
@@ -198,7 +204,7 @@ class EventLog:
         with self.store.connection() as db:
             return token_report.token_totals(db, Filters(session))
 
-    def search(self, text: str, *, session: str | None = None, limit: int | None = None) -> "list[search.Hit]":
+    def search(self, text: str, *, session: str | None = None, limit: int | None = None) -> list[Hit]:
         """The prompts, answers, tool inputs and tool outputs that hold some text."""
         self._catch_up_if_writable("search")
         with self.store.connection() as db:
@@ -206,7 +212,7 @@ class EventLog:
 
     def tool_calls(
         self, *, session: str | None = None, tool: str | None = None, status: str | None = None
-    ) -> list[tool_calls.ToolCall]:
+    ) -> list[ToolCall]:
         """The tool calls of the whole log or of one session, each with its result."""
         if status not in (None, *tool_calls.STATUSES):
             raise BadInput(f"status must be one of {', '.join(tool_calls.STATUSES)}, not {status!r}")
