@@ -11,8 +11,7 @@ import click
 from eventlog.cli.options import db_option
 from eventlog.display import printable
 from eventlog.errors import EventLogError
-
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Reading JSON makes many objects and few cycles.
+from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
 
 _SECTIONS = {
     "Record": ("import", "watch", "append", "fork"),
@@ -71,4 +70,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="agent-eventlog", prog_name="eventlog")
 def main() -> None:
     """The flight recorder for AI agents: every message, in one SQLite file."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)

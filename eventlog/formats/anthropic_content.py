@@ -6,6 +6,7 @@ from eventlog.formats.base import Record, optional, required, text_at
 from eventlog.formats.content import blocks_of, result_of
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import (
+    COUNTERS,
     ContentBlock,
     ImageBlock,
     OpaqueBlock,
@@ -16,8 +17,6 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-
-_COUNTERS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 def read_content(content: Any) -> tuple[ContentBlock, ...]:
@@ -32,7 +31,7 @@ def role_of(role: Role, blocks: tuple[ContentBlock, ...]) -> Role:
 
 def read_usage(usage: Record | None) -> TokenUsage | None:
     """A null counter is a zero beside known ones. Where none is known, neither is the usage."""
-    counters: dict[str, Any] = {name: usage[name] for name in _COUNTERS if usage and usage.get(name) is not None}
+    counters: dict[str, Any] = {name: usage[name] for name in COUNTERS if usage and usage.get(name) is not None}
     if not usage or not counters:
         return None
     one_hour = (optional(usage, "cache_creation", dict) or {}).get("ephemeral_1h_input_tokens")

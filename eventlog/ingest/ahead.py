@@ -18,6 +18,7 @@ from eventlog.ingest.files import ChangedFile
 from eventlog.ingest.source import Identity
 from eventlog.ingest.transcript import Reading, Transcript
 from eventlog.log import EventLog
+from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
 from eventlog.store.rows import SealedEvent
 
 # A file that is read ahead is held in memory whole; a larger one is streamed by the writer.
@@ -26,7 +27,6 @@ TASK_BYTES = 4 * 2**20
 TASK_FILES_MAX = 200
 TASKS_AHEAD_PER_WORKER = 2
 _NICENESS = 10  # There is one writer, so it must never wait for a core.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Parsing makes many objects and few cycles.
 
 
 class ReadAhead(NamedTuple):
@@ -72,7 +72,7 @@ def _tasks(files: Iterable[ChangedFile]) -> Iterator[list[ChangedFile]]:
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the writer, which then stops the workers.
     os.nice(_NICENESS)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     threading.Thread(target=_exit_with_writer, daemon=True).start()
 
 

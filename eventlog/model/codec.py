@@ -12,6 +12,7 @@ from eventlog.errors import BadInput
 from eventlog.model.jsontext import from_data, to_data
 from eventlog.model.messages import (
     BLOCK_CLASSES,
+    COUNTERS,
     ContentBlock,
     ConversationMessage,
     OpaqueBlock,
@@ -32,7 +33,7 @@ Refuse = Literal["nothing", "blocks", "blocks and keys"]
 # Every other field is left out of a form while it has its default.
 _ALWAYS_WRITTEN: dict[type, tuple[str, ...]] = {
     ToolResultBlock: ("is_error",),
-    TokenUsage: ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"),
+    TokenUsage: COUNTERS,
 }
 
 

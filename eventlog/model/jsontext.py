@@ -9,6 +9,8 @@ from eventlog.errors import BadInput, PastLimit
 
 RECORD_BYTES_MAX = 64 * 2**20
 NESTING_MAX = 200
+# For processes that are ours alone: reading JSON makes many objects and few cycles.
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 # SQLite's JSON functions cut text at a NUL, and return undecodable bytes for half an emoji.
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")

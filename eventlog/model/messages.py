@@ -11,6 +11,7 @@ import attrs
 from eventlog.model.checks import as_tuple, checked
 
 Role = Literal["user", "assistant", "tool", "system"]
+COUNTERS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 @attrs.frozen(slots=False, field_transformer=checked)
