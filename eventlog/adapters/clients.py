@@ -2,9 +2,9 @@
 
 from typing import Any, Literal, TypeVar, cast
 
+from eventlog.apis.base import Api
+from eventlog.apis.registry import APIS
 from eventlog.errors import BadInput
-from eventlog.formats.api import Api
-from eventlog.formats.apis import APIS
 from eventlog.log import EventLog
 from eventlog.replay.player import Player
 from eventlog.replay.recorder import Recorder

@@ -11,8 +11,8 @@ import attrs
 import httpx2
 
 from eventlog.adapters.http import as_itself, is_model_call, is_retry
+from eventlog.apis.base import Api
 from eventlog.errors import BadInput, EventLogError
-from eventlog.formats.api import Api
 from eventlog.model.jsontext import map_strings
 from eventlog.model.payloads import MASK, ApiError
 from eventlog.replay.asked import read_request

@@ -5,8 +5,8 @@ from importlib import import_module
 
 import httpx2
 
+from eventlog.apis.base import Api
 from eventlog.errors import EventLogError
-from eventlog.formats.api import Api
 
 
 def is_async(http_client: object) -> bool:

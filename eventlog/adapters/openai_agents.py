@@ -9,9 +9,9 @@ from agents import Agent, ModelResponse, RunContextWrapper, RunHooks, Tool, TRes
 from agents.memory import SessionSettings, await_session_mutation, coerce_session_settings, resolve_session_limit
 from agents.models import get_default_model
 
-from eventlog.formats.base import Record, text_at
-from eventlog.formats.counters import disjoint_usage
+from eventlog.apis.counters import disjoint_usage
 from eventlog.log import EventLog
+from eventlog.model.fields import Record, text_at
 from eventlog.model.messages import TokenUsage
 from eventlog.model.payloads import UsageReport
 from eventlog.model.times import now

@@ -8,9 +8,9 @@ from typing import Any
 import httpx2
 
 from eventlog.adapters.http import as_itself, is_async, is_model_call, is_retry
+from eventlog.apis.base import Api, server_sent_event
 from eventlog.errors import EventLogError
-from eventlog.formats.api import Api, server_sent_event
-from eventlog.formats.base import Record
+from eventlog.model.fields import Record
 from eventlog.model.payloads import ApiError
 from eventlog.replay.asked import read_request
 from eventlog.replay.outcomes import ABANDONED, CUT_SHORT

@@ -14,9 +14,9 @@ from eventlog.audit.related import speaks_of_others
 from eventlog.audit.verification import grow
 from eventlog.audit.walk import Walk, snapshot, stored_at, sync, targets_of
 from eventlog.errors import BadInput
-from eventlog.formats.base import optional, required
 from eventlog.formats.event_lines import LINE_BYTES_MAX, EventLine, read_line, write_line
 from eventlog.log import EventLog
+from eventlog.model.fields import optional, required
 from eventlog.model.jsontext import dump_json, parse_json
 from eventlog.model.payloads import REDACTIONS_STREAM
 from eventlog.store.hashing import commit, leaf_hash

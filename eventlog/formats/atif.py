@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from eventlog.apis.content import as_text, blocks_of, result_of
+from eventlog.apis.counters import counter, disjoint_usage, has_counters
 from eventlog.errors import BadInput
-from eventlog.formats.base import Draft, Format, Record, objects, optional, required, text_at
-from eventlog.formats.content import as_text, blocks_of, result_of
-from eventlog.formats.counters import counter, disjoint_usage, has_counters
+from eventlog.formats.base import Draft, Format
 from eventlog.formats.tiling import next_tile, read_record
+from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.jsontext import readable
 from eventlog.model.messages import (
     ContentBlock,

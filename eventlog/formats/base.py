@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from datetime import MINYEAR, UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from eventlog.errors import BadInput
+from eventlog.model.fields import Record, objects
 from eventlog.model.payloads import DamagedRecord, Payload
 from eventlog.model.times import is_timestamp, timestamp
-
-T = TypeVar("T")
-Record = dict[str, Any]
 
 # An epoch number above this is in milliseconds: as seconds it would be past the year 5000.
 _EPOCH_SECONDS_MAX = 10**11
@@ -94,32 +91,3 @@ class Format:
         except (ValueError, OverflowError, OSError):
             self.warnings.append(f"the time {value!r:.40} is not ISO 8601, and is taken as unknown")
             return None
-
-
-def required(record: Record, key: str, kind: type[T]) -> T:
-    value = optional(record, key, kind)
-    if value is None:
-        raise BadInput(f"the key {key!r} is missing")
-    return value
-
-
-def optional(record: Record, key: str, kind: type[T]) -> T | None:
-    """A value of the right type, or None where it is missing or null."""
-    value = record.get(key)
-    if value is None or isinstance(value, kind):
-        return value
-    raise BadInput(f"{key} must be {kind.__name__}, not {type(value).__name__}")
-
-
-def text_at(record: object, *keys: str) -> str | None:
-    """The non-empty string at a path of keys, if there is one. For what a record can do without."""
-    for key in keys:
-        record = record.get(key) if isinstance(record, dict) else None
-    return record if isinstance(record, str) and record else None
-
-
-def objects(items: list[Any]) -> Iterator[Record]:
-    for item in items:
-        if not isinstance(item, dict):
-            raise BadInput(f"expected an object, not {type(item).__name__}")
-        yield item

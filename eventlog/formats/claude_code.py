@@ -7,9 +7,10 @@ from typing import Any
 
 import attrs
 
-from eventlog.formats.anthropic_content import read_content, read_usage, role_of
-from eventlog.formats.base import Draft, Format, Record, objects, optional, required, text_at
+from eventlog.apis.anthropic.content import read_content, read_usage, role_of
+from eventlog.formats.base import Draft, Format
 from eventlog.formats.claude_code_files import companions_of, spill_name, subagent_session_id
+from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from eventlog.formats.base import Draft, Format, Record, text_at
+from eventlog.formats.base import Draft, Format
+from eventlog.model.fields import Record, text_at
 from eventlog.model.payloads import SessionDetails, Spill, Title
 
 _HEAD_BYTES = 4096

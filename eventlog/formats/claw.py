@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from eventlog.formats.base import Draft, Format, Record, required, text_at
+from eventlog.formats.base import Draft, Format
 from eventlog.formats.plain import is_message, read_message
+from eventlog.model.fields import Record, required, text_at
 from eventlog.model.payloads import Compaction, SessionDetails
 
 _TIME_IN_NAME = re.compile(r"session-(\d{13})(-\d+)?\b")

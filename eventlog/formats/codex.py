@@ -7,11 +7,12 @@ from pathlib import Path
 
 import attrs
 
+from eventlog.apis.responses.items import read_item
 from eventlog.errors import BadInput
-from eventlog.formats.base import Draft, Format, Record, required, text_at
+from eventlog.formats.base import Draft, Format
 from eventlog.formats.codex_forks import CopiedHistory, is_older
 from eventlog.formats.codex_usage import Meter
-from eventlog.formats.responses_items import read_item
+from eventlog.model.fields import Record, required, text_at
 from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import ConversationMessage, ThinkingBlock, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import (

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
-from eventlog.formats.base import Record, text_at
+from eventlog.model.fields import Record, text_at
 
 # A copy is written at the speed of the disk. A model takes longer than this to answer.
 COPY_PAUSE_MAX = timedelta(milliseconds=500)

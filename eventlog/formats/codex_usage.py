@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Self
 
-from eventlog.formats.base import Record, optional, text_at
-from eventlog.formats.counters import counter, disjoint_usage, has_counters
+from eventlog.apis.counters import counter, disjoint_usage, has_counters
+from eventlog.model.fields import Record, optional, text_at
 from eventlog.model.messages import TokenUsage
 from eventlog.model.payloads import UsageReport
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from eventlog.errors import BadInput
-from eventlog.formats.base import Format, Record
+from eventlog.formats.base import Format
 from eventlog.formats.registry import FORMATS
 from eventlog.formats.tiling import is_blank, next_tile, read_record, tiles
+from eventlog.model.fields import Record
 
 # A transcript can open with damaged lines, or with kinds of line that say nothing about its format.
 LINES_TRIED_MAX = 50

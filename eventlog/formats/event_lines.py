@@ -5,8 +5,8 @@ from base64 import b64decode, b64encode
 from typing import Any, NamedTuple
 
 from eventlog.errors import BadInput
-from eventlog.formats.base import optional, required
 from eventlog.model.event import Event
+from eventlog.model.fields import optional, required
 from eventlog.model.jsontext import RECORD_BYTES_MAX, dump_json
 from eventlog.model.times import is_timestamp
 

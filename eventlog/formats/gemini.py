@@ -6,9 +6,10 @@ from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
-from eventlog.formats.base import Draft, Format, Record, objects, optional, required, text_at
-from eventlog.formats.content import as_text
-from eventlog.formats.gemini_content import parts_of, read_blocks, read_result, read_usage
+from eventlog.apis.content import as_text
+from eventlog.apis.gemini.content import parts_of, read_blocks, read_result, read_usage
+from eventlog.formats.base import Draft, Format
+from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import ConversationMessage, Role, TokenUsage, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import Outcome, Repeat, Retraction, SessionDetails, Title, UsageReport
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from eventlog.formats.api import Api
-from eventlog.formats.apis import ANTHROPIC, OPENAI, read_settings
-from eventlog.formats.base import Draft, Format, Record, required, text_at
+from eventlog.apis.base import Api
+from eventlog.apis.registry import ANTHROPIC, OPENAI, read_settings
+from eventlog.formats.base import Draft, Format
+from eventlog.model.fields import Record, required, text_at
 
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 _OPENAI_PARTS = ("image_url", "input_audio", "file", "refusal")

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from eventlog.formats.base import Draft, Format, Record, objects, required, text_at
+from eventlog.formats.base import Draft, Format
 from eventlog.formats.plain import is_message, read_message
+from eventlog.model.fields import Record, objects, required, text_at
 from eventlog.model.payloads import Payload, Repeat, Retraction, SessionDetails, Title
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import attrs
 
+from eventlog.apis.anthropic.content import read_usage
 from eventlog.errors import BadInput
-from eventlog.formats.anthropic_content import read_usage
-from eventlog.formats.base import Draft, Format, Record, optional
+from eventlog.formats.base import Draft, Format
 from eventlog.formats.tiling import is_blank
 from eventlog.model.codec import structure
+from eventlog.model.fields import Record, optional
 from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import ConversationMessage
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from eventlog.errors import BadInput, PastLimit
-from eventlog.formats.base import Record
+from eventlog.model.fields import Record
 from eventlog.model.jsontext import RECORD_BYTES_MAX, parse_json
 
 

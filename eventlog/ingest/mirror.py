@@ -10,11 +10,11 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from eventlog.errors import BadInput
-from eventlog.formats.base import Record
 from eventlog.formats.claude_code_files import subagent_session_id
 from eventlog.ingest.mirror_writer import MirrorWriter, entries_after
 from eventlog.log import EventLog
 from eventlog.model.codec import encode
+from eventlog.model.fields import Record
 from eventlog.model.payloads import REDACTIONS_STREAM, Retraction, Source
 from eventlog.model.times import now
 from eventlog.store.rows import check_session_id, new_event_id, seal

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import attrs
 
-from eventlog.formats.base import Draft, Record, objects, text_at
+from eventlog.formats.base import Draft
 from eventlog.formats.claude_code import ClaudeCode
 from eventlog.ingest.matching import Fingerprint
 from eventlog.ingest.parsing import Part, parse_record, to_part
+from eventlog.model.fields import Record, objects, text_at
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import OtherRecord, Payload, Repeat, Retraction, SessionDetails, Title, UsageReport

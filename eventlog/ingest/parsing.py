@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
-from eventlog.formats.base import Draft, Format, text_at
+from eventlog.formats.base import Draft, Format
 from eventlog.formats.tiling import blank_lines_before, is_blank, is_unfinished, read_record, tiles
 from eventlog.model.codec import encode
+from eventlog.model.fields import text_at
 from eventlog.model.jsontext import readable
 from eventlog.model.payloads import DamagedRecord, OtherRecord
 from eventlog.store.rows import check_session_id, check_size

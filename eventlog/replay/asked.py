@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from eventlog.apis.base import Api, parse_arguments
+from eventlog.apis.registry import read_settings
 from eventlog.errors import BadInput
-from eventlog.formats.api import Api, parse_arguments
-from eventlog.formats.apis import read_settings
-from eventlog.formats.base import Record, text_at
+from eventlog.model.fields import Record, text_at
 from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import (
     ContentBlock,

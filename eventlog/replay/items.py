@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import attrs
 
-from eventlog.formats.base import Draft, Record, objects
-from eventlog.formats.exact_items import to_items, to_message
+from eventlog.apis.responses.exact_items import to_items, to_message
+from eventlog.formats.base import Draft
 from eventlog.log import EventLog
 from eventlog.model.codec import encode
+from eventlog.model.fields import Record, objects
 from eventlog.model.jsontext import check_nesting, dump_json, from_data, readable
 from eventlog.model.messages import ContentBlock, ConversationMessage, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import Payload, Repeat, Retraction, SessionDetails

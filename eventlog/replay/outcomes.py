@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from eventlog.apis.base import Api, error_text
+from eventlog.apis.chat_completions.stream import END_MARK
 from eventlog.errors import BadInput
-from eventlog.formats.api import Api, error_text
-from eventlog.formats.base import text_at
-from eventlog.formats.openai_stream import END_MARK
+from eventlog.model.fields import text_at
 from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import ApiError

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
+from eventlog.apis.base import Api
 from eventlog.errors import BadInput, EventLogError
-from eventlog.formats.api import Api
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import RequestSettings
 from eventlog.replay.asked import Asked, spelt_out

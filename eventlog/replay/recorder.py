@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 import attrs
 
-from eventlog.formats.apis import APIS
+from eventlog.apis.registry import APIS
 from eventlog.log import EventLog
 from eventlog.model.codec import encode
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock

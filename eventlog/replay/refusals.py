@@ -2,8 +2,8 @@
 
 import re
 
-from eventlog.formats.api import Api
-from eventlog.formats.apis import ANTHROPIC
+from eventlog.apis.base import Api
+from eventlog.apis.registry import ANTHROPIC
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,

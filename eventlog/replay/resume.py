@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from eventlog.apis.anthropic.content import read_content
+from eventlog.apis.base import Api, ApiName, tidy_part, without_nulls
+from eventlog.apis.registry import ANTHROPIC, OPENAI, api_named, without_credentials
 from eventlog.errors import BadInput
-from eventlog.formats.anthropic_content import read_content
-from eventlog.formats.api import Api, ApiName, tidy_part, without_nulls
-from eventlog.formats.apis import ANTHROPIC, OPENAI, api_named, without_credentials
-from eventlog.formats.base import Record, text_at
+from eventlog.model.fields import Record, text_at
 from eventlog.model.jsontext import map_strings
 from eventlog.model.messages import ConversationMessage, TextBlock, ToolResultBlock
 from eventlog.model.payloads import RequestSettings

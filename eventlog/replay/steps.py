@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from eventlog.formats.apis import APIS
+from eventlog.apis.registry import APIS
 from eventlog.model.event import Event
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import ApiError, Payload, Repeat, RequestSettings, Retraction

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from eventlog.formats.base import text_at
 from eventlog.model.event import Event
+from eventlog.model.fields import text_at
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import Payload, RequestSettings
 from eventlog.replay.asked import Asked

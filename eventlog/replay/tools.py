@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from eventlog.apis.anthropic.api import write_result_content
 from eventlog.errors import EventLogError
-from eventlog.formats.anthropic_api import write_result_content
 from eventlog.log import EventLog
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock

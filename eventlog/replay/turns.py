@@ -7,8 +7,8 @@ from itertools import count
 
 import attrs
 
-from eventlog.formats.api import Api, parse_arguments
-from eventlog.formats.apis import ANTHROPIC
+from eventlog.apis.base import Api, parse_arguments
+from eventlog.apis.registry import ANTHROPIC
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,

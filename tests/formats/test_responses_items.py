@@ -1,7 +1,7 @@
 import pytest
 
 from eventlog import ConversationMessage, ImageBlock, OpaqueBlock, TextBlock, ToolResultBlock, ToolUseBlock
-from eventlog.formats.responses_items import read_item
+from eventlog.apis.responses.items import read_item
 
 SCREEN = {"type": "computer_screenshot", "image_url": "https://example.com/a.png"}
 

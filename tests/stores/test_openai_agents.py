@@ -15,8 +15,8 @@ from openai.types.responses.response_usage import InputTokensDetails
 
 from eventlog import BadInput, ConversationMessage, EventLog
 from eventlog.adapters.openai_agents import EventLogHooks, EventLogSession
+from eventlog.apis.responses.exact_items import to_items, to_message
 from eventlog.audit.redaction import redact
-from eventlog.formats.exact_items import to_items, to_message
 from eventlog.model.payloads import Compaction
 from tests.stores.support import while_the_log_is_busy
 from tests.support import live_texts, projected, rows, texts

@@ -10,8 +10,8 @@ from typing import Any
 
 import attrs
 
-from eventlog.formats.base import Record
-from eventlog.formats.responses_items import read_item
+from eventlog.apis.responses.items import read_item
+from eventlog.model.fields import Record
 from eventlog.model.messages import ConversationMessage, OpaqueBlock
 
 API = "openai-responses"

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from eventlog.apis.anthropic.api import AnthropicApi
+from eventlog.apis.base import Api
+from eventlog.apis.chat_completions.api import OpenAiApi
 from eventlog.errors import BadInput
-from eventlog.formats.anthropic_api import AnthropicApi
-from eventlog.formats.api import Api
-from eventlog.formats.base import Record
-from eventlog.formats.openai_api import OpenAiApi
+from eventlog.model.fields import Record
 from eventlog.model.payloads import MASK, RequestSettings
 
 ANTHROPIC, OPENAI = AnthropicApi(), OpenAiApi()

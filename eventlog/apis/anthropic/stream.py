@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from eventlog.formats.api import Assembler, parse_arguments, server_sent_event, without_nulls
-from eventlog.formats.base import Record
+from eventlog.apis.base import Assembler, parse_arguments, server_sent_event, without_nulls
+from eventlog.model.fields import Record
 
 _KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "stop_details")
 

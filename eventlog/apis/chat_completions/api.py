@@ -5,12 +5,12 @@ from typing import Any
 
 import attrs
 
-from eventlog.formats import openai_stream
-from eventlog.formats.api import Api, tidy_part, without_nulls
-from eventlog.formats.base import Record, objects, optional, required, text_at
-from eventlog.formats.content import as_text, result_of
-from eventlog.formats.counters import counter, disjoint_usage, has_counters
-from eventlog.formats.responses_items import read_image
+from eventlog.apis.base import Api, tidy_part, without_nulls
+from eventlog.apis.chat_completions import stream
+from eventlog.apis.content import as_text, result_of
+from eventlog.apis.counters import counter, disjoint_usage, has_counters
+from eventlog.apis.responses.items import read_image
+from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,
@@ -29,7 +29,7 @@ _ROLES: dict[str, Any] = {"developer": "system", "function": "user"}
 class OpenAiApi(Api):
     name = "openai"
     path = "/chat/completions"
-    assembler = openai_stream.CompletionAssembler
+    assembler = stream.CompletionAssembler
 
     def read_blocks(self, form: Record) -> tuple[Role, tuple[ContentBlock, ...]]:
         role = required(form, "role", str)
@@ -81,7 +81,7 @@ class OpenAiApi(Api):
 
     def write_stream(self, response: Record, request: Record, *, is_whole: bool) -> Iterator[bytes]:
         with_usage = bool((request.get("stream_options") or {}).get("include_usage"))
-        return openai_stream.write(response, is_whole=is_whole, with_usage=with_usage)
+        return stream.write(response, is_whole=is_whole, with_usage=with_usage)
 
 
 def _read_usage(usage: Record | None) -> TokenUsage | None:

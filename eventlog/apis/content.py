@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eventlog.errors import BadInput
-from eventlog.formats.base import Record, objects
+from eventlog.model.fields import Record, objects
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import ContentBlock, TextBlock, ToolResultBlock
 

@@ -1,8 +1,8 @@
 """Token counters that overlap, as most APIs report them, turned into the log's, which never do."""
 
 from eventlog.errors import BadInput
-from eventlog.formats.base import Record
 from eventlog.model.checks import INTEGER_MAX
+from eventlog.model.fields import Record
 from eventlog.model.messages import TokenUsage
 
 

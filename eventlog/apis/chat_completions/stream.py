@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from eventlog.formats.api import Assembler, server_sent_event, without_nulls
-from eventlog.formats.base import Record
+from eventlog.apis.base import Assembler, server_sent_event, without_nulls
+from eventlog.model.fields import Record
 
 END_MARK = "[DONE]"
 

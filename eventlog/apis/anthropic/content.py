@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from eventlog.formats.base import Record, optional, required, text_at
-from eventlog.formats.content import blocks_of, result_of
+from eventlog.apis.content import blocks_of, result_of
+from eventlog.model.fields import Record, optional, required, text_at
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import (
     COUNTERS,

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from eventlog.apis.content import as_text, blocks_of, result_of
 from eventlog.errors import BadInput
-from eventlog.formats.base import Record, optional, required, text_at
-from eventlog.formats.content import as_text, blocks_of, result_of
+from eventlog.model.fields import Record, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from eventlog.apis.content import as_text, result_of
+from eventlog.apis.counters import counter, disjoint_usage, has_counters
 from eventlog.errors import BadInput
-from eventlog.formats.base import Record, objects, optional, text_at
-from eventlog.formats.content import as_text, result_of
-from eventlog.formats.counters import counter, disjoint_usage, has_counters
+from eventlog.model.fields import Record, objects, optional, text_at
 from eventlog.model.messages import (
     ContentBlock,
     ImageBlock,

@@ -5,10 +5,10 @@ from typing import Any
 
 import attrs
 
-from eventlog.formats import anthropic_stream
-from eventlog.formats.anthropic_content import read_content, read_usage, role_of
-from eventlog.formats.api import Api, parse_arguments, tidy_part, without_nulls
-from eventlog.formats.base import Record, objects, optional, required, text_at
+from eventlog.apis.anthropic import stream
+from eventlog.apis.anthropic.content import read_content, read_usage, role_of
+from eventlog.apis.base import Api, parse_arguments, tidy_part, without_nulls
+from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,
@@ -26,7 +26,7 @@ from eventlog.model.messages import (
 class AnthropicApi(Api):
     name = "anthropic"
     path = "/v1/messages"
-    assembler = anthropic_stream.MessageAssembler
+    assembler = stream.MessageAssembler
 
     def read_blocks(self, form: Record) -> tuple[Role, tuple[ContentBlock, ...]]:
         role: Any = required(form, "role", str)
@@ -65,7 +65,7 @@ class AnthropicApi(Api):
         return envelope | self.write_message(message)
 
     def write_stream(self, response: Record, request: Record, *, is_whole: bool) -> Iterator[bytes]:
-        return anthropic_stream.write(response, is_whole=is_whole)
+        return stream.write(response, is_whole=is_whole)
 
 
 def write_result_content(result: ToolResultBlock) -> str | list[Record]:

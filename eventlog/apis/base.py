@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import attrs
 
-from eventlog.formats.base import Record, text_at
+from eventlog.model.fields import Record, text_at
 from eventlog.model.messages import ContentBlock, ConversationMessage, OpaqueBlock, Role
 
 ApiName = Literal["anthropic", "openai"]

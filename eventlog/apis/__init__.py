@@ -1,0 +1,1 @@
+"""The model APIs: each one's requests, responses, streams and usage."""
