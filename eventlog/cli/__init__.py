@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from eventlog.cli.options import db_option
+from eventlog.cli.opening import db_option
 from eventlog.display import printable
 from eventlog.errors import EventLogError
 from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS

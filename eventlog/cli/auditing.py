@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from eventlog.audit.notes import SigningKey
-from eventlog.cli.options import F, log_path
+from eventlog.cli.opening import log_path
+from eventlog.cli.options import F
 from eventlog.cli.output import warn
 from eventlog.display import plural, printable_line
 from eventlog.errors import BadInput

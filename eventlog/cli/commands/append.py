@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from eventlog.cli.options import db_option, open_for_writing
+from eventlog.cli.opening import db_option, open_for_writing
 from eventlog.errors import BadInput
 from eventlog.formats.plain import read_strictly
 

@@ -2,7 +2,7 @@ import click
 
 from eventlog.audit.backups import backup
 from eventlog.cli.auditing import open_as_it_is, say
-from eventlog.cli.options import db_option
+from eventlog.cli.opening import db_option
 from eventlog.display import plural
 
 

@@ -5,7 +5,7 @@ import click
 from eventlog.audit.notes import SigningKey
 from eventlog.audit.verification import checkpoint
 from eventlog.cli.auditing import key_option, open_as_it_is
-from eventlog.cli.options import db_option
+from eventlog.cli.opening import db_option
 
 
 @click.command("checkpoint")

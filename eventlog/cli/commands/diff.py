@@ -1,7 +1,8 @@
 import click
 
 from eventlog.cli.comparison import json_form, print_comparison
-from eventlog.cli.options import db_option, open_for_reading, resolve_session
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import resolve_session
 from eventlog.cli.output import print_json
 from eventlog.replay.diff import diff_sessions
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from eventlog.cli.options import db_option, filter_options, needs_extra, open_for_reading, resolved
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import filter_options, needs_extra, resolved
 from eventlog.cli.output import safe_json, warn
 from eventlog.display import plural, printable
 from eventlog.errors import BadInput

@@ -1,6 +1,7 @@
 import click
 
-from eventlog.cli.options import db_option, open_for_writing, resolve_session
+from eventlog.cli.opening import db_option, open_for_writing
+from eventlog.cli.options import resolve_session
 from eventlog.display import printable
 
 

@@ -6,7 +6,7 @@ import attrs
 import click
 
 from eventlog.cli.importing import WORKERS, in_words, say_notice
-from eventlog.cli.options import db_option, open_for_writing
+from eventlog.cli.opening import db_option, open_for_writing
 from eventlog.cli.output import print_json, warn
 from eventlog.display import plural
 from eventlog.ingest.discovery import usual_folders

@@ -2,7 +2,8 @@ from typing import BinaryIO
 
 import click
 
-from eventlog.cli.options import db_option, open_for_reading, open_for_writing, output_options
+from eventlog.cli.opening import db_option, open_for_reading, open_for_writing
+from eventlog.cli.options import output_options
 from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import Number, print_table
 from eventlog.display import plural

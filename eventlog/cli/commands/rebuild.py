@@ -1,6 +1,6 @@
 import click
 
-from eventlog.cli.options import db_option, open_for_writing
+from eventlog.cli.opening import db_option, open_for_writing
 from eventlog.display import plural
 
 

@@ -3,7 +3,8 @@ import sys
 import click
 
 from eventlog.cli.auditing import read_text, reason_option, redact_with_consent, yes_option
-from eventlog.cli.options import db_option, open_for_writing, resolve_session
+from eventlog.cli.opening import db_option, open_for_writing
+from eventlog.cli.options import resolve_session
 from eventlog.cli.output import warn
 
 

@@ -3,7 +3,8 @@ from typing import Literal
 
 import click
 
-from eventlog.cli.options import db_option, open_for_reading, resolve_session, tz_option
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import resolve_session, tz_option
 from eventlog.cli.output import print_json, print_json_array, warn
 from eventlog.cli.transcript import print_transcript
 from eventlog.session import Session

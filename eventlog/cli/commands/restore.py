@@ -3,7 +3,8 @@ from pathlib import Path
 
 import click
 
-from eventlog.cli.options import db_option, open_for_reading, resolve_session
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import resolve_session
 from eventlog.cli.output import warn
 from eventlog.display import plural, printable
 from eventlog.errors import BadInput

@@ -4,7 +4,8 @@ from itertools import takewhile
 
 import click
 
-from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import filter_options, output_options, resolved
 from eventlog.cli.output import print_data, print_json_array, warn
 from eventlog.cli.tables import UNKNOWN, short_ids
 from eventlog.display import local_time, printable

@@ -1,7 +1,8 @@
 import click
 
 from eventlog.cli.auditing import open_as_it_is, reason_option, redact_with_consent, some_positions, yes_option
-from eventlog.cli.options import db_option, open_for_writing, output_options
+from eventlog.cli.opening import db_option, open_for_writing
+from eventlog.cli.options import output_options
 from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import print_table
 from eventlog.errors import BadInput

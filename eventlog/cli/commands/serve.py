@@ -2,7 +2,8 @@ from datetime import tzinfo
 
 import click
 
-from eventlog.cli.options import db_option, needs_extra, open_for_reading, tz_option
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import needs_extra, tz_option
 
 
 @click.command("serve")

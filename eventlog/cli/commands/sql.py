@@ -3,7 +3,8 @@ from typing import Any
 
 import click
 
-from eventlog.cli.options import db_option, open_for_reading, output_options
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import output_options
 from eventlog.cli.output import plain, print_data
 from eventlog.store.query import query
 from projections.projection import declared

@@ -8,7 +8,8 @@ from itertools import islice
 import click
 
 from eventlog.cli.feed import Feed, as_json_line
-from eventlog.cli.options import db_option, open_for_reading, project_option, resolved, tz_option
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import project_option, resolved, tz_option
 from eventlog.export.selection import selected
 from eventlog.log import FOLLOW_POLL_S, EventLog
 from eventlog.model.event import Event

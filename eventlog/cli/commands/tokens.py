@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import filter_options, output_options, resolved
 from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import Number, print_table, short_ids
 from eventlog.display import plural

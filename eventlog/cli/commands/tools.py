@@ -1,6 +1,7 @@
 import click
 
-from eventlog.cli.options import db_option, filter_options, open_for_reading, output_options, resolved
+from eventlog.cli.opening import db_option, open_for_reading
+from eventlog.cli.options import filter_options, output_options, resolved
 from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import Number, duration, print_table
 from eventlog.display import plural

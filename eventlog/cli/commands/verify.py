@@ -3,7 +3,7 @@ import click
 
 from eventlog.audit.verification import Verification, verify
 from eventlog.cli.auditing import checkpoint_option, open_as_it_is, say, say_unproved, some_positions, verifier_option
-from eventlog.cli.options import db_option
+from eventlog.cli.opening import db_option
 from eventlog.cli.output import print_json
 from eventlog.display import plural
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from eventlog.cli.importing import WORKERS, in_words, say_notice
-from eventlog.cli.options import db_option, open_for_writing
+from eventlog.cli.opening import db_option, open_for_writing
 from eventlog.cli.output import warn
 from eventlog.errors import BadInput
 from eventlog.ingest.discovery import TranscriptFolder, usual_folders
