@@ -11,7 +11,7 @@ import click
 
 from eventlog.audit.notes import SigningKey
 from eventlog.cli.opening import log_path
-from eventlog.cli.options import F
+from eventlog.cli.opening import F
 from eventlog.cli.output import warn
 from eventlog.display import plural, printable_line
 from eventlog.errors import BadInput
