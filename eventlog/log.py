@@ -4,8 +4,8 @@ import os
 import re
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from itertools import chain
@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, VersionConflict
-from eventlog.model.codec import encode
 from eventlog.model.event import Event
 from eventlog.model.payloads import PRICES_STREAM, Fork, Payload, PriceList, Redaction
 from eventlog.model.times import now, timestamp
 from eventlog.session import Session
-from eventlog.store.rows import SealedEvent, check_session_id, new_event_id, seal
+from eventlog.store.rows import SealedEvent, check_session_id, new_event_id, seal_payload
 from eventlog.store.schema import SEEN_FILES, wrap
 from eventlog.store.store import Store
 from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
+from projections.events import Event as FoldedEvent
 from projections.events import lineage
 from projections.registry import BUILT_IN
 from projections.search import Hit
@@ -39,7 +39,7 @@ CATCH_UP_EVENTS_MAX = 10_000
 class EventLog:
     """A log file. One EventLog can be shared between threads, and one file between processes.
 
-    `store`, `projections`, `transaction` and `fold` are for the rest of this package, and may change.
+    `store`, `projections`, `write`, `transaction` and `fold` are for the rest of this package, and may change.
     """
 
     def __init__(
@@ -59,6 +59,7 @@ class EventLog:
             raise BadInput("each projection needs a name of its own")
         self._immediate = [p for p in self.projections if not p.deferred]
         self._reported_failures: set[str] = set()
+        self._unfolded: list[FoldedEvent] = []  # What the open transaction has written since it last folded.
         self.store = Store(Path(path).expanduser(), read_only=read_only, synchronous=synchronous)
         if not read_only:
             self._install_projections()
@@ -112,15 +113,14 @@ class EventLog:
             raise BadInput(f"the event id {event_id} ends in # and a number, as only a batch's later messages may")
         time = now() if occurred_at is None else timestamp(occurred_at)
         events = [
-            seal(session_id, _part_id(event_id, number), *encode(message), time)
+            seal_payload(session_id, message, time, _part_id(event_id, number))
             for number, message in enumerate(messages, 1)
         ]
         with self.transaction():
             if event_id is not None and (version := self._first_try(event_id, events)):
                 return version
-            if expected_version is not None:
-                self.store.expect({session_id: expected_version})
-            return self.store.insert(events)[session_id] if events else self.store.version(session_id)
+            written = self.write(events, None if expected_version is None else {session_id: expected_version})
+            return written[-1].version if written else self.store.version(session_id)
 
     def fork(self, session_id: str, *, version: int | None = None, into: str | None = None) -> str:
         """Start a session that shares another's history, up to a version or all of it, and return its id.
@@ -128,14 +128,13 @@ class EventLog:
         `into` is the new id; it must have no events yet.
         """
         latest = self.store.version(session_id)
-        sql = "SELECT event_id FROM events WHERE session_id = ? AND version = ?"
-        rows = self.store.fetch(sql, (session_id, latest if version is None else version))
-        if not rows:
+        last_shared = self.store.at_version(session_id, latest if version is None else version)
+        if not last_shared:
             has = f"has versions 1 to {latest}, not {version}" if latest else "has no events to share"
             raise BadInput(f"{session_id} {has}")
         into = f"fork-{os.urandom(6).hex()}" if into is None else into
         try:
-            self.append(into, Fork(rows[0][0]), expected_version=0)
+            self.append(into, Fork(last_shared.event.event_id), expected_version=0)
         except VersionConflict:
             raise BadInput(f"there is already a session {into}") from None
         return into
@@ -156,14 +155,37 @@ class EventLog:
             raise EventIdConflict(event_id)
         return version
 
-    def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
-        """The one write path: what is inserted into the store is folded before it commits."""
-        return self.store.transaction(before_commit=self.fold)
+    def write(self, events: Sequence[SealedEvent], expect: Mapping[str, int] | None = None) -> list[Event]:
+        """Store events, all or none, and return them with their positions. Every event enters the log here.
+
+        `expect` gives the versions that sessions must be at. Inside `transaction()`, it commits with the rest.
+        """
+        if not self.store.is_writing:
+            with self.transaction():
+                return self.write(events, expect)
+        self.store.expect(expect or {})
+        written = self.store.insert(events)
+        self._unfolded += [
+            FoldedEvent(*event[:6], event.data, sealed.form) for event, sealed in zip(written, events, strict=True)
+        ]
+        return written
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Read and `write` with no other writer in between. The projections commit together with the events."""
+        with self.store.transaction() as db:
+            try:
+                yield db
+                self.fold()
+            finally:
+                self._unfolded = []
 
     def fold(self, *, deferred: bool = False) -> None:
-        """Inside `transaction()`, bring the projections up to what has been inserted so far."""
+        """Inside `transaction()`, bring the projections up to what has been written so far."""
+        chosen = self.projections if deferred else self._immediate
         with self.store.connection() as db:
-            self._report(projection.catch_up(db, self.projections if deferred else self._immediate, self.position))
+            in_memory, self._unfolded = self._unfolded, []
+            self._report(projection.catch_up(db, chosen, self.position, in_memory))
 
     def read(self, after: int = 0, *, session: str | None = None) -> Iterator[Event]:
         """The events after a position, in order and streamed: of the whole log, or of one session."""

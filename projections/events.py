@@ -1,7 +1,7 @@
 """Events as a fold sees them, and the ways to reach earlier ones."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 
@@ -27,10 +27,11 @@ class Event:
         type: str,
         occurred_at: str | None,
         data: str,
+        form: dict[str, Any] | None = None,
     ) -> None:
         self.position, self.session_id, self.version = position, session_id, version
         self.event_id, self.type, self.occurred_at, self.data = event_id, type, occurred_at, data
-        self._form: dict[str, Any] | None = None
+        self._form = form
 
     @property
     def form(self) -> dict[str, Any]:
@@ -39,8 +40,18 @@ class Event:
         return self._form
 
 
-def read_batch(db: Connection, after: int, through: int) -> list[Event]:
-    """The next events after a position: as many as make a batch, and none past `through`."""
+def batches(db: Connection, after: int, through: int, in_memory: Sequence[Event]) -> Iterator[Sequence[Event]]:
+    """The events after one position and up to another. They are read from the file unless `in_memory` has them all."""
+    if in_memory and in_memory[0].position == after + 1 and len(in_memory) == through - after:
+        for start in range(0, len(in_memory), BATCH_EVENTS_MAX):
+            yield in_memory[start : start + BATCH_EVENTS_MAX]
+        return
+    while after < through and (batch := _read_batch(db, after, through)):
+        yield batch
+        after = batch[-1].position
+
+
+def _read_batch(db: Connection, after: int, through: int) -> list[Event]:
     batch, characters = [], 0
     rows = db.execute(_SELECT_BATCH, (after, through))
     for row in rows:
@@ -63,7 +74,7 @@ def lineage(db: Connection, session_id: str, version: int) -> list[tuple[str, in
     streams = [(session_id, version)]
     sql = """
         SELECT parent.session_id, parent.version
-        FROM events AS fork JOIN events AS parent ON parent.event_id = fork.data ->> 'event_id'
+        FROM events AS fork JOIN events AS parent ON parent.event_id = json_extract(fork.data, '$.event_id')
         WHERE fork.session_id = ? AND fork.version = 1 AND fork.type = 'fork'
           AND parent.position < fork.position
     """

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from projections.events import Event, read_batch
+from projections.events import Event, batches
 
 _CURSORS = """
     CREATE TABLE IF NOT EXISTS projections (
@@ -45,9 +45,12 @@ def cursors(db: Connection, projections: Sequence[Projection]) -> dict[str, int 
     return {projection.name: positions.get((projection.name, projection.version)) for projection in projections}
 
 
-def catch_up(db: Connection, projections: Sequence[Projection], through: int) -> dict[str, Exception]:
+def catch_up(
+    db: Connection, projections: Sequence[Projection], through: int, in_memory: Sequence[Event] = ()
+) -> dict[str, Exception]:
     """Fold events up to a position, inside the caller's transaction, so rows and cursors commit together.
 
+    `in_memory` holds the events that the caller has just written, to save reading them back.
     A projection that fails stays where it was and costs the others nothing. Returns the failures by name.
     """
     failures: dict[str, Exception] = {}
@@ -60,12 +63,13 @@ def catch_up(db: Connection, projections: Sequence[Projection], through: int) ->
         else:
             behind.setdefault(position or 0, []).append(projection)
     for position, group in behind.items():
-        while group and position < through and (batch := read_batch(db, position, through)):
+        for batch in batches(db, position, through, in_memory):
             # One savepoint serves the whole group; only a failure needs one for each.
             if _attempt(db, _fold, group, batch):
                 failures |= {p.name: error for p in group if (error := _attempt(db, _fold, [p], batch))}
                 group = [projection for projection in group if projection.name not in failures]
-            position = batch[-1].position
+            if not group:
+                break
     return failures
 
 

@@ -5,7 +5,6 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from eventlog.audit.findings import PastRedaction, Problems
 from eventlog.errors import BadInput, StorageError
@@ -16,9 +15,8 @@ from eventlog.store.connection import connect_read_only
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.rows import StoredEvent
 from eventlog.store.schema import GUARDS
-from eventlog.store.store import EVENT_COLUMNS
+from eventlog.store.store import SELECT_STORED
 
-_SELECT = f"SELECT {EVENT_COLUMNS}, salt, commitment, leaf, record FROM events LEFT JOIN sources USING (position)"
 _COLUMNS = (*Event._fields, "salt", "commitment", "leaf", "record")
 _TYPES = (int, str, int, str, str, str | None, str, str, bytes, bytes, bytes, bytes | None)
 
@@ -36,14 +34,10 @@ def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def stored_at(db: sqlite3.Connection, position: int) -> StoredEvent:
-    row = db.execute(f"{_SELECT} WHERE position = ?", (position,)).fetchone()
+    row = db.execute(f"{SELECT_STORED} WHERE position = ?", (position,)).fetchone()
     if row is None:
         raise BadInput(f"there is no event at position {position}")
-    return _stored(row)
-
-
-def _stored(row: tuple[Any, ...]) -> StoredEvent:
-    return StoredEvent(Event._make(row[:-4]), *row[-4:])
+    return StoredEvent.of_row(row)
 
 
 def lenient_text(raw: bytes) -> str:
@@ -113,10 +107,10 @@ class Walk:
             self.problems.add(f"the events can't be read from here on: {error}", self._position + 1)
 
     def _leaves(self) -> Iterator[bytes]:
-        for row in self._db.execute(f"{_SELECT} ORDER BY position"):
+        for row in self._db.execute(f"{SELECT_STORED} ORDER BY position"):
             self._check_position(row[0])
             if all(map(isinstance, row, _TYPES)):
-                stored = _stored(row)
+                stored = StoredEvent.of_row(row)
                 self._check_stream(stored.event)
                 yield self._checked_leaf(stored)
             else:

@@ -36,7 +36,7 @@ class WriterLock:
         self._file.close()
 
 
-class Turn:
+class SharedConnection:
     """Makes threads take turns with a connection, and names the file in its errors."""
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:

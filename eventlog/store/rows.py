@@ -2,12 +2,14 @@
 
 import os
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from eventlog.errors import BadInput, PastLimit
+from eventlog.model.codec import unstructure
 from eventlog.model.event import Event
-from eventlog.model.jsontext import RECORD_BYTES_MAX, readable
-from eventlog.model.payloads import RESERVED_PREFIX
+from eventlog.model.jsontext import RECORD_BYTES_MAX, readable, to_data
+from eventlog.model.payloads import EVENT_TYPES, RESERVED_PREFIX, Payload
 from eventlog.store.hashing import SALT_BYTES, commit
 from eventlog.store.records import pack, unpack
 
@@ -15,7 +17,7 @@ ID_LENGTH_MAX = 512
 
 
 class SealedEvent(NamedTuple):
-    """An event that lacks only its place. Sealing needs no database, so it happens outside the write lock."""
+    """An event that is hashed but has no position yet. Sealing needs no database, so no writer waits for it."""
 
     session_id: str
     event_id: str
@@ -26,6 +28,7 @@ class SealedEvent(NamedTuple):
     commitment: bytes
     packed_record: bytes | None = None
     recorded_at: str | None = None  # Set only for an event that comes from another log.
+    form: dict[str, Any] | None = None  # `data` before it became JSON, which saves the folds from parsing it.
 
 
 class StoredEvent(NamedTuple):
@@ -34,6 +37,10 @@ class StoredEvent(NamedTuple):
     commitment: bytes
     leaf: bytes
     packed_record: bytes | None
+
+    @classmethod
+    def of_row(cls, row: Sequence[Any]) -> "StoredEvent":
+        return cls(Event._make(row[:-4]), *row[-4:])
 
     @property
     def record(self) -> bytes | None:
@@ -53,6 +60,7 @@ def seal(
     data: str,
     occurred_at: str | None,
     record: bytes | None = None,
+    form: dict[str, Any] | None = None,
 ) -> SealedEvent:
     check_id("session id", session_id)
     check_id("event id", event_id)
@@ -60,7 +68,23 @@ def seal(
     salt = os.urandom(SALT_BYTES)
     packed = None if record is None else pack(record, data)
     commitment = commit(salt, data, record)
-    return SealedEvent(session_id, event_id, event_type, occurred_at, data, salt, commitment, packed)
+    if '"exact":' in data:  # Folds must see what SQL sees, which here is not the form that was given.
+        form = None
+    return SealedEvent(session_id, event_id, event_type, occurred_at, data, salt, commitment, packed, None, form)
+
+
+def seal_payload(
+    session_id: str,
+    payload: Payload,
+    occurred_at: str | None,
+    event_id: str | None = None,
+    record: bytes | None = None,
+) -> SealedEvent:
+    """Encode and seal a payload. It gets a new event id unless one is given."""
+    if type(payload) not in EVENT_TYPES:
+        raise TypeError(f"expected a ConversationMessage, not {type(payload).__name__}")
+    form, event_id = unstructure(payload), new_event_id() if event_id is None else event_id
+    return seal(session_id, event_id, EVENT_TYPES[type(payload)], to_data(form), occurred_at, record, form)
 
 
 def new_event_id() -> str:

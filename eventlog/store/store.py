@@ -2,8 +2,10 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from eventlog.errors import StorageError, VersionConflict
 from eventlog.model.event import Event
 from eventlog.model.times import now
 from eventlog.store.connection import (
-    Turn,
+    SharedConnection,
     WriterLock,
     connect_read_only,
     connect_writable,
@@ -28,10 +30,9 @@ PAGE_CHARACTERS_MAX = 8 * 2**20
 
 EVENT_COLUMNS = ", ".join(Event._fields)
 _SELECT_EVENTS = f"SELECT {EVENT_COLUMNS} FROM events"
-_SELECT_STORED = (
-    f"SELECT {EVENT_COLUMNS}, salt, commitment, leaf, record FROM events LEFT JOIN sources USING (position)"
-)
-_INSERT = f"INSERT INTO events ({EVENT_COLUMNS}, salt, commitment, leaf) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
+SELECT_STORED = f"SELECT {EVENT_COLUMNS}, salt, commitment, leaf, record FROM events LEFT JOIN sources USING (position)"
+# A statement on a table with triggers first saves the pages that it changes, so one for many rows is much faster.
+_ROWS_PER_INSERT = 64
 
 
 class Store:
@@ -40,6 +41,7 @@ class Store:
     def __init__(self, path: Path, *, read_only: bool = False, synchronous: str = "FULL") -> None:
         self.path = Path(os.path.realpath(path))  # Two names for one file must share its lock.
         self._writer_lock: WriterLock | None = None
+        self._writing_thread: int | None = None
         try:
             if self.path.is_dir():
                 raise StorageError(f"{self.path} is a folder, not a log")
@@ -53,7 +55,7 @@ class Store:
             raise StorageError(f"{self.path}: {error}") from error
         except OSError as error:
             raise StorageError(f"{error.filename or self.path}: {error.strerror}") from error
-        self._turn = Turn(self._connection, self.path)
+        self._shared = SharedConnection(self._connection, self.path)
 
     def _open_read_only(self, on_failure: ExitStack) -> None:
         self._connection = connect_read_only(self.path)
@@ -84,7 +86,7 @@ class Store:
         return os.path.realpath(path) in {f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock")}
 
     def close(self) -> None:
-        with self._turn:
+        with self._shared:
             lock, self._writer_lock = self._writer_lock, None
             if lock is None:
                 self._connection.close()
@@ -95,7 +97,7 @@ class Store:
 
     def connection(self) -> AbstractContextManager[sqlite3.Connection]:
         """The connection, for this thread alone."""
-        return self._turn
+        return self._shared
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
@@ -111,44 +113,45 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """The connection, with every other writer waiting. For work that can't be in a transaction."""
-        with self._turn as connection, self._lock():
+        with self._shared as connection, self._lock():
             yield connection
 
     @contextmanager
-    def transaction(self, before_commit: Callable[[], None] | None = None) -> Iterator[sqlite3.Connection]:
+    def transaction(self) -> Iterator[sqlite3.Connection]:
         """A write transaction: all of it is kept, or none. It can't be nested."""
-        with self._turn as connection, self._lock():
+        with self._shared as connection, self._lock():
             connection.execute("BEGIN IMMEDIATE")
-            with connection:
-                yield connection
-                if before_commit:
-                    before_commit()
+            self._writing_thread = threading.get_ident()
+            try:
+                with connection:
+                    yield connection
+            finally:
+                self._writing_thread = None
 
     def _lock(self) -> WriterLock:
         if self._writer_lock is None:
             raise StorageError(f"{self.path} is not open for writing")
         return self._writer_lock
 
-    def insert(self, events: Sequence[SealedEvent]) -> dict[str, int]:
-        """Give the events their places, inside `transaction()`. Returns their sessions' new versions."""
+    def insert(self, events: Sequence[SealedEvent]) -> list[Event]:
+        """Give events their positions and versions, and store them. Only `EventLog.write` calls this."""
         connection = self._connection
         log_id, position = connection.execute(
             "SELECT log_id, (SELECT coalesce(max(position), 0) FROM events) FROM log"
         ).fetchone()
         versions = {session_id: self.version(session_id) for session_id in {e.session_id for e in events}}
-        recorded_now, rows, records = now(), [], []
-        for session_id, event_id, kind, occurred_at, data, salt, commitment, record, recorded_at in events:
+        recorded_now, written, rows, records = now(), [], [], []
+        for session_id, event_id, kind, occurred_at, data, salt, commitment, record, recorded_at, _ in events:
             position += 1
             version = versions[session_id] = versions[session_id] + 1
-            recorded_at = recorded_at or recorded_now
-            event = Event(position, session_id, version, event_id, kind, occurred_at, recorded_at, data)
+            event = Event(position, session_id, version, event_id, kind, occurred_at, recorded_at or recorded_now, data)
+            written.append(event)
             rows.append((*event, salt, commitment, leaf_hash(log_id, event, commitment)))
             if record is not None:
                 records.append((position, record))
-        connection.executemany(_INSERT, rows)
-        if records:
-            connection.executemany("INSERT INTO sources VALUES (?, ?)", records)
-        return versions
+        _insert_rows(connection, f"events ({EVENT_COLUMNS}, salt, commitment, leaf)", rows)
+        _insert_rows(connection, "sources (position, record)", records)
+        return written
 
     def expect(self, versions: Mapping[str, int]) -> None:
         for session_id, expected in versions.items():
@@ -157,7 +160,7 @@ class Store:
 
     def fetch(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         """All the rows of a query."""
-        with self._turn as connection:
+        with self._shared as connection:
             return connection.execute(sql, parameters).fetchall()
 
     @property
@@ -171,13 +174,38 @@ class Store:
     def version(self, session_id: str) -> int:
         return self.fetch("SELECT max(version) FROM events WHERE session_id = ?", (session_id,))[0][0] or 0
 
+    @property
+    def is_writing(self) -> bool:
+        """Whether this thread is inside `transaction()`."""
+        return self._writing_thread == threading.get_ident()
+
     def find(self, event_id: str) -> StoredEvent | None:
-        rows = self.fetch(f"{_SELECT_STORED} WHERE event_id = ?", (event_id,))
-        return _stored(rows[0]) if rows else None
+        return self._one("event_id = ?", event_id)
 
     def at(self, position: int) -> StoredEvent | None:
-        rows = self.fetch(f"{_SELECT_STORED} WHERE position = ?", (position,))
-        return _stored(rows[0]) if rows else None
+        return self._one("position = ?", position)
+
+    def at_version(self, session_id: str, version: int) -> StoredEvent | None:
+        return self._one("session_id = ? AND version = ?", session_id, version)
+
+    def _one(self, condition: str, *values: object) -> StoredEvent | None:
+        rows = self.fetch(f"{SELECT_STORED} WHERE {condition}", values)
+        return StoredEvent.of_row(rows[0]) if rows else None
+
+    def of_type(self, event_type: str, session_id: str | None = None) -> list[Event]:
+        """The events of one type, in order: of one session, or of the whole log. Only `source` has an index."""
+        table = "events INDEXED BY source_events" if event_type == "source" else "events"
+        # SQLite uses the index only if the type is written in the query itself.
+        condition = "type = 'source'" if event_type == "source" else "type = :type"
+        if session_id is not None:
+            condition += " AND session_id = :session_id"
+        sql = f"SELECT {EVENT_COLUMNS} FROM {table} WHERE {condition} ORDER BY +position"
+        return [*map(Event._make, self.fetch(sql, {"type": event_type, "session_id": session_id}))]
+
+    def positions(self, session_id: str) -> list[int]:
+        """The positions of a session's own events, in order."""
+        sql = "SELECT position FROM events WHERE session_id = ? ORDER BY version"
+        return [position for (position,) in self.fetch(sql, (session_id,))]
 
     def rows(self, session_id: str, through: int) -> list[Any]:
         """A stream up to a version, all at once, as plain rows in the order of Event's fields."""
@@ -190,7 +218,7 @@ class Store:
 
     def read_stored(self, after: int = 0, session_id: str | None = None) -> Iterator[StoredEvent]:
         """Like `read`, with each event's hashes and source record."""
-        return map(_stored, self._pages(_SELECT_STORED, after, session_id))
+        return map(StoredEvent.of_row, self._pages(SELECT_STORED, after, session_id))
 
     def _pages(self, select: str, after: int, session_id: str | None) -> Iterator[Any]:
         if session_id is None:
@@ -223,5 +251,8 @@ class Store:
         return rows[0][0] if rows else 0
 
 
-def _stored(row: Sequence[Any]) -> StoredEvent:
-    return StoredEvent(Event._make(row[:-4]), *row[-4:])
+def _insert_rows(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        some = rows[start : start + _ROWS_PER_INSERT]
+        values = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        connection.execute(f"INSERT INTO {table} VALUES {values}", [*chain.from_iterable(some)])

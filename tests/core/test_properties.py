@@ -83,7 +83,7 @@ def test_any_sequence_round_trips_and_folds_the_same(sequence, batch_size):
             with EventLog(Path(folder, f"{size}.db"), synchronous="NORMAL") as log:
                 for start in range(0, len(events), size):
                     with log.transaction():
-                        log.store.insert(events[start : start + size])
+                        log.write(events[start : start + size])
                     log.catch_up()
                 assert log.lag() == {}
                 assert [event.payload for event in log.read()] == [payload for _, payload, _ in sequence]

@@ -107,7 +107,7 @@ def test_the_limits_hold_on_both_sides(log):
 def test_types_and_keys_from_a_later_release_are_kept_and_ignored(log):
     data = '{"role":"user","mood":"calm","blocks":[{"type":"text","text":"hi","x":1},{"type":"video","url":"u"}]}'
     with log.transaction():
-        log.store.insert([seal("s", "a", "telepathy", "{}", None), seal("s", "b", "message", data, None)])
+        log.write([seal("s", "a", "telepathy", "{}", None), seal("s", "b", "message", data, None)])
     (read,) = log.session("s").messages
     assert (read.text, read.blocks[1].kind) == ("hi", "video")
     assert (next(log.read()).payload, log.lag("sessions", "tokens", "tool_calls")) == (None, {})
@@ -235,3 +235,11 @@ def test_a_read_streams_while_the_log_is_written(log):
         if event.position % 400 == 0:
             log.append("copy", event.payload)
     assert texts(log.session("copy").messages) == ["399", "799", "1199"]
+
+
+def test_a_write_is_folded_from_memory(log):
+    statements = []
+    log.db.conn.set_trace_callback(statements.append)
+    log.append("s1", ConversationMessage.user_text("half \ud83d"), ConversationMessage.assistant_text("hi"))
+    assert not [sql for sql in statements if "data FROM events WHERE position >" in sql]
+    assert log.session("s1").title == "half \ufffd"
