@@ -9,7 +9,7 @@ from typing import Any
 from eventlog.apis.content import as_text, blocks_of, result_of
 from eventlog.apis.counters import counter, disjoint_usage, has_counters
 from eventlog.errors import BadInput
-from eventlog.formats.base import Draft, Format
+from eventlog.formats.base import Agent, Draft, Format
 from eventlog.formats.tiling import next_tile, read_record
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.jsontext import readable
@@ -183,3 +183,6 @@ def _read_usage(metrics: Record) -> TokenUsage | None:
         cache_read=counter(metrics, "cached_tokens"),
         cache_write=counter(optional(metrics, "extra", dict) or {}, "cache_creation_input_tokens"),
     )
+
+
+AGENT = Agent("ATIF", (Atif, AtifLines))

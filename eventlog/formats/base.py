@@ -1,6 +1,7 @@
-"""What a transcript format is, and the help that every format needs."""
+"""What an agent's module provides: its transcript formats, and the folders in which it writes them."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import MINYEAR, UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -26,9 +27,15 @@ class Draft(NamedTuple):
 
 
 class Format:
-    """A format. An instance reads one file, and is given each record in order, from the first."""
+    """A transcript format. An instance reads one transcript, and is given each record in order, from the first.
+
+    What it says of a record must depend only on that record, earlier ones and the path. `eventlog reparse` gives it
+    the same records again when the file is long gone, with the path from the folder that `home` names.
+    """
 
     name: ClassVar[str]
+    # Raise this whenever the same records would give other events. A reparse is then due for older imports.
+    revision: ClassVar[int] = 1
     # A record is a line of JSON, or the whole file as JSON, or the whole file as {"text": ...}.
     layout: ClassVar[Literal["lines", "document", "text"]] = "lines"
     # Whether different files share a session id, so that each session is named ID@<file>.
@@ -41,7 +48,7 @@ class Format:
 
     @classmethod
     def claims(cls, path: Path) -> bool:
-        """Whether this is one of the format's side files, which only their place gives away."""
+        """Whether this is one of the format's side files, which only their path identifies."""
         return False
 
     @classmethod
@@ -55,12 +62,26 @@ class Format:
 
     @classmethod
     def home(cls, path: Path) -> Path:
-        """The folder from which a file that is named alone keeps its path."""
+        """For a file that is named alone: the folder to restore it to. The log keeps its path from there."""
         return path.parent
 
     def companions(self) -> Iterable[Path]:
         """The files and folders that belong with this file, to import when it is named alone."""
         return ()
+
+    @classmethod
+    def read_database(cls, path: Path) -> Iterator[tuple[str, Sequence[Record]]] | None:
+        """For an agent that keeps a database, which `claims` accepts: each session's id, and its rows as they are now.
+
+        The log keeps each row that it lacks as a line of JSON, so `parse` sees a changed row again, in its new state.
+        Give each row an `id`. To tell of deleted rows, add one that lists those that remain and says when.
+        """
+        return None
+
+    @classmethod
+    def restored(cls, records: Iterator[bytes]) -> Iterator[bytes]:
+        """The file that `restore` writes for these records. For rows of a database, build the agent's export."""
+        return records
 
     def parse(self, record: Record) -> Iterable[Draft]:
         """The record's events. Raises BadInput, TypeError or ValueError for a damaged one."""
@@ -91,3 +112,25 @@ class Format:
         except (ValueError, OverflowError, OSError):
             self.warnings.append(f"the time {value!r:.40} is not ISO 8601, and is taken as unknown")
             return None
+
+
+class Folder(NamedTuple):
+    """A folder in which an agent writes transcripts. It may hold credentials too, so only known names are opened."""
+
+    path: Path  # Absolute.
+    patterns: Sequence[str] | None = None  # A * stays within one name. None if any file may be a transcript.
+    root: Path | None = None  # The folder to restore to, if that is not `path`. The log keeps paths from there.
+
+
+class Agent(NamedTuple):
+    """All that the importer knows about one program that writes transcripts."""
+
+    name: str  # As people write it.
+    formats: Sequence[type[Format]]
+    folders: Callable[[], Sequence[Folder]] = tuple  # Where it would write on this machine, even if they don't exist.
+    credentials: Sequence[str] = ()  # The names of files that are never opened, wherever they are.
+
+
+def folder_from_environment(variable: str) -> Path | None:
+    value = os.environ.get(variable)
+    return Path(value).expanduser().absolute() if value else None

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from eventlog.formats.base import Draft, Format
+from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment
 from eventlog.formats.plain import is_message, read_message
 from eventlog.model.fields import Record, required, text_at
 from eventlog.model.payloads import Compaction, SessionDetails
 
+_PATTERNS = ("session-*.json", "session-*.jsonl", "*/session-*.json", "*/session-*.jsonl")
 _TIME_IN_NAME = re.compile(r"session-(\d{13})(-\d+)?\b")
 
 
@@ -74,3 +76,13 @@ def _compaction(record: Record) -> Draft:
     # Only the count tells one compaction from the next. Its summary follows as a system message.
     count = record.get("count")
     return Draft(Compaction(number=count if type(count) is int else None))
+
+
+def _folders() -> list[Folder]:
+    homes = [folder_from_environment("CLAW_CONFIG_HOME") or Path.home() / ".claw"]
+    with suppress(FileNotFoundError):  # The current folder may have been removed, as agents' worktrees are.
+        homes += [Path.cwd() / ".claw", Path.cwd() / ".claude"]
+    return [Folder(home / "sessions", _PATTERNS) for home in homes]
+
+
+AGENT = Agent("claw-code", (ClawDocument, ClawLines), _folders)

@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from eventlog.apis.content import as_text
 from eventlog.apis.gemini.content import parts_of, read_blocks, read_result, read_usage
-from eventlog.formats.base import Draft, Format
+from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import ConversationMessage, Role, TokenUsage, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import Outcome, Repeat, Retraction, SessionDetails, Title, UsageReport
 
-AGENT = "gemini-cli"
+_PATTERNS = ("*/chats/session-*.json", "*/chats/session-*.jsonl", "*/chats/*/*.json", "*/chats/*/*.jsonl")
 
 # Every other type is a notice from the program: info, warning, error and any that are added.
 _ROLES: dict[str, Role] = {"user": "user", "gemini": "assistant"}
@@ -54,7 +54,7 @@ class _Gemini(Format):
         directories = header.get("directories")
         project = text_at(directories[0]) if isinstance(directories, list) and directories else None
         parent = self.path.parent.name if is_filed_under_parent else None
-        details = SessionDetails(agent=AGENT, project=project, parent_session_id=parent)
+        details = SessionDetails(agent="gemini-cli", project=project, parent_session_id=parent)
         yield Draft(details, self.time(header.get("startTime")))
         yield from self._update(header)
 
@@ -204,3 +204,10 @@ def _result_in(draft: Draft) -> ToolResultBlock | None:
 def _shared_length(first: Iterable[str], second: Iterable[str | None]) -> int:
     """How many items two sequences open with in common."""
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
+
+
+def _folders() -> list[Folder]:
+    return [Folder((folder_from_environment("GEMINI_CLI_HOME") or Path.home()) / ".gemini/tmp", _PATTERNS)]
+
+
+AGENT = Agent("Gemini CLI", (GeminiDocument, GeminiLines), _folders, credentials=("oauth_creds.json",))

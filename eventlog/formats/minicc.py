@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from eventlog.formats.base import Draft, Format
+from eventlog.formats.base import Agent, Draft, Folder, Format
 from eventlog.formats.plain import is_message, read_message
 from eventlog.model.fields import Record, objects, required, text_at
 from eventlog.model.payloads import Payload, Repeat, Retraction, SessionDetails, Title
@@ -99,3 +99,10 @@ def _in_our_terms(block: Record) -> Record:
     if block.get("type") != "tool_result":
         return block
     return {"tool_use_id": block.get("id"), "tool_name": block.get("name") or "", "is_error": None} | block
+
+
+def _folders() -> list[Folder]:
+    return [Folder(Path.home() / ".mini-claude-code/sessions", ("*.jsonl",))]
+
+
+AGENT = Agent("MiniCC", (MiniCCDocument, MiniCCLines, MiniClaudeCode), _folders)

@@ -7,7 +7,7 @@ import attrs
 
 from eventlog.apis.anthropic.content import read_usage
 from eventlog.errors import BadInput
-from eventlog.formats.base import Draft, Format
+from eventlog.formats.base import Agent, Draft, Format
 from eventlog.formats.tiling import is_blank
 from eventlog.model.codec import structure
 from eventlog.model.fields import Record, optional
@@ -60,3 +60,6 @@ def read_strictly(raw: bytes) -> list[ConversationMessage]:
         except BadInput as error:
             raise BadInput(f"{place}: {error}") from None
     return messages
+
+
+AGENT = Agent("Plain messages", (PlainMessages,))

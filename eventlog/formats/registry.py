@@ -1,31 +1,18 @@
-"""The formats that can be imported. The first that recognises a file reads it."""
+"""The agents whose transcripts can be imported. To add one, write its module and name it here."""
 
-from eventlog.formats.atif import Atif, AtifLines
-from eventlog.formats.base import Format
-from eventlog.formats.claude_code import ClaudeCode
-from eventlog.formats.claude_code_files import ClaudeCodeSpill, ClaudeCodeSubagentMeta
-from eventlog.formats.claw import ClawDocument, ClawLines
-from eventlog.formats.codex import Codex
-from eventlog.formats.gemini import GeminiDocument, GeminiLines
+from eventlog.formats import atif, claude_code, claw, codex, gemini, minicc, plain
+from eventlog.formats.base import Agent
 from eventlog.formats.message_arrays import AnthropicMessages, OpenAiMessages
-from eventlog.formats.minicc import MiniCCDocument, MiniCCLines, MiniClaudeCode
-from eventlog.formats.plain import PlainMessages
 
-FORMATS: tuple[type[Format], ...] = (
-    ClaudeCodeSpill,
-    ClaudeCodeSubagentMeta,
-    Atif,
-    AtifLines,
-    Codex,
-    GeminiDocument,
-    GeminiLines,
-    MiniCCDocument,
-    MiniCCLines,
-    MiniClaudeCode,
-    ClawDocument,
-    ClawLines,
-    PlainMessages,
-    ClaudeCode,
-    AnthropicMessages,
-    OpenAiMessages,
+# The first format that recognises a file reads it, so those that accept the most come last.
+AGENTS = (
+    atif.AGENT,
+    codex.AGENT,
+    gemini.AGENT,
+    minicc.AGENT,
+    claw.AGENT,
+    plain.AGENT,
+    claude_code.AGENT,
+    Agent("API messages", (AnthropicMessages, OpenAiMessages)),
 )
+FORMATS = tuple(each for agent in AGENTS for each in agent.formats)

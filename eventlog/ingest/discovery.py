@@ -6,22 +6,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from eventlog.formats.registry import AGENTS
 from eventlog.ingest.files import SourceFile, files_under, import_order
 
 OnError = Callable[[OSError], None]
-
-# In these patterns a * stays within one name.
-_CLAUDE_CODE = (
-    "*/*.jsonl",
-    "*/*/subagents/agent-*.jsonl",
-    "*/*/subagents/agent-*.meta.json",
-    "*/*/subagents/*/*/agent-*.jsonl",
-    "*/*/subagents/*/*/agent-*.meta.json",
-    "*/*/tool-results/*",
-)
-_CODEX = ("rollout-*.jsonl", "rollout-*.jsonl.zst", "*/*/*/rollout-*.jsonl", "*/*/*/rollout-*.jsonl.zst")
-_GEMINI = ("*/chats/session-*.json", "*/chats/session-*.jsonl", "*/chats/*/*.json", "*/chats/*/*.jsonl")
-_CLAW = ("session-*.json", "session-*.jsonl", "*/session-*.json", "*/session-*.jsonl")
 
 
 class TranscriptFolder(NamedTuple):
@@ -47,36 +35,11 @@ class TranscriptFolder(NamedTuple):
 
 def usual_folders() -> list[TranscriptFolder]:
     """Every folder in which a supported agent would write, whether or not it exists."""
-    home, here = Path.home(), _current_folder()
-    config = _from_environment("XDG_CONFIG_HOME") or home / ".config"
-    claude = _from_environment("CLAUDE_CONFIG_DIR")
-    codex = _from_environment("CODEX_HOME") or home / ".codex"
-    gemini = (_from_environment("GEMINI_CLI_HOME") or home) / ".gemini"
-    claw = _from_environment("CLAW_CONFIG_HOME") or home / ".claw"
-
-    def folders(agent: str, patterns: Sequence[str], *paths: Path, root: Path | None = None) -> list[TranscriptFolder]:
-        return [TranscriptFolder(path, root or path, agent, patterns) for path in dict.fromkeys(paths)]
-
-    claude_homes = [claude] if claude else [home / ".claude", config / "claude"]
     return [
-        *folders("Claude Code", _CLAUDE_CODE, *(each / "projects" for each in claude_homes)),
-        *folders("Codex CLI", _CODEX, codex / "sessions", codex / "archived_sessions", root=codex),
-        *folders("Gemini CLI", _GEMINI, gemini / "tmp"),
-        *folders("claw-code", _CLAW, claw / "sessions", here / ".claw/sessions", here / ".claude/sessions"),
-        *folders("MiniCC", ("*.jsonl",), home / ".mini-claude-code/sessions"),
+        TranscriptFolder(folder.path, folder.root or folder.path, agent.name, folder.patterns)
+        for agent in sorted(AGENTS, key=lambda agent: agent.name.lower())
+        for folder in dict.fromkeys(agent.folders())
     ]
-
-
-def _current_folder() -> Path:
-    try:
-        return Path.cwd()
-    except FileNotFoundError:  # It was removed, as agents' worktrees are.
-        return Path.home()
-
-
-def _from_environment(variable: str) -> Path | None:
-    value = os.environ.get(variable)
-    return Path(value).expanduser().absolute() if value else None
 
 
 def _after(name: str, patterns: list[list[str]]) -> list[list[str]]:

@@ -13,13 +13,14 @@ import zstandard
 
 from eventlog.errors import BadInput
 from eventlog.formats.detect import detect, records
+from eventlog.formats.registry import AGENTS
 from eventlog.store.store import Store
 
 # A file written this recently could change again without its times changing.
 _SETTLED_AFTER_NS = 2 * 10**9
 _PACKED_CHUNK_BYTES = 4096  # Small, since a chunk can unpack to many thousand times its size.
 _BUFFER_BYTES = 2**17
-_CREDENTIALS = ("auth.json", "oauth_creds.json", ".credentials.json", ".env")
+_CREDENTIALS = {".env", *(name for agent in AGENTS for name in agent.credentials)}
 
 
 class SourceFile(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from eventlog.errors import BadInput
-from eventlog.formats.claude_code_files import subagent_session_id
+from eventlog.formats.claude_code.files import subagent_session_id
 from eventlog.ingest.mirror_writer import MirrorWriter, entries_after
 from eventlog.log import EventLog
 from eventlog.model.codec import encode

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import attrs
 
 from eventlog.formats.base import Draft
-from eventlog.formats.claude_code import ClaudeCode
+from eventlog.formats.claude_code.transcript import ClaudeCode
 from eventlog.ingest.matching import Fingerprint
 from eventlog.ingest.parsing import Part, parse_record, to_part
 from eventlog.model.fields import Record, objects, text_at

@@ -1,5 +1,6 @@
 """The files that Claude Code keeps beside a transcript."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,12 @@ _HEAD_BYTES = 4096
 def subagent_session_id(agent_id: str, parent_session_id: str) -> str:
     """An agent id is unique only within its session. It goes first, so that a short prefix names it."""
     return f"agent-{agent_id}@{parent_session_id}"
+
+
+def parent_of(session_id: str) -> str | None:
+    """The session that started a subagent; None if this is not a subagent's id."""
+    subagent = re.fullmatch(r"agent-[^@]*@(.+)", session_id)
+    return subagent[1] if subagent else None
 
 
 def spill_name(session_id: str, file_name: str) -> str:
@@ -66,13 +73,10 @@ class ClaudeCodeSubagentMeta(Format):
 
     @classmethod
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
-        return subagent_session_id(path.name.removeprefix("agent-").removesuffix(".meta.json"), _parent(path))
+        parent = next(folder.parent.name for folder in path.parents if folder.name == "subagents")
+        return subagent_session_id(path.name.removeprefix("agent-").removesuffix(".meta.json"), parent)
 
     def parse(self, record: Record) -> Iterator[Draft]:
-        yield Draft(SessionDetails(agent="claude-code", parent_session_id=_parent(self.path)))
+        yield Draft(SessionDetails(agent="claude-code", parent_session_id=parent_of(self.session_id)))
         if description := text_at(record, "description"):
             yield Draft(Title(description, generated=True))
-
-
-def _parent(path: Path) -> str:
-    return next(folder.parent.name for folder in path.parents if folder.name == "subagents")

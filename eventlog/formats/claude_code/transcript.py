@@ -9,7 +9,7 @@ import attrs
 
 from eventlog.apis.anthropic.content import read_content, read_usage, role_of
 from eventlog.formats.base import Draft, Format
-from eventlog.formats.claude_code_files import companions_of, spill_name, subagent_session_id
+from eventlog.formats.claude_code.files import companions_of, parent_of, spill_name, subagent_session_id
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
@@ -29,8 +29,6 @@ from eventlog.model.payloads import (
     Title,
     UsageReport,
 )
-
-AGENT = "claude-code"
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SPILLED = re.compile(r"<persisted-output>\n[^\n]*saved to: [^\n]*[/\\]([^\n/\\]+)\n")
@@ -97,10 +95,8 @@ class ClaudeCode(Format):
         return [Draft(payload, occurred_at, thread.session_id) for payload in payloads]
 
     def _thread_of(self, record: Record) -> "_Thread":
-        session_id, parent = self.session_id, None
-        if subagent := re.fullmatch(r"agent-[^@]*@(.+)", session_id):
-            parent = subagent[1]
-        elif record.get("isSidechain") is True:  # Early versions kept subagents in the main file.
+        session_id, parent = self.session_id, parent_of(self.session_id)
+        if not parent and record.get("isSidechain") is True:  # Early versions kept subagents in the main file.
             session_id = subagent_session_id(text_at(record, "agentId") or "inline", session_id)
             parent = self.session_id
         if session_id not in self._threads:
@@ -127,7 +123,7 @@ class _Thread:
         project = text_at(record, "cwd")
         if self._details and (self._details.project or not project):
             return []
-        self._details = SessionDetails(agent=AGENT, project=project, parent_session_id=self._parent)
+        self._details = SessionDetails(agent=ClaudeCode.name, project=project, parent_session_id=self._parent)
         return [self._details]
 
     def payloads(self, record: Record) -> Iterator[Payload]:

@@ -10,8 +10,8 @@ import attrs
 from eventlog.apis.responses.items import read_item
 from eventlog.errors import BadInput
 from eventlog.formats.base import Draft, Format
-from eventlog.formats.codex_forks import CopiedHistory, is_older
-from eventlog.formats.codex_usage import Meter
+from eventlog.formats.codex.forks import CopiedHistory, is_older
+from eventlog.formats.codex.usage import Meter
 from eventlog.model.fields import Record, required, text_at
 from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import ConversationMessage, ThinkingBlock, ToolResultBlock, ToolUseBlock
@@ -26,7 +26,7 @@ from eventlog.model.payloads import (
     UsageReport,
 )
 
-AGENT = "codex"
+FOLDER_NAMES = ("sessions", "archived_sessions")
 
 _LINE_TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted", "token_usage_record")
 _OLD_ITEM_TYPES = (
@@ -82,7 +82,7 @@ class Codex(Format):
 
     @classmethod
     def home(cls, path: Path) -> Path:
-        tops = (folder for folder in path.parents[:4] if folder.name in ("sessions", "archived_sessions"))
+        tops = (folder for folder in path.parents[:4] if folder.name in FOLDER_NAMES)
         return next(tops, path).parent
 
     def parse(self, record: Record) -> list[Draft]:
@@ -111,7 +111,7 @@ class Codex(Format):
         elif forked_from:
             self._copied = CopiedHistory(self._thread_id, header.get("subagent_history_start_ordinal"))
         project = text_at(header, "cwd")
-        return SessionDetails(agent=AGENT, project=project, parent_session_id=parent, forked_from=forked_from)
+        return SessionDetails(agent=self.name, project=project, parent_session_id=parent, forked_from=forked_from)
 
     def _payloads(self, record: Record) -> Iterator[Payload]:
         match record.get("type"):

@@ -1,0 +1,28 @@
+"""Claude Code: its transcripts, the files beside them, and the folders that hold them."""
+
+from pathlib import Path
+
+from eventlog.formats.base import Agent, Folder, folder_from_environment
+from eventlog.formats.claude_code.files import ClaudeCodeSpill, ClaudeCodeSubagentMeta
+from eventlog.formats.claude_code.transcript import ClaudeCode
+
+_PATTERNS = (
+    "*/*.jsonl",
+    "*/*/subagents/agent-*.jsonl",
+    "*/*/subagents/agent-*.meta.json",
+    "*/*/subagents/*/*/agent-*.jsonl",
+    "*/*/subagents/*/*/agent-*.meta.json",
+    "*/*/tool-results/*",
+)
+
+
+def _folders() -> list[Folder]:
+    config = folder_from_environment("XDG_CONFIG_HOME") or Path.home() / ".config"
+    chosen = folder_from_environment("CLAUDE_CONFIG_DIR")
+    homes = [chosen] if chosen else [Path.home() / ".claude", config / "claude"]
+    return [Folder(home / "projects", _PATTERNS) for home in homes]
+
+
+AGENT = Agent(
+    "Claude Code", (ClaudeCodeSpill, ClaudeCodeSubagentMeta, ClaudeCode), _folders, credentials=(".credentials.json",)
+)
