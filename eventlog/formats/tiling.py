@@ -1,5 +1,6 @@
 """Cutting a file into records that, put end to end, are the file again."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -7,6 +8,11 @@ from typing import BinaryIO
 from eventlog.errors import BadInput, PastLimit
 from eventlog.model.fields import Record
 from eventlog.model.jsontext import RECORD_BYTES_MAX, parse_json
+
+_BETWEEN_RECORDS = b" \t\r\n\0"
+# A JSON string or a bracket, in a line that is written backwards.
+# There, a quote is escaped if an odd number of backslashes follow it.
+_BACKWARDS_TOKEN = re.compile(rb'"(?:[^"]++|"(?=\\(?:\\\\)*+(?!\\)))*+"|[{}]')
 
 
 def tiles(stream: BinaryIO, layout: str) -> Iterator[bytes]:
@@ -43,6 +49,28 @@ def read_record(raw: bytes, layout: str) -> Record:
     if not isinstance(value, dict):
         raise BadInput("not a JSON object")
     return value
+
+
+def spliced_records(raw: bytes) -> tuple[list[Record], bool]:
+    """The whole records that a broken line ends with, and whether they are all of the line.
+
+    Two writers can leave their records on one line, and one that was killed leaves half a record before the next.
+    Only the end of such a line can be trusted, so it is read backwards.
+    """
+    backwards = raw.removeprefix(BOM_UTF8).strip(_BETWEEN_RECORDS)[::-1] if len(raw) <= RECORD_BYTES_MAX else b"?"
+    found: list[Record] = []
+    depth = start = 0
+    for token in _BACKWARDS_TOKEN.finditer(backwards):
+        if depth == 0 and (token[0] != b"}" or backwards[start : token.start()].strip(_BETWEEN_RECORDS)):
+            break
+        depth += (token[0] == b"}") - (token[0] == b"{")
+        if depth == 0:
+            try:
+                found.append(read_record(backwards[start : token.end()][::-1].rstrip(_BETWEEN_RECORDS), "lines"))
+            except BadInput:
+                break
+            start = token.end()
+    return found[::-1], start == len(backwards)
 
 
 def is_unfinished(raw: bytes) -> bool:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
+from eventlog.errors import BadInput
 from eventlog.formats.base import Draft, Format
-from eventlog.formats.tiling import blank_lines_before, is_blank, is_unfinished, read_record, tiles
+from eventlog.formats.tiling import blank_lines_before, is_blank, is_unfinished, read_record, spliced_records, tiles
 from eventlog.model.codec import encode
-from eventlog.model.fields import text_at
+from eventlog.model.fields import Record, text_at
 from eventlog.model.jsontext import readable
 from eventlog.model.payloads import DamagedRecord, OtherRecord
 from eventlog.store.rows import check_session_id, check_size
@@ -77,12 +78,26 @@ def parse_record(parser: Format, raw: bytes, line: int) -> list[Part]:
     if is_blank(raw) and parser.layout != "text":
         return [to_part(Draft(OtherRecord("blank")), parser.session_id)]
     try:
-        record = read_record(raw, parser.layout)
+        return _parts(parser, read_record(raw, parser.layout), line)
+    except BadInput as error:
+        records, is_all = spliced_records(raw) if parser.layout == "lines" else ([], False)
+        if not is_all:  # What follows half a record may be only an object from inside it.
+            records = records[bool(records) and not parser.recognises(records[0]) :]
+        parts = [part for record in records for part in _parts(parser, record, line)]
+        return parts if is_all and parts else [_damaged(parser, line, error), *parts]
+
+
+def _parts(parser: Format, record: Record, line: int) -> list[Part]:
+    try:
         kind = text_at(record, "type")
         drafts = list(parser.parse(record)) or [Draft(OtherRecord(kind and kind[:_KIND_LENGTH_MAX]))]
         return [to_part(draft, parser.session_id) for draft in drafts]
     except (TypeError, ValueError) as error:
-        return [to_part(Draft(DamagedRecord(line, readable(str(error)))), parser.session_id)]
+        return [_damaged(parser, line, error)]
+
+
+def _damaged(parser: Format, line: int, error: Exception) -> Part:
+    return to_part(Draft(DamagedRecord(line, readable(str(error)))), parser.session_id)
 
 
 def to_part(draft: Draft, session_id: str) -> Part:

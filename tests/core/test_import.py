@@ -121,7 +121,7 @@ def test_an_edited_answer_without_ids_is_counted_once(log, source):
     ("line", "cause"),
     [
         (b"\0" * 100, "not valid JSON"),
-        (b'{"type":"user","mess' + jsonl(THREE).strip(), "not valid JSON"),
+        (b'{"type":"user","message":' + jsonl(THREE["message"]).strip(), "not valid JSON"),
         (b"[1, 2]", "not a JSON object"),
         (b'{"type":"user","message":{"content":7}}', "content must be"),
         (b'{"n":' + b"9" * 5000 + b"}", "too long"),
@@ -138,6 +138,16 @@ def test_a_broken_line_is_kept_and_reported_and_the_rest_imported(log, source, l
     ((number, text),) = notices(summary)
     assert (number, cause in text, summary.damaged, summary.failed) == (place + 1, True, 1, 0)
     assert (said(log), stored_bytes(log)) == (["one", "two"], source.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "before", [b"", b"\0\0", jsonl(ONE)[:9], jsonl(ONE)[:20], b'{"text":"a \\"{', b'{"a":[{"b":1},']
+)
+def test_whole_records_on_a_spliced_line_are_read(log, source, before):
+    awkward = claude_prompt("u2", 'a "}" and a \\')
+    summary = import_transcripts(log, write(source, ONE, before + jsonl(TWO).strip() + jsonl(awkward)))
+    assert (said(log), log.token_totals().output_tokens) == (["one", "two", 'a "}" and a \\'], 5)
+    assert (summary.damaged, stored_bytes(log)) == (bool(before.strip(b"\0")), source.read_bytes())
 
 
 def test_a_record_past_the_size_limit_is_kept_but_not_parsed(log, source):
