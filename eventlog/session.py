@@ -1,6 +1,5 @@
 """A session, rebuilt from its events."""
 
-from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter, itemgetter
@@ -9,7 +8,8 @@ from typing import Any, NamedTuple
 from eventlog.model.codec import decode_all
 from eventlog.model.event import Event
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
-from eventlog.model.payloads import Compaction, Payload, Repeat, Retraction
+from eventlog.model.payloads import Compaction, Payload
+from projections.conversation import Pairer, is_prompt, standing
 from projections.sessions import SessionSummary
 
 _TYPE_AND_DATA = itemgetter(Event._fields.index("type"), Event._fields.index("data"))
@@ -39,7 +39,14 @@ class Session:
     def messages(self) -> tuple[ConversationMessage, ...]:
         """Every message, with those that were later retracted or compacted away."""
         messages = [payload for payload in self._payloads if type(payload) is ConversationMessage]
-        return tuple(map(messages.__getitem__, _reading_order(messages)))
+        if any(map(attrgetter("late"), messages)):  # Rare, so the usual case builds no events.
+            return tuple(message for _, message in self.logged_messages())
+        return tuple(messages)
+
+    def logged_messages(self) -> Sequence[LoggedMessage]:
+        """`messages`, each with its event."""
+        pairs = self.with_payloads()
+        return _in_reading_order([LoggedMessage(event, it) for event, it in pairs if type(it) is ConversationMessage])
 
     @cached_property
     def live(self) -> tuple[LoggedMessage, ...]:
@@ -59,38 +66,34 @@ class Session:
 
 
 def live_messages(history: Iterable[tuple[Event, Payload | None]]) -> tuple[LoggedMessage, ...]:
-    every: dict[str, LoggedMessage] = {}
-    live: dict[str, LoggedMessage] = {}
+    """The messages that still stand at the end of a history. A compaction's summary is one of them."""
+    events, payloads = {}, {}
     for event, payload in history:
-        if isinstance(payload, ConversationMessage):
-            every[event.event_id] = live[event.event_id] = LoggedMessage(event, payload)
-        elif isinstance(payload, Compaction):
-            live.clear()
-            if payload.summary:
-                summary = ConversationMessage.user_text(payload.summary)
-                every[event.event_id] = live[event.event_id] = LoggedMessage(event, summary)
-        elif isinstance(payload, Retraction | Repeat):
-            for event_id in payload.event_ids:
-                live.pop(event_id, None)
-                if isinstance(payload, Repeat) and event_id in every:
-                    live[event_id] = every[event_id]
-    logged = list(live.values())
-    return tuple(logged[index] for index in _reading_order([message for _, message in logged]))
+        events[event.event_id], payloads[event.event_id] = event, payload
+    live = reversed(list(standing(reversed(events.values()), events.get)))
+    return tuple(_in_reading_order([LoggedMessage(event, _as_message(payloads[event.event_id])) for event in live]))
 
 
-def _reading_order(messages: Sequence[ConversationMessage]) -> Sequence[int]:
+def _as_message(payload: Payload | None) -> ConversationMessage:
+    if isinstance(payload, Compaction):
+        return ConversationMessage.user_text(payload.summary or "")
+    assert isinstance(payload, ConversationMessage)
+    return payload
+
+
+def _in_reading_order(logged: Sequence[LoggedMessage]) -> Sequence[LoggedMessage]:
     """Log order, except that a result which its agent saved late goes right after its call."""
-    if not any(map(attrgetter("late"), messages)):
-        return range(len(messages))
-    places = list(range(len(messages)))
-    open_calls: dict[str, deque[int]] = defaultdict(deque)
-    for index, message in enumerate(messages):
-        if message.role == "user":
-            open_calls.clear()
+    if not any(message.late for _, message in logged):
+        return logged
+    order = list(range(len(logged)))
+    pairer: Pairer[int] = Pairer()
+    for index, (event, message) in enumerate(logged):
+        if is_prompt(event):
+            pairer.begin_turn()
         for block in message.blocks:
             if isinstance(block, ToolUseBlock):
-                open_calls[block.id].append(index)
-            elif isinstance(block, ToolResultBlock) and (calls := open_calls[block.tool_use_id]):
-                call = calls.popleft()
-                places[index] = call if message.late else index
-    return sorted(range(len(messages)), key=places.__getitem__)
+                pairer.add_call(block.id, index)
+            elif isinstance(block, ToolResultBlock):
+                call = pairer.add_result(block.tool_use_id, index)
+                order[index] = call if message.late and call is not None else index
+    return [logged[index] for index in sorted(range(len(logged)), key=order.__getitem__)]

@@ -7,8 +7,9 @@ from eventlog.display import plural
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.messages import ContentBlock, ConversationMessage, ToolResultBlock, ToolUseBlock
-from eventlog.model.payloads import ApiError, Compaction, DamagedRecord, Fork, Repeat, Retraction
+from eventlog.model.payloads import ApiError, Compaction, DamagedRecord, Fork, Retraction
 from eventlog.session import Session
+from projections.conversation import standing
 from projections.tool_calls import ToolCall
 
 # What happened to the conversation, as against what was said in it.
@@ -26,13 +27,9 @@ class Entry(NamedTuple):
 
 def timeline(log: EventLog, session: Session) -> Iterator[Entry]:
     """Results are shown with their calls, so a message of nothing but results has no entry."""
-    pairings = _pairings(log, session)
-    retracted: set[str] = set()
-    for _, payload in session.with_payloads():
-        if isinstance(payload, Retraction):
-            retracted.update(payload.event_ids)
-        elif isinstance(payload, Repeat):
-            retracted.difference_update(payload.event_ids)
+    pairings = pairings_of(log, session)
+    events = {event.event_id: event for event in session.events}
+    kept = {event.event_id for event in standing(reversed(session.events), events.get, whole=True)}
     for event, payload in session.with_payloads():
         if isinstance(payload, ConversationMessage):
             items: list[ContentBlock | ToolCall] = []
@@ -42,7 +39,7 @@ def timeline(log: EventLog, session: Session) -> Iterator[Entry]:
                 elif pairing := pairings.get((event.position, index)):
                     items.append(pairing)
             if items or not payload.blocks:
-                yield Entry(event, payload, tuple(items), event.event_id in retracted)
+                yield Entry(event, payload, tuple(items), event.event_id not in kept)
         elif isinstance(payload, Marker):
             yield Entry(event, payload)
 
@@ -61,7 +58,7 @@ def describe(marker: Marker) -> str:
             return f"{marker.reason}: {plural(len(marker.event_ids), 'earlier message')} retracted"
 
 
-def _pairings(log: EventLog, session: Session) -> dict[tuple[int | None, int | None], ToolCall]:
+def pairings_of(log: EventLog, session: Session) -> dict[tuple[int | None, int | None], ToolCall]:
     """Each pairing as it stood at the session's version, by the position and block at which it is shown."""
     end = session.events[-1].position if session.events else 0
     pairings = {}

@@ -8,7 +8,9 @@ price list needs genai-prices.
 import json
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -17,16 +19,37 @@ from projections.events import Event
 from projections.prices import FIRST, LAST, Price, Rates, schedule
 from projections.projection import Projection
 
-_FOLD_VERSION = 1
-_NO_MODEL = ""
+_FOLD_VERSION = 2
+_NO_MODEL = _STANDARD_TIER = ""
+REPORTED = "reported"  # The source of a cost that the agent itself gave.
 
 _INPUT = "input_tokens + cache_creation_input_tokens + cache_read_input_tokens"
 _ONE_HOUR = "min(coalesce(cache_creation_1h_input_tokens, 0), cache_creation_input_tokens)"
 _TIME = "coalesce(occurred_at, '9999-12-31T00:00:00')"  # With no time, the latest price.
+_AT_LIST_PRICE = f"""request + CAST((
+        input_tokens * input + output_tokens * output + cache_read_input_tokens * cache_read
+        + cache_creation_input_tokens * cache_write + {_ONE_HOUR} * (cache_write_1h - cache_write)
+        + min(coalesce(audio_input_tokens, 0), input_tokens) * (input_audio - input)
+        + min(coalesce(audio_output_tokens, 0), output_tokens) * (output_audio - output)
+        + min(coalesce(audio_cache_read_tokens, 0), cache_read_input_tokens) * (cache_audio_read - cache_read) + 500000
+    ) / 1000000 AS INTEGER)"""
+
+# Some agents report a cost only for a whole session. Each call gets a share of it by its tokens, which are weighted
+# as Anthropic's prices usually are. A subagent's calls are in its parent's figure.
+_WEIGHT = """({0}.input_tokens + 5 * {0}.output_tokens
+            + 1.25 * {0}.cache_creation_input_tokens + 0.1 * {0}.cache_read_input_tokens)"""
+_AS_REPORTED = f"""coalesce(reported_microdollars, (
+        SELECT CAST(round(total.reported_microdollars * {_WEIGHT.format("responses")}
+            / {_WEIGHT.format("total")}) AS INTEGER)
+        FROM reported_totals AS total WHERE total.model = responses.model AND total.session_id IN (
+            responses.session_id, (SELECT parent_session_id FROM sessions WHERE session_id = responses.session_id)
+        )
+    ))"""
 
 _SCHEMA = f"""
 CREATE TABLE prices (
     model TEXT NOT NULL,
+    tier TEXT NOT NULL,
     source TEXT,
     priced_as TEXT,
     since TEXT NOT NULL,
@@ -35,13 +58,16 @@ CREATE TABLE prices (
     daily_until TEXT NOT NULL,
     input_tokens_from INTEGER NOT NULL,
     input_tokens_below INTEGER NOT NULL,
-    input INTEGER,  -- This and the next four: microdollars for a million tokens.
+    input INTEGER,  -- This and the next seven: microdollars for a million tokens.
     output INTEGER,
     cache_write INTEGER,
     cache_write_1h INTEGER,
     cache_read INTEGER,
+    input_audio INTEGER,
+    output_audio INTEGER,
+    cache_audio_read INTEGER,
     request INTEGER NOT NULL,
-    PRIMARY KEY (model, since, daily_since, input_tokens_from)
+    PRIMARY KEY (model, tier, since, daily_since, input_tokens_from)
 ) WITHOUT ROWID;
 
 CREATE TABLE price_lists (position INTEGER PRIMARY KEY);
@@ -49,34 +75,49 @@ CREATE TABLE price_lists (position INTEGER PRIMARY KEY);
 CREATE VIEW costs AS
 SELECT response_key, session_id, position, occurred_at, responses.model AS model,
     input_tokens, output_tokens, cache_creation_input_tokens, cache_read_input_tokens, cache_creation_1h_input_tokens,
-    request + CAST((
-        input_tokens * input + output_tokens * output + cache_read_input_tokens * cache_read
-        + cache_creation_input_tokens * cache_write + {_ONE_HOUR} * (cache_write_1h - cache_write) + 500000
-    ) / 1000000 AS INTEGER) AS cost_microdollars,
-    priced_as, source AS price_source
+    coalesce({_AT_LIST_PRICE}, {_AS_REPORTED}) AS cost_microdollars,
+    priced_as,
+    CASE WHEN input + output IS NULL AND {_AS_REPORTED} IS NOT NULL THEN '{REPORTED}' ELSE source END AS price_source,
+    responses.tier AS tier
 FROM responses LEFT JOIN prices ON prices.model = coalesce(responses.model, '{_NO_MODEL}')
+    AND prices.tier = coalesce(responses.tier, '{_STANDARD_TIER}')
     AND {_TIME} >= since AND {_TIME} < until
     AND {_INPUT} >= input_tokens_from AND {_INPUT} < input_tokens_below
     AND (daily_since = '{FIRST}' OR substr({_TIME}, 12) >= daily_since)
     AND (daily_until = '{LAST}' OR substr({_TIME}, 12) < daily_until);
 """
 
-_SAVE = f"INSERT INTO prices VALUES ({', '.join('?' * (len(Price._fields) + len(Rates._fields)))})"
+_SAVE = f"INSERT INTO prices VALUES ({', '.join('?' * (1 + len(Price._fields) + len(Rates._fields)))})"
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
-    priced = {model for (model,) in db.execute("SELECT DISTINCT model FROM prices")}
-    models = priced | {event.form.get("model") or _NO_MODEL for event in events if _may_name_a_model(event)}
+    priced = set(db.execute("SELECT DISTINCT model, tier FROM prices"))
+    # A call's model and its tier can come in different events, so every model is priced in every tier.
+    models = {_NO_MODEL, *(model for model, _ in priced)}
+    tiers = {_STANDARD_TIER, *(tier for _, tier in priced)}
+    for event in filter(_may_bear_on_a_price, events):
+        models.add(event.form.get("model") or _NO_MODEL)
+        tiers.add(event.form.get("usage", {}).get("tier") or _STANDARD_TIER)
     if price_lists := [(event.position,) for event in events if event.type == "prices"]:
         db.executemany("INSERT INTO price_lists VALUES (?)", price_lists)
         db.execute("DELETE FROM prices")
         priced = set()
-    for model in sorted((models | {_NO_MODEL}) - priced):
-        db.executemany(_SAVE, [(model, *price[1:], *price.rates) for price in schedule(model, _price_list(db))])
+    for model, tier in sorted(set(product(models, tiers)) - priced):
+        prices = schedule(model, _price_list(db), partial(_published, model, tier))
+        db.executemany(_SAVE, [(model, tier, *price[1:], *price.rates) for price in prices])
 
 
-def _may_name_a_model(event: Event) -> bool:
-    return event.type in ("message", "usage") and '"model"' in event.data  # Spares parsing the tool outputs.
+def _may_bear_on_a_price(event: Event) -> bool:
+    # Looking at the text first spares parsing the tool outputs.
+    return event.type in ("message", "usage") and ('"model"' in event.data or '"tier"' in event.data)
+
+
+def _published(model: str, tier: str) -> list[Price]:
+    if not model:
+        return []
+    from projections.published_prices import published  # Slow to import.
+
+    return published(model, tier)
 
 
 def _price_list(db: Connection) -> list[dict[str, object]]:
@@ -108,6 +149,7 @@ class ListedPrice(NamedTuple):
     cache_read: float | None
     source: str | None
     priced_as: str | None
+    tier: str | None
 
 
 def listed_prices(db: Connection) -> list[ListedPrice]:
@@ -117,8 +159,10 @@ def listed_prices(db: Connection) -> list[ListedPrice]:
             nullif(iif(daily_since = '{FIRST}', '00:00', substr(daily_since, 1, 5)) || '-'
                 || iif(daily_until = '{LAST}', '24:00', substr(daily_until, 1, 5)), '00:00-24:00'),
             input_tokens_from, input / 1e6, output / 1e6, cache_write / 1e6, cache_write_1h / 1e6, cache_read / 1e6,
-            source, priced_as
-        FROM prices WHERE model IN (SELECT coalesce(model, '{_NO_MODEL}') FROM responses)
-        ORDER BY model, since, daily_since, input_tokens_from
+            source, priced_as, nullif(tier, '{_STANDARD_TIER}')
+        FROM prices WHERE (model, tier) IN (
+            SELECT coalesce(model, '{_NO_MODEL}'), coalesce(tier, '{_STANDARD_TIER}') FROM responses
+        )
+        ORDER BY model, tier, since, daily_since, input_tokens_from
     """
     return [ListedPrice._make(row) for row in db.execute(sql)]

@@ -15,6 +15,15 @@ _IN_PROJECT = """(
     WHERE project = :project OR substr(project, -length(:project) - 1) IN ('/' || :project, '\\' || :project)
 )"""
 
+# A subagent has the tags of its parent, unless it has its own value for the key.
+_WITH_TAG = """(
+    WITH RECURSIVE tagged (session_id) AS (
+        SELECT session_id FROM tags WHERE key = :tag_key_{0} AND value = :tag_value_{0}
+        UNION SELECT child.session_id FROM tagged JOIN sessions AS child ON child.parent_session_id = tagged.session_id
+        WHERE NOT EXISTS (SELECT 1 FROM tags WHERE session_id = child.session_id AND key = :tag_key_{0})
+    ) SELECT session_id FROM tagged
+)"""
+
 
 class Filters(NamedTuple):
     """Which rows a report covers. A row with no time is outside every period."""
@@ -25,6 +34,7 @@ class Filters(NamedTuple):
     until: datetime | None = None  # Exclusive.
     tz: tzinfo | None = None  # For days and printed times; None is the local zone.
     subagents: bool = False  # Whether `session` takes in its subagents, and theirs.
+    tags: tuple[tuple[str, str], ...] = ()  # Pairs of a key and a value. A session must have them all.
 
     def where(self, session_column: str, time_column: str, end_column: str | None = None) -> str:
         """A SQL condition, to run with `parameters`. With `end_column`, a row spans a period."""
@@ -33,6 +43,7 @@ class Filters(NamedTuple):
             (self.project, f"{session_column} IN {_IN_PROJECT}"),
             (self.since, f"{end_column or time_column} >= :since"),
             (self.until, f"{time_column} < :until"),
+            *((tag, f"{session_column} IN {_WITH_TAG.format(number)}") for number, tag in enumerate(self.tags)),
         )
         return " AND ".join(sql for value, sql in conditions if value is not None) or "1"
 
@@ -44,6 +55,8 @@ class Filters(NamedTuple):
             "project": project,
             "since": _utc(self.since),
             "until": _utc(self.until),
+            **{f"tag_key_{number}": key for number, (key, _) in enumerate(self.tags)},
+            **{f"tag_value_{number}": value for number, (_, value) in enumerate(self.tags)},
         }
 
 

@@ -1,7 +1,7 @@
-"""What a model's tokens cost, and when: from a user's price list, or else from genai-prices."""
+"""What a model's tokens cost, and when: from a user's price list, or else as published."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -19,14 +19,19 @@ class Rates(NamedTuple):
     cache_write: int | None = None
     cache_write_1h: int | None = None
     cache_read: int | None = None
+    input_audio: int | None = None
+    output_audio: int | None = None
+    cache_audio_read: int | None = None
     request: int = 0
 
     def completed(self) -> "Rates":
-        """With a cache rate that isn't given taken from the input rate."""
+        """With a cache rate that isn't given taken from the input rate, and an audio rate from that of text."""
         if self.input is None:
             return self
         # Only Anthropic keeps a write for an hour, and it charges twice the input rate for that.
-        usual = {"cache_write": self.input, "cache_read": self.input, "cache_write_1h": 2 * self.input}
+        usual: dict[str, Any] = {"cache_write": self.input, "cache_read": self.input, "cache_write_1h": 2 * self.input}
+        cache_read = self.input if self.cache_read is None else self.cache_read
+        usual |= {"input_audio": self.input, "output_audio": self.output, "cache_audio_read": cache_read}
         return self._replace(**{kind: rate for kind, rate in usual.items() if getattr(self, kind) is None})
 
 
@@ -44,22 +49,14 @@ class Price(NamedTuple):
     input_tokens_below: int = INPUT_TOKENS_MAX
 
 
-def schedule(model: str, price_list: Sequence[dict[str, Any]]) -> list[Price]:
+def schedule(model: str, price_list: Sequence[dict[str, Any]], published: Callable[[], list[Price]]) -> list[Price]:
     """A model's prices. Exactly one holds for any request, though its rates may be unknown."""
     own = list(_from_price_list(model, price_list))
     start = own[0].since if own else LAST
     if start == FIRST:
         return own
-    earlier = [price for price in _published(model) or [Price()] if price.since < start]
+    earlier = [price for price in published() or [Price()] if price.since < start]
     return [price._replace(until=min(price.until, start)) for price in earlier] + own
-
-
-def _published(model: str) -> list[Price]:
-    if not model:
-        return []
-    from projections.published_prices import published  # Slow to import.
-
-    return published(model)
 
 
 def _from_price_list(model: str, price_list: Sequence[dict[str, Any]]) -> Iterator[Price]:

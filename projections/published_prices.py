@@ -1,6 +1,7 @@
 """The prices that come with genai-prices, laid out as rows that SQL can join."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from itertools import pairwise, product
@@ -15,35 +16,52 @@ from projections.prices import FIRST, INPUT_TOKENS_MAX, LAST, Price, Rates
 # Our own snapshot: the shared one changes if the program around us fetches newer prices.
 _BUNDLED = DataSnapshot(providers, from_auto_update=False)
 _MICRO = 10**6
+_TIER_KEYS = ("speed", "service_tier", "processing")  # What the providers call a tier.
+# A tag as Ollama writes it, like ":7b" or ":latest", or a number of weights, like "-32b". Bedrock's ":0" is neither.
+_LOCAL_BUILD = re.compile(r":(?!\d+$)|[-_]\d+(\.\d+)?b\b")
 
 
-def published(model: str) -> list[Price]:
-    """The prices of a model, or none if it is unknown."""
-    # "litellm" finds the provider from the name, with or without a prefix like "openai/".
-    provider = "aws" if "anthropic." in model else "litellm"
-    try:
-        _, info = _BUNDLED.find_provider_model(model.removeprefix("models/"), None, provider, None)
-    except LookupError:
-        return []
-    # It matches some names by their start, and would take a version 4-10 for 4-1.
-    if re.search(rf"{re.escape(info.id)}(?<=\d)\d", model.lower()):
-        return []
-    return prices_of(info)
+def published(model: str, tier: str) -> list[Price]:
+    """The prices of a model in a tier, or none if it is unknown. A tier with no prices of its own is standard."""
+    info = _find(model.removeprefix("models/").lower())
+    return prices_of(info, tier) if info else []
 
 
-def prices_of(info: ModelInfo) -> list[Price]:
+def _find(model: str) -> ModelInfo | None:
+    # "litellm" finds the provider from the name, with or without a prefix like "openai/". It misses OpenAI's
+    # names that don't begin with "gpt-", such as those of fine-tuned models.
+    for provider in ("aws" if "anthropic." in model else "litellm", "openai"):
+        with suppress(LookupError):
+            _, info = _BUNDLED.find_provider_model(model, None, provider, None)
+            return None if _is_another_model(model, info.id) else info
+    return None
+
+
+def _is_another_model(model: str, matched: str) -> bool:
+    """genai-prices matches some names by their start, which takes in models that are not the hosted one."""
+    is_other_version = re.search(rf"{re.escape(matched)}(?<=\d)\d", model)  # Version 4-10 is not 4-1.
+    is_local = _LOCAL_BUILD.search(model) and not _LOCAL_BUILD.search(matched) and not model.startswith("ft:")
+    return bool(is_other_version or is_local)
+
+
+def prices_of(info: ModelInfo, tier: str = "") -> list[Price]:
     """A row for each period, time of day and request size between two changes of price."""
-    constraints = [each.constraint for each in info.prices] if isinstance(info.prices, list) else []
+    context = dict.fromkeys(_TIER_KEYS, tier)
+    variants = [each for each in info.price_variants or () if each.when.items() <= context.items()]
+    constraints = [each.constraint for each in variants]
+    constraints += [each.constraint for each in info.prices] if isinstance(info.prices, list) else []
     days = {each.start_date.isoformat() for each in constraints if isinstance(each, StartDateConstraint)}
     daily = [each for each in constraints if isinstance(each, TimeOfDateConstraint)]
     times = {_in_utc(moment) for each in daily for moment in (each.start_time, each.end_time)}
     rows = []
     for period, hours in product(pairwise(sorted({FIRST, *days, LAST})), pairwise(sorted({FIRST, *times, LAST}))):
-        price = info.get_prices(datetime.fromisoformat(f"{period[0] or '1970-01-01'}T{hours[0] or '00:00'}Z"))
-        tiered = [rate for rate in vars(price).values() if isinstance(rate, TieredPrices)]
-        sizes = {tier.start + 1 for rate in tiered for tier in rate.tiers}
+        moment = datetime.fromisoformat(f"{period[0] or '1970-01-01'}T{hours[0] or '00:00'}Z")
+        price = info.get_prices(moment, context)
+        name = info.id if price == info.get_prices(moment) else f"{info.id} ({tier})"
+        by_size = [rate for rate in vars(price).values() if isinstance(rate, TieredPrices)]
+        sizes = {step.start + 1 for rate in by_size for step in rate.tiers}
         for size in pairwise(sorted({0, *sizes, INPUT_TOKENS_MAX})):
-            rows.append(Price(_rates(price, size[0]), f"genai-prices {__version__}", info.id, *period, *hours, *size))
+            rows.append(Price(_rates(price, size[0]), f"genai-prices {__version__}", name, *period, *hours, *size))
     return rows
 
 

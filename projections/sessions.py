@@ -1,13 +1,14 @@
 """Sessions and their messages."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from projections.events import Event, find, history, is_prompt, with_shared_history
+from projections.conversation import is_prompt, standing
+from projections.events import Event, find, history, with_shared_history
 from projections.filters import Filters
 from projections.projection import Projection
 
@@ -18,6 +19,9 @@ _NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, _OF_A_MESSAGE, _GENERATED, _CHOSEN = r
 
 # Events about a file are not enough to make a session. Nor is a stream that begins with $, which is about the log.
 _BOOKKEEPING = ("source", "spill")
+
+# These say nothing of when the conversation took place. A tag can be added a year later.
+_TIMELESS = ("record", "tag", "totals")
 
 _SCHEMA = """
 CREATE TABLE sessions (
@@ -45,10 +49,11 @@ CREATE TABLE message_titles (
 ) WITHOUT ROWID;
 
 CREATE VIEW messages AS
-SELECT position, session_id, version, data ->> 'role' AS role,
-    (SELECT group_concat(value ->> 'text', char(10)) FROM json_each(data, '$.blocks')
-     WHERE value ->> 'type' = 'text') AS text,
-    occurred_at, data ->> 'model' AS model, coalesce(data ->> 'injected', 0) AS injected
+SELECT position, session_id, version, json_extract(data, '$.role') AS role,
+    (SELECT group_concat(json_extract(value, '$.text'), char(10)) FROM json_each(data, '$.blocks')
+     WHERE json_extract(value, '$.type') = 'text') AS text,
+    occurred_at, json_extract(data, '$.model') AS model,
+    coalesce(json_extract(data, '$.injected'), 0) AS injected
 FROM events WHERE type = 'message';
 """
 
@@ -85,7 +90,7 @@ class _State:
 
     def apply(self, db: Connection, event: Event) -> None:
         is_own = event.session_id == self.session_id
-        if is_own and event.occurred_at and event.type != "record":
+        if is_own and event.occurred_at and event.type not in _TIMELESS:
             self.started_at = min(self.started_at or event.occurred_at, event.occurred_at)
             self.ended_at = max(self.ended_at or event.occurred_at, event.occurred_at)
         if event.type == "message":
@@ -95,8 +100,7 @@ class _State:
             if self.title_rank < rank and is_prompt(event) and (title := _title_of(event.form)):
                 self.title, self.title_rank = title, rank
         elif event.type in ("retraction", "repeat"):
-            statuses = (_status_after(message.form) for message in _live_backwards(db, event))
-            self.status = next(filter(None, statuses), "empty")
+            self.status = _status_of_standing(db, event)
         elif event.type == "session":
             for name in ("agent", "project", "parent_session_id", "forked_from")[: None if is_own else 2]:
                 setattr(self, name, event.form.get(name, getattr(self, name)))
@@ -108,8 +112,8 @@ class _State:
 
     def offer_title(self, rank: int, version: int, title: str) -> None:
         # Titles of a message come from other files, in any order: their text breaks a tie.
-        held = self.title if rank == _OF_A_MESSAGE else None
-        if (rank, version, title) >= (self.title_rank, self.title_version, held or ""):
+        current = self.title if rank == _OF_A_MESSAGE else None
+        if (rank, version, title) >= (self.title_rank, self.title_version, current or ""):
             self.title_rank, self.title_version, self.title = rank, version, title
 
 
@@ -172,19 +176,15 @@ def _status_after(message: dict[str, Any]) -> str | None:
     return "interrupted_prompt" if message["role"] == "user" else "completed"
 
 
-def _live_backwards(db: Connection, last: Event) -> Iterator[Event]:
-    """The messages that stand once `last` has happened, newest first."""
-    retracted: set[str] = set()
-    for event in history(db, last.session_id, last.version, backwards=True):
-        if event.type == "retraction":
-            retracted.update(event.form["event_ids"])
-        elif event.type == "repeat":
-            for event_id in reversed(event.form["event_ids"]):
-                message = None if event_id in retracted else find(db, event_id, event.position)
-                if message and message.type == "message":
-                    yield message
-        elif event.type == "message" and event.event_id not in retracted:
-            yield event
+def _status_of_standing(db: Connection, last: Event) -> str:
+    """The status that the messages still standing give, once `last` has happened."""
+    newest_first = history(db, last.session_id, last.version, backwards=True)
+    status = "empty"
+    for event in standing(newest_first, lambda event_id: find(db, event_id, last.position)):
+        if event.type == "message" and (decided := _status_after(event.form)):
+            return decided
+        status = "completed"
+    return status
 
 
 def _title_of(prompt: dict[str, Any]) -> str:
@@ -195,7 +195,7 @@ def _title_of(prompt: dict[str, Any]) -> str:
     return words if len(words) <= TITLE_LENGTH_MAX else words[: TITLE_LENGTH_MAX - 1] + "…"
 
 
-SESSIONS = Projection("sessions", 2, _SCHEMA, _fold)
+SESSIONS = Projection("sessions", 3, _SCHEMA, _fold)
 
 
 def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:

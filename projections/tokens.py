@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from projections.events import Event
 from projections.ownership import MAIN_THREAD, claim, rank
 from projections.projection import Projection
+from projections.usage import COUNTERS, Usage, call_key, copied_calls, final_usage, reports_a_call, usage_in
 
-COUNTERS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+__all__ = ["COUNTERS", "TOKENS"]
 
 _SCHEMA = f"""
 CREATE TABLE responses (
@@ -23,9 +24,23 @@ CREATE TABLE responses (
     output_tokens INTEGER,
     cache_creation_input_tokens INTEGER,
     cache_read_input_tokens INTEGER,
-    cache_creation_1h_input_tokens INTEGER
+    cache_creation_1h_input_tokens INTEGER,
+    audio_input_tokens INTEGER,
+    audio_output_tokens INTEGER,
+    audio_cache_read_tokens INTEGER,
+    tier TEXT,
+    reported_microdollars INTEGER
 ) WITHOUT ROWID;
-CREATE INDEX responses_by_session ON responses (session_id);
+CREATE INDEX responses_by_session ON responses (session_id, position);
+CREATE INDEX responses_by_time ON responses (occurred_at);
+
+CREATE TABLE reported_totals (
+    session_id TEXT NOT NULL,
+    model TEXT NOT NULL,
+    {", ".join(f"{name} INTEGER NOT NULL" for name in COUNTERS)},
+    reported_microdollars INTEGER,
+    PRIMARY KEY (session_id, model)
+) WITHOUT ROWID;
 
 CREATE VIEW token_totals AS
 SELECT session_id,
@@ -38,6 +53,8 @@ FROM sessions LEFT JOIN responses USING (session_id) GROUP BY session_id;
 
 
 class _Response(NamedTuple):
+    """A row of `responses`, up to its usage."""
+
     response_key: str
     session_id: str
     position: int
@@ -45,86 +62,68 @@ class _Response(NamedTuple):
     claim: int
     model: str | None
     stop_reason: str | None
-    input_tokens: int | None
-    output_tokens: int | None
-    cache_creation_input_tokens: int | None
-    cache_read_input_tokens: int | None
-    cache_creation_1h_input_tokens: int | None
-
-    @property
-    def usage(self) -> tuple[int | None, ...]:
-        return self[7:]
 
 
-_SAVE = f"INSERT OR REPLACE INTO responses VALUES ({', '.join('?' * len(_Response._fields))})"
+_USAGE_START = len(_Response._fields)
+_SAVE = f"INSERT OR REPLACE INTO responses VALUES ({', '.join('?' * (_USAGE_START + len(Usage._fields)))})"
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
     for event in events:
-        if event.type == "inheritance":
-            keys = [(f"event {event_id}", event.session_id) for event_id in event.form["event_ids"]]
+        if event.type in ("message", "usage"):
+            if reports_a_call(event.type, event.form) and not event.form.get("inherited"):
+                _count(db, event)
+        elif event.type == "inheritance":
+            keys = [(key, event.session_id) for key in copied_calls(event.form)]
             db.executemany("DELETE FROM responses WHERE response_key = ? AND session_id = ?", keys)
-        elif _is_response(event):
-            _count(db, event)
-
-
-def _is_response(event: Event) -> bool:
-    if event.type not in ("message", "usage") or event.form.get("inherited"):
-        return False
-    form = event.form
-    if event.type == "usage" or "usage" in form:
-        return True
-    return form["role"] == "assistant" and not form.get("injected") and not form.get("usage_elsewhere")
+        elif event.type == "totals":
+            _keep_reported_totals(db, event)
 
 
 def _count(db: Connection, event: Event) -> None:
     form = event.form
-    if "response_key" in form:
-        key = f"key {form['response_key']}"
-        rivals = db.execute("SELECT * FROM responses WHERE response_key = ?", (key,)).fetchall()
-    elif "response_id" in form:
-        # A subagent can replay a main-thread response under a new request id, so look at them all.
-        stem = f"id {form['response_id']}"
-        key = f"{stem} {form.get('request_id', '')}"
+    key = call_key(event.event_id, form)
+    where = (event.session_id, event.position, event.occurred_at)
+    response, usage = _Response(key, *where, claim(form), form.get("model"), form.get("stop_reason")), usage_in(form)
+    for row in _earlier_reports(db, key, form):
+        earlier = _Response._make(row[:_USAGE_START])
+        if earlier.claim == MAIN_THREAD != response.claim:
+            return
+        if response.claim == MAIN_THREAD != earlier.claim:
+            db.execute("DELETE FROM responses WHERE response_key = ?", (earlier.response_key,))
+        elif earlier.response_key == key:
+            final = final_usage(Usage._make(row[_USAGE_START:]), form)
+            response, usage = _merge(db, earlier, response, is_later_final=final.counters == usage.counters), final
+            if response + usage == row:
+                return
+    db.execute(_SAVE, response + usage)
+
+
+def _earlier_reports(db: Connection, key: str, form: dict[str, Any]) -> list[Any]:
+    if key.startswith("id "):
+        # A subagent can replay a response of the main thread under a new request id, so look at them all.
+        stem = call_key("", {"response_id": form["response_id"]})
         sql = "SELECT * FROM responses WHERE response_key >= ? AND response_key < ?"
-        rivals = db.execute(sql, (f"{stem} ", f"{stem}!")).fetchall()
+        return db.execute(sql, (stem, f"{stem[:-1]}!")).fetchall()
+    return db.execute("SELECT * FROM responses WHERE response_key = ?", (key,)).fetchall()
+
+
+def _merge(db: Connection, earlier: _Response, later: _Response, *, is_later_final: bool) -> _Response:
+    """Two reports of one call: the session that owns it, with the details of the report whose usage is final."""
+    if earlier.session_id == later.session_id:
+        owner = min(earlier, later, key=lambda copy: (copy.claim, copy.occurred_at is None))
     else:
-        key, rivals = f"event {event.event_id}", []
-
-    response = _response(key, event)
-    for rival in map(_Response._make, rivals):
-        if rival.claim == MAIN_THREAD != response.claim:
-            return
-        if response.claim == MAIN_THREAD != rival.claim:
-            db.execute("DELETE FROM responses WHERE response_key = ?", (rival.response_key,))
-        elif rival.response_key == key and (response := _merge(db, rival, response, "corrected" in form)) == rival:
-            return
-    db.execute(_SAVE, response)
+        owner = min(earlier, later, key=lambda copy: rank(db, copy.claim, copy.session_id, copy.occurred_at))
+    final, other = (later, earlier) if is_later_final else (earlier, later)
+    return owner._replace(model=final.model or other.model, stop_reason=final.stop_reason or other.stop_reason)
 
 
-def _response(key: str, event: Event) -> _Response:
-    form, usage = event.form, event.form.get("usage")
-    counters = [None if usage is None else usage.get(name, 0) for name in COUNTERS]
-    one_hour = None if usage is None else usage.get("cache_creation_1h_input_tokens")
-    place = (event.session_id, event.position, event.occurred_at, claim(form))
-    return _Response._make((key, *place, form.get("model"), form.get("stop_reason"), *counters, one_hour))
+def _keep_reported_totals(db: Connection, event: Event) -> None:
+    db.execute("DELETE FROM reported_totals WHERE session_id = ?", (event.session_id,))
+    for total in event.form["models"]:
+        usage = usage_in(total)
+        row = (event.session_id, total["model"], *usage.counters, usage.reported_microdollars)
+        db.execute("INSERT OR REPLACE INTO reported_totals VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def _merge(db: Connection, old: _Response, new: _Response, is_corrected: bool) -> _Response:
-    """Two sightings of one call. A streamed response grows, so the larger usage is the final one."""
-    if old.session_id == new.session_id:
-        owner = min(old, new, key=lambda copy: (copy.claim, copy.occurred_at is None))
-    else:
-        owner = min(old, new, key=lambda copy: rank(db, copy.claim, copy.session_id, copy.occurred_at))
-    fullest = new if is_corrected else max(new, old, key=_fullness)
-    model = fullest.model or old.model or new.model
-    stop_reason = fullest.stop_reason or old.stop_reason or new.stop_reason
-    return _Response._make((*owner[:5], model, stop_reason, *fullest.usage))
-
-
-def _fullness(response: _Response) -> tuple[int, int]:
-    output = -1 if response.output_tokens is None else response.output_tokens
-    return output, sum(filter(None, response.usage))
-
-
-TOKENS = Projection("tokens", 1, _SCHEMA, _fold)
+TOKENS = Projection("tokens", 2, _SCHEMA, _fold)

@@ -1,10 +1,15 @@
 """Tool calls, each paired with its result."""
 
+import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from projections.events import Event, history, is_prompt, with_shared_history
+from projections.conversation import Pairer, is_prompt
+from projections.events import Event, with_shared_history
 from projections.filters import Filters
 from projections.ownership import claim, rank
 from projections.projection import Projection
@@ -32,18 +37,20 @@ CREATE TABLE tool_pairings (
     PRIMARY KEY (session_id, tool_use_id, position, block)
 ) WITHOUT ROWID;
 CREATE INDEX tool_pairings_owners ON tool_pairings (call_key) WHERE call_key IS NOT NULL AND NOT inherited;
-CREATE INDEX tool_pairings_waiting ON tool_pairings (session_id, tool_use_id)
-    WHERE call_position IS NULL OR result_position IS NULL;
+CREATE INDEX tool_pairings_unanswered ON tool_pairings (session_id, tool_use_id) WHERE result_position IS NULL;
+CREATE INDEX tool_pairings_orphans ON tool_pairings (session_id, tool_use_id) WHERE call_position IS NULL;
+
+CREATE TABLE latest_prompts (session_id TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE spills (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
 
 CREATE VIEW tool_calls AS
 SELECT session_id, tool_use_id, name,
-    (SELECT data ->> ('$.blocks[' || call_block || '].input') FROM events
+    (SELECT json_extract(data, '$.blocks[' || call_block || '].input') FROM events
      WHERE events.position = call_position) AS input,
     coalesce(
-        (SELECT data ->> 'text' FROM spills JOIN events USING (position) WHERE spills.name = spill),
-        (SELECT data ->> ('$.blocks[' || result_block || '].output') FROM events
+        (SELECT json_extract(data, '$.text') FROM spills JOIN events USING (position) WHERE spills.name = spill),
+        (SELECT json_extract(data, '$.blocks[' || result_block || '].output') FROM events
          WHERE events.position = result_position)
     ) AS output,
     CASE WHEN call_position IS NULL THEN 'orphan' WHEN result_position IS NULL THEN 'unanswered'
@@ -60,13 +67,20 @@ _Key = tuple[str, str, int, int]
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
+    pairers = _resumed_pairers(db, events)
     for own, event in with_shared_history(db, events):
-        if event.type == "message":
+        if is_prompt(event):
+            pairers[own.session_id].begin_turn()
+            db.execute("INSERT OR REPLACE INTO latest_prompts VALUES (?, ?)", (own.session_id, event.position))
+        elif event.type == "message":
+            pairer = pairers[own.session_id]
             for index, block in enumerate(event.form["blocks"]):
                 if block["type"] == "tool_use":
-                    _add_call(db, own.session_id, event, index, block)
+                    key = (own.session_id, block["id"], event.position, index)
+                    _add_call(db, pairer.add_call(key[1], key) or key, event, index)
                 elif block["type"] == "tool_result":
-                    _add_result(db, own.session_id, event, index, block)
+                    key = (own.session_id, block["tool_use_id"], event.position, index)
+                    _add_result(db, pairer.add_result(key[1], key) or key, event, index)
         elif event.type == "outcome":
             db.execute(
                 """
@@ -90,12 +104,40 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
             )
 
 
-def _add_call(db: Connection, session_id: str, event: Event, index: int, block: dict[str, Any]) -> None:
+def _resumed_pairers(db: Connection, events: Sequence[Event]) -> dict[str, Pairer[_Key]]:
+    """For each session, a pairer that knows the open calls and waiting results that these events could complete."""
+    wanted: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for event in events:
+        for block in event.form["blocks"] if event.type == "message" else ():
+            if block["type"] == "tool_result":
+                wanted[event.session_id, "unanswered"].add(block["tool_use_id"])
+            elif block["type"] == "tool_use":
+                wanted[event.session_id, "orphans"].add(block["id"])
+    waiting: list[Any] = []
+    for (session_id, kind), call_ids in wanted.items():
+        sql = f"""
+            SELECT position > coalesce((SELECT position FROM latest_prompts WHERE session_id = ?1), 0),
+                '{kind}', session_id, tool_use_id, position, block
+            FROM tool_pairings INDEXED BY tool_pairings_{kind}
+            WHERE session_id = ?1 AND tool_use_id IN (SELECT value FROM json_each(?2))
+              AND {"result" if kind == "unanswered" else "call"}_position IS NULL
+        """
+        waiting += db.execute(sql, (session_id, json.dumps(list(call_ids))))
+    pairers: dict[str, Pairer[_Key]] = defaultdict(Pairer)
+    for is_this_turn, group in groupby(sorted(waiting), itemgetter(0)):
+        for _, kind, *key in group:
+            pairer = pairers[key[0]]
+            (pairer.add_call if kind == "unanswered" else pairer.add_result)(key[1], tuple(key))
+        for pairer in () if is_this_turn else pairers.values():
+            pairer.begin_turn()
+    return pairers
+
+
+def _add_call(db: Connection, key: _Key, event: Event, index: int) -> None:
+    session_id, block = key[0], event.form["blocks"][index]
     response = event.form.get("response_key") or event.form.get("response_id")
     call_key = response and f"{response} {block['id']}"
     inherited = _is_copy(session_id, event) or bool(call_key and _loses_to_owner(db, call_key, event))
-    # A result can be written just before its call. One from an earlier turn belongs to some other call.
-    orphans = _in_this_turn(db, _waiting(db, session_id, block["id"], "call_position"), event)
     db.execute(
         """
         INSERT INTO tool_pairings (session_id, tool_use_id, position, block,
@@ -104,25 +146,12 @@ def _add_call(db: Connection, session_id: str, event: Event, index: int, block: 
         ON CONFLICT DO UPDATE SET
             (name, call_position, call_block, called_at, call_key, claim, inherited) = (?5, ?6, ?7, ?8, ?9, ?10, ?11)
         """,
-        (
-            *(orphans[0] if orphans else (session_id, block["id"], event.position, index)),
-            *(
-                block["name"],
-                event.position,
-                index,
-                event.occurred_at,
-                call_key,
-                claim(event.form),
-                inherited,
-            ),
-        ),
+        (*key, block["name"], event.position, index, event.occurred_at, call_key, claim(event.form), inherited),
     )
 
 
-def _add_result(db: Connection, session_id: str, event: Event, index: int, block: dict[str, Any]) -> None:
-    calls = _waiting(db, session_id, block["tool_use_id"], "result_position")
-    if len(calls) > 1:  # Ids get reused, and a call that an earlier turn left open stays open.
-        calls = _in_this_turn(db, calls, event) or calls[-1:]
+def _add_result(db: Connection, key: _Key, event: Event, index: int) -> None:
+    session_id, block = key[0], event.form["blocks"][index]
     answered_at = None if event.form.get("late") else event.occurred_at
     db.execute(
         """
@@ -132,7 +161,7 @@ def _add_result(db: Connection, session_id: str, event: Event, index: int, block
         ON CONFLICT DO UPDATE SET (result_position, result_block, answered_at, is_error, spill) = (?5, ?6, ?7, ?8, ?9)
         """,
         (
-            *(calls[0] if calls else (session_id, block["tool_use_id"], event.position, index)),
+            *key,
             *(event.position, index, answered_at, block.get("is_error", False), block.get("spill")),
             *(block["tool_name"], _is_copy(session_id, event)),
         ),
@@ -141,25 +170,6 @@ def _add_result(db: Connection, session_id: str, event: Event, index: int, block
 
 def _is_copy(session_id: str, event: Event) -> bool:
     return event.session_id != session_id or bool(event.form.get("inherited"))
-
-
-def _waiting(db: Connection, session_id: str, tool_use_id: str, missing: str) -> list[_Key]:
-    """The pairings of this id that lack one half, oldest first."""
-    sql = f"""
-        SELECT session_id, tool_use_id, position, block FROM tool_pairings INDEXED BY tool_pairings_waiting
-        WHERE session_id = ? AND tool_use_id = ? AND {missing} IS NULL ORDER BY position, block
-    """
-    return db.execute(sql, (session_id, tool_use_id)).fetchall()
-
-
-def _in_this_turn(db: Connection, waiting: list[_Key], event: Event) -> list[_Key]:
-    if waiting:
-        for earlier in history(db, event.session_id, event.version, backwards=True):
-            if earlier.position <= waiting[0][2]:
-                break
-            if is_prompt(earlier):
-                return [key for key in waiting if key[2] > earlier.position]
-    return waiting
 
 
 def _loses_to_owner(db: Connection, call_key: str, event: Event) -> bool:
@@ -175,7 +185,7 @@ def _loses_to_owner(db: Connection, call_key: str, event: Event) -> bool:
     return False
 
 
-TOOL_CALLS = Projection("tool_calls", 2, _SCHEMA, _fold)
+TOOL_CALLS = Projection("tool_calls", 3, _SCHEMA, _fold)
 
 
 class ToolCall(NamedTuple):

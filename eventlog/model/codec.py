@@ -1,40 +1,20 @@
-"""Objects to forms and back, through cattrs. It is imported on first use: a report never needs it."""
+"""Payloads to the `type` and `data` columns of an event, and back."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
-from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from eventlog.errors import BadInput
 from eventlog.model.jsontext import from_data, to_data
-from eventlog.model.messages import (
-    BLOCK_CLASSES,
-    COUNTERS,
-    ContentBlock,
-    ConversationMessage,
-    OpaqueBlock,
-    TokenUsage,
-    ToolResultBlock,
-)
+from eventlog.model.messages import BLOCK_CLASSES, FORMS, ConversationMessage, TokenUsage
 from eventlog.model.payloads import EVENT_TYPES, PAYLOAD_CLASSES, Payload
 
 if TYPE_CHECKING:
     import cattrs
 
-T = TypeVar("T")
-
-# What to refuse among the things this release doesn't know. Otherwise an unknown block
-# becomes an opaque one, and an unknown key is ignored.
-Refuse = Literal["nothing", "blocks", "blocks and keys"]
-
-# Every other field is left out of a form while it has its default.
-_ALWAYS_WRITTEN: dict[type, tuple[str, ...]] = {
-    ToolResultBlock: ("is_error",),
-    TokenUsage: COUNTERS,
-}
+structure, unstructure = FORMS.structure, FORMS.unstructure
 
 
 def encode(payload: Payload) -> tuple[str, str]:
@@ -57,81 +37,6 @@ def decode_all(columns: Iterable[tuple[str, str]]) -> list[Payload | None]:
         (event_type == "message" and read_message(parse(data)[0], ConversationMessage)) or decode(event_type, data)
         for event_type, data in columns
     ]
-
-
-def unstructure(value: object) -> dict[str, Any]:
-    form: dict[str, Any] = _converter("nothing").unstructure(value)
-    return form
-
-
-def structure(form: Any, target: type[T], refuse: Refuse = "nothing") -> T:
-    """Build `target` from its form. Raises BadInput, which names the cause."""
-    try:
-        return _converter(refuse).structure(form, target)
-    except KeyError as error:
-        raise BadInput(f"the key {error} is missing") from None
-    except _extra_keys_error() as error:
-        raise BadInput(f"unknown key {min(error.extra_fields)!r:.40}") from None
-    except (TypeError, ValueError) as error:
-        raise BadInput(str(error)) from None
-
-
-def _extra_keys_error() -> "type[cattrs.ForbiddenExtraKeysError]":
-    from cattrs import ForbiddenExtraKeysError
-
-    return ForbiddenExtraKeysError
-
-
-@cache
-def _converter(refuse: Refuse) -> "cattrs.Converter":
-    from cattrs import Converter
-    from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
-
-    converter = Converter(
-        omit_if_default=True,
-        detailed_validation=False,
-        forbid_extra_keys=refuse == "blocks and keys",
-        unstruct_collection_overrides={tuple: list},
-    )
-    unchanged = override(struct_hook=lambda value, _: value)
-
-    def writer(cls: type) -> Callable[[Any], dict[str, Any]]:
-        kept: dict[str, Any] = dict.fromkeys(_ALWAYS_WRITTEN.get(cls, ()), override(omit_if_default=False))
-        return make_dict_unstructure_fn(cls, converter, _cattrs_omit_if_default=True, **kept)
-
-    def reader(cls: type) -> Callable[[Any, Any], Any]:
-        # cattrs would coerce None to "None". The classes check plain values themselves.
-        plain: dict[str, Any] = {field.name: unchanged for field in attrs.fields(cls) if _is_plain(field.type)}
-        read: Callable[[Any, Any], Any] = make_dict_structure_fn(cls, converter, **plain)
-        return lambda form, _: read(_expect(dict, form, cls.__name__), cls)
-
-    def tuple_reader(annotation: Any) -> Callable[[Any, Any], Any]:
-        item_class = get_args(annotation)[0]
-        read = converter.get_structure_hook(item_class)
-        what = f"a list of {item_class.__name__}"
-        return lambda items, _: tuple([read(item, item_class) for item in _expect(list, items, what)])
-
-    def write_block(block: ContentBlock) -> dict[str, Any]:
-        return {"type": block.block_type, **block_writers[block.block_type](block)}
-
-    def read_block(form: Any, _: type) -> Any:
-        fields = _expect(dict, form, "a block").copy()
-        tag = _expect(str, fields.pop("type"), "a block's type")
-        if tag in block_readers:
-            return block_readers[tag](fields, None)
-        if refuse == "nothing":
-            return OpaqueBlock(tag, form)
-        raise ValueError(f"unknown block type {tag!r:.40}")
-
-    converter.register_unstructure_hook_func(_is_a(dict), lambda value: value)
-    converter.register_unstructure_hook_factory(attrs.has, writer)
-    converter.register_unstructure_hook(ContentBlock, write_block)
-    converter.register_structure_hook_factory(attrs.has, reader)
-    converter.register_structure_hook_factory(_is_a(tuple), tuple_reader)
-    converter.register_structure_hook(ContentBlock, read_block)
-    block_writers = {cls.block_type: writer(cls) for cls in BLOCK_CLASSES}
-    block_readers = {cls.block_type: reader(cls) for cls in BLOCK_CLASSES}
-    return converter
 
 
 @cache
@@ -165,19 +70,3 @@ def _stored_converter() -> "cattrs.Converter":
     converter = Converter()
     converter.register_structure_hook(ConversationMessage, read_message)
     return converter
-
-
-def _is_a(container: type) -> Callable[[Any], bool]:
-    return lambda annotation: getattr(annotation, "__origin__", None) is container
-
-
-def _is_plain(annotation: Any) -> bool:
-    if get_origin(annotation) in (UnionType, tuple):
-        return all(_is_plain(member) for member in get_args(annotation) if member not in (NoneType, ...))
-    return not attrs.has(annotation)
-
-
-def _expect(kind: type[T], value: Any, what: str) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(f"expected {what}, not {'null' if value is None else type(value).__name__}")
-    return value

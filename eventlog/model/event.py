@@ -1,6 +1,7 @@
 """An event as it is read from the log."""
 
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 
 from eventlog.model.codec import decode
 from eventlog.model.payloads import Payload
@@ -15,6 +16,12 @@ class Event(NamedTuple):
     occurred_at: str | None
     recorded_at: str
     data: str
+
+    @property
+    def form(self) -> dict[str, Any]:
+        """`data` as a dict, parsed on each use."""
+        form: dict[str, Any] = json.loads(self.data)
+        return form
 
     @property
     def payload(self) -> Payload | None:

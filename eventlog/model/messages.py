@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 import attrs
 
 from eventlog.model.checks import as_tuple, checked
+from eventlog.model.forms import Forms
 
 Role = Literal["user", "assistant", "tool", "system"]
 COUNTERS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -24,6 +25,14 @@ class TokenUsage:
     cache_read_input_tokens: int = 0
     # The part of the cache write that is kept for an hour, which has its own price.
     cache_creation_1h_input_tokens: int | None = attrs.field(default=None, kw_only=True)
+    # The parts of the input, the output and the cache read that were audio, which has its own prices.
+    audio_input_tokens: int | None = attrs.field(default=None, kw_only=True)
+    audio_output_tokens: int | None = attrs.field(default=None, kw_only=True)
+    audio_cache_read_tokens: int | None = attrs.field(default=None, kw_only=True)
+    # A way of being served that has its own prices, such as "fast", "priority" or "flex". None is the standard one.
+    tier: str | None = attrs.field(default=None, kw_only=True)
+    # What the agent itself said that the call cost. Reports use it only where they know no price.
+    reported_microdollars: int | None = attrs.field(default=None, kw_only=True)
 
     def total_tokens(self) -> int:
         cached = self.cache_creation_input_tokens + self.cache_read_input_tokens
@@ -37,16 +46,12 @@ class ContentBlock:
     block_type: ClassVar[str]
 
     def to_dict(self) -> dict[str, Any]:
-        from eventlog.model.codec import unstructure
-
-        return unstructure(self)
+        return FORMS.unstructure(self)
 
     @staticmethod
     def from_dict(form: Mapping[str, Any]) -> "ContentBlock":
         """The block with this form. Raises ValueError on an unknown type or a wrong value."""
-        from eventlog.model.codec import structure
-
-        return structure(form, ContentBlock, refuse="blocks")
+        return FORMS.structure(form, ContentBlock, refuse="blocks")
 
 
 @attrs.frozen(slots=False, field_transformer=checked)
@@ -148,16 +153,12 @@ class ConversationMessage:
         return "\n".join(block.text for block in self.blocks if isinstance(block, TextBlock))
 
     def to_dict(self) -> dict[str, Any]:
-        from eventlog.model.codec import unstructure
-
-        return unstructure(self)
+        return FORMS.unstructure(self)
 
     @staticmethod
     def from_dict(form: Mapping[str, Any]) -> "ConversationMessage":
         """The message with this form. Raises ValueError on an unknown block type or a wrong value."""
-        from eventlog.model.codec import structure
-
-        return structure(form, ConversationMessage, refuse="blocks")
+        return FORMS.structure(form, ConversationMessage, refuse="blocks")
 
     def __repr__(self) -> str:
         values = ((field, getattr(self, field.name)) for field in attrs.fields(ConversationMessage))
@@ -166,6 +167,12 @@ class ConversationMessage:
 
 
 BLOCK_CLASSES = (TextBlock, ThinkingBlock, ImageBlock, OpaqueBlock, ToolUseBlock, ToolResultBlock)
+FORMS = Forms(
+    ContentBlock,
+    {cls.block_type: cls for cls in BLOCK_CLASSES},
+    unknown_block=OpaqueBlock,
+    always_written={ToolResultBlock: ("is_error",), TokenUsage: COUNTERS},
+)
 
 # The codec builds a stored message from just the keys in its form, so the rest must be found on the class.
 for _class in (ConversationMessage, TokenUsage, *BLOCK_CLASSES):

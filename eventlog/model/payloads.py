@@ -33,6 +33,14 @@ class Title:
     message_id: str | None = None
 
 
+@attrs.frozen(field_transformer=checked)
+class Tag:
+    """A label on the session. It replaces the key's earlier value, and with no value it removes the label."""
+
+    key: str
+    value: str | None = None
+
+
 @attrs.frozen(field_transformer=checked, kw_only=True)
 class UsageReport:
     """The usage of a model call, arriving apart from its message."""
@@ -47,6 +55,19 @@ class UsageReport:
     subagent: bool = False
     nested: bool = False  # A subagent's call, seen from its parent's transcript.
     corrected: bool = False  # It replaces what was said of the call before, even if that was larger.
+
+
+@attrs.frozen(field_transformer=checked)
+class ModelTotal:
+    model: str
+    usage: TokenUsage
+
+
+@attrs.frozen(field_transformer=checked)
+class ReportedTotals:
+    """The agent's own totals for the session so far, with its subagents. They are never added to ours."""
+
+    models: tuple[ModelTotal, ...] = attrs.field(converter=as_tuple)
 
 
 @attrs.frozen(field_transformer=checked)
@@ -183,7 +204,9 @@ Payload = (
     ConversationMessage
     | SessionDetails
     | Title
+    | Tag
     | UsageReport
+    | ReportedTotals
     | Outcome
     | RequestSettings
     | ApiError
@@ -205,7 +228,9 @@ EVENT_TYPES: dict[type, str] = {
     ConversationMessage: "message",
     SessionDetails: "session",
     Title: "title",
+    Tag: "tag",
     UsageReport: "usage",
+    ReportedTotals: "totals",
     Outcome: "outcome",
     RequestSettings: "request",
     ApiError: "error",

@@ -126,9 +126,9 @@ def stamp(db: Connection, session_id: str) -> str:
 def redactions(db: Connection, session_id: str) -> dict[int | None, str]:
     """The position of each redacted event, with the latest reason given for it."""
     sql = """
-        SELECT target.position, coalesce(redaction.data ->> 'reason', '')
+        SELECT target.position, coalesce(json_extract(redaction.data, '$.reason'), '')
         FROM events AS redaction, json_each(redaction.data, '$.targets') AS named
-        JOIN events AS target ON target.event_id = named.value ->> 'event_id'
+        JOIN events AS target ON target.event_id = json_extract(named.value, '$.event_id')
         WHERE redaction.session_id = ? AND redaction.type = 'redaction' ORDER BY redaction.version
     """
     reasons = dict(db.execute(sql, (REDACTIONS_STREAM,)))
@@ -151,7 +151,7 @@ def first_prompt(db: Connection, session_id: str) -> str | None:
     """The first that is the session's own: a subagent may begin with a copy of its parent's history."""
     sql = """
         SELECT text FROM messages WHERE session_id = ? AND role = 'user' AND NOT injected
-        AND (SELECT data ->> 'inherited' FROM events WHERE position = messages.position) IS NOT 1
+        AND (SELECT json_extract(data, '$.inherited') FROM events WHERE position = messages.position) IS NOT 1
         ORDER BY version LIMIT 1
     """
     (text,) = db.execute(sql, (session_id,)).fetchone() or (None,)

@@ -55,7 +55,7 @@ def test_the_latest_tokens_count_even_if_they_are_fewer(log, load, text, outputs
     load(chat_answer(1, "hi", tokens=first), *(chat_answer(1, text, tokens=tokens) for tokens in later))
     latest = [size for size in outputs if size][-1]
     assert figures(log) == (1, 100, latest, 0, 0)
-    assert claw_document(log.session("g1"))["messages"][0]["usage"]["output_tokens"] == latest
+    assert claw_document(log, log.session("g1"))["messages"][0]["usage"]["output_tokens"] == latest
 
 
 def test_null_tokens_are_unknown(log, load):

@@ -134,7 +134,7 @@ def test_claw_has_one_message_and_one_usage_for_a_response_and_each_result_after
     call = {"type": "tool_use", "id": "c1", "name": "Bash", "input": '{"command":"ls"}'}
     result = {"type": "tool_result", "tool_use_id": "c1", "tool_name": "Bash", "output": "a.py", "is_error": False}
     usage = dict(zip(COUNTERS, (10, 61, 0, 0), strict=True))
-    assert claw_document(log.session("s1")) == {
+    assert claw_document(log, log.session("s1")) == {
         "version": 1,
         "messages": [
             {"role": "user", "blocks": [{"type": "text", "text": "go"}]},
@@ -149,6 +149,7 @@ def test_claw_gets_only_what_it_can_load(log):
         "s",
         UsageReport(usage=TokenUsage(1, 1)),
         ConversationMessage("assistant", [ImageBlock(data="AA"), OpaqueBlock("document", {})], usage_elsewhere=True),
+        ConversationMessage("assistant", [ToolUseBlock("d", "ls", "{}")], usage_elsewhere=True),
         UsageReport(usage=TokenUsage(10, 10, 5, cache_creation_1h_input_tokens=5)),
         UsageReport(usage=TokenUsage(100, 100), nested=True),
         UsageReport(usage=TokenUsage(100, 100), inherited=True),
@@ -156,23 +157,23 @@ def test_claw_gets_only_what_it_can_load(log):
         ConversationMessage.tool_result("d", "ls", "", is_error=None),
         Outcome("d", is_error=True),
     )
-    answer, *results = claw_document(log.session("s"))["messages"]
+    answer, call, *results = claw_document(log, log.session("s"))["messages"]
     assert answer["blocks"] == [{"type": "text", "text": "[image]"}, {"type": "text", "text": "[document]"}]
-    assert answer["usage"] == dict(zip(COUNTERS, (11, 11, 5, 0), strict=True))
+    assert [list(each["usage"].values()) for each in (answer, call)] == [[1, 1, 0, 0], [10, 10, 5, 0]]
     assert [result["blocks"][0]["is_error"] for result in results] == [False, True]
 
 
 def test_claw_keeps_apart_the_answers_of_a_rollout_that_counts_no_tokens(log, tmp_path):
     turns = [line for name in "ab" for line in codex.turn(name, name, 0, 0) if "info" not in line["payload"]]
     import_transcripts(log, write(tmp_path / "rollout.jsonl", codex.meta(), *turns))
-    roles = [each["role"] for each in claw_document(log.session("t1"))["messages"]]
+    roles = [each["role"] for each in claw_document(log, log.session("t1"))["messages"]]
     assert roles == ["user", "assistant", "tool", "assistant"] * 2
 
 
 def test_claw_gives_an_outcome_to_one_use_of_a_call_id(log):
     result = ConversationMessage.tool_result("c", "ls", "", is_error=None)
     log.append("s", result, result, Outcome("c", is_error=True), result)
-    assert [each["blocks"][0]["is_error"] for each in claw_document(log.session("s"))["messages"]] == [
+    assert [each["blocks"][0]["is_error"] for each in claw_document(log, log.session("s"))["messages"]] == [
         False,
         True,
         False,
@@ -183,7 +184,7 @@ def test_claw_samples_come_out_as_they_went_in(log, samples):
     import_transcripts(log, samples / "claw/json")
     originals = {path.stem: json.loads(path.read_bytes()) for path in (samples / "claw/json").iterdir()}
     assert originals
-    assert {name: claw_document(log.session(name)) for name in originals} == originals
+    assert {name: claw_document(log, log.session(name)) for name in originals} == originals
 
 
 @pytest.mark.parametrize("pattern", ["claude-code/projects/entire-git-sync", "codex/sessions/2026/04/29", "gemini"])
@@ -191,7 +192,7 @@ def test_claw_keeps_each_sample_sessions_tokens(pattern, log, samples):
     import_transcripts(log, samples / pattern)
     assert log.token_totals().output_tokens
     for session in log.sessions():
-        messages = claw_document(log.session(session.session_id))["messages"]
+        messages = claw_document(log, log.session(session.session_id))["messages"]
         totals = log.token_totals(session=session.session_id)
         for name in COUNTERS:
             assert sum(each["usage"][name] for each in messages if "usage" in each) == (getattr(totals, name) or 0)

@@ -33,7 +33,7 @@ def _jsonl(log: "EventLog", filters: Filters) -> Iterator[str]:
 def _claw(log: "EventLog", filters: Filters) -> Iterator[str]:
     from eventlog.export.claw import claw_document
 
-    document = claw_document(log.session(_one_session(log, filters)))
+    document = claw_document(log, log.session(_one_session(log, filters)))
     yield safe_json(json.dumps(document, ensure_ascii=False, separators=(",", ":"))) + "\n"
 
 
