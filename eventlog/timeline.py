@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 def timeline(log: EventLog, session: Session) -> Iterator[Entry]:
     """Results are shown with their calls, so a message of nothing but results has no entry."""
-    pairings = pairings_of(log, session)
+    pairings = _pairings(log, session)
     events = {event.event_id: event for event in session.events}
     kept = {event.event_id for event in standing(reversed(session.events), events.get, whole=True)}
     for event, payload in session.with_payloads():
@@ -58,7 +58,7 @@ def describe(marker: Marker) -> str:
             return f"{marker.reason}: {plural(len(marker.event_ids), 'earlier message')} retracted"
 
 
-def pairings_of(log: EventLog, session: Session) -> dict[tuple[int | None, int | None], ToolCall]:
+def _pairings(log: EventLog, session: Session) -> dict[tuple[int | None, int | None], ToolCall]:
     """Each pairing as it stood at the session's version, by the position and block at which it is shown."""
     end = session.events[-1].position if session.events else 0
     pairings = {}

@@ -40,7 +40,8 @@ def _find(model: str) -> ModelInfo | None:
 def _is_another_model(model: str, matched: str) -> bool:
     """genai-prices matches some names by their start, which takes in models that are not the hosted one."""
     is_other_version = re.search(rf"{re.escape(matched)}(?<=\d)\d", model)  # Version 4-10 is not 4-1.
-    is_local = _LOCAL_BUILD.search(model) and not _LOCAL_BUILD.search(matched) and not model.startswith("ft:")
+    names_its_host = "/" in model or model.startswith("ft:")
+    is_local = _LOCAL_BUILD.search(model) and not _LOCAL_BUILD.search(matched) and not names_its_host
     return bool(is_other_version or is_local)
 
 

@@ -232,6 +232,18 @@ def tool_calls(
         yield call._replace(inherited=bool(call.inherited))
 
 
+class PairedResult(NamedTuple):
+    name: str
+    call_position: int | None
+    is_error: bool | None
+
+
+def paired_results(db: Connection, session_id: str) -> dict[tuple[int, int], PairedResult]:
+    """What pairing says of each result in a session, by the result's position and block."""
+    sql = "SELECT result_position, result_block, name, call_position, is_error FROM tool_pairings WHERE session_id = ?"
+    return {row[:2]: PairedResult._make(row[2:]) for row in db.execute(sql, (session_id,))}
+
+
 def tool_summaries(db: Connection, filters: Filters) -> list[ToolSummary]:
     """A row for each tool, the most used first."""
     sql = f"""

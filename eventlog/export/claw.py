@@ -9,8 +9,7 @@ import attrs
 from eventlog.log import EventLog
 from eventlog.model.messages import ContentBlock, OpaqueBlock, TextBlock, ThinkingBlock, ToolResultBlock, ToolUseBlock
 from eventlog.session import LoggedMessage, Session
-from eventlog.timeline import pairings_of
-from projections.tool_calls import ToolCall
+from projections.tool_calls import PairedResult, paired_results
 from projections.usage import COUNTERS, call_key, calls_in
 
 Form = dict[str, Any]
@@ -18,14 +17,15 @@ Form = dict[str, Any]
 
 def claw_document(log: EventLog, session: Session) -> Form:
     usages = _usages(session)
-    calls = {(call.result_position, call.result_block): call for call in pairings_of(log, session).values()}
+    with log.store.connection() as db:
+        results = paired_results(db, session.session_id)
     forms: list[Form] = []
     responses: dict[str, Form] = {}
     early_results: dict[int, list[Form]] = defaultdict(list)  # Some agents write a result before its call.
     for logged in session.logged_messages():
         event, message = logged
         if message.role != "assistant":
-            for form, call_position in _split(logged, calls):
+            for form, call_position in _split(logged, results):
                 (early_results[call_position] if call_position > event.position else forms).append(form)
             continue
         key = call_key(event.event_id, event.form)
@@ -57,17 +57,14 @@ def _usages(session: Session) -> dict[str, dict[str, int]]:
     return sums
 
 
-def _split(
-    logged: LoggedMessage, calls: Mapping[tuple[int | None, int | None], ToolCall]
-) -> Iterator[tuple[Form, int]]:
+def _split(logged: LoggedMessage, results: Mapping[tuple[int, int], PairedResult]) -> Iterator[tuple[Form, int]]:
     """Each result as a message of its own, with the position of its call, or 0. Then what else the message says."""
     event, message = logged
     for index, block in enumerate(message.blocks):
         if isinstance(block, ToolResultBlock):
-            call = calls[event.position, index]
-            result = attrs.evolve(block, tool_name=block.tool_name or call.name, is_error=call.status == "error")
-            is_orphan = call.status == "orphan"
-            yield {"role": "tool", "blocks": [_block(block if is_orphan else result)]}, call.call_position or 0
+            name, call_position, is_error = results[event.position, index]
+            result = attrs.evolve(block, tool_name=block.tool_name or name, is_error=bool(is_error))
+            yield {"role": "tool", "blocks": [_block(result)]}, call_position or 0
     others = [_block(block) for block in message.blocks if not isinstance(block, ToolResultBlock)]
     if others or not message.blocks:
         yield {"role": message.role, "blocks": others}, 0

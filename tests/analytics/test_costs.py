@@ -8,10 +8,10 @@ import pytest
 from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
-from eventlog import ConversationMessage, EventLog, TextBlock, TokenUsage, import_transcripts
+from eventlog import ConversationMessage, EventLog, SessionDetails, TextBlock, TokenUsage, import_transcripts
 from eventlog.errors import BadInput
 from eventlog.ingest.price_file import read_price_file, record_prices
-from eventlog.model.payloads import UsageReport
+from eventlog.model.payloads import ModelTotal, ReportedTotals, UsageReport
 from projections import costs, projection
 from tests.support import claude_answer, projected, rows, write
 
@@ -97,12 +97,75 @@ def test_every_model_costs_what_genai_prices_says(log):
         ("anthropic/claude-sonnet-4-5", SONNET),
         ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "regional.anthropic.claude-sonnet-4-5-20250929-v1:0"),
         ("models/gemini-2.5-pro", "gemini-2.5-pro"),
+        ("codex-mini-latest", "codex-mini"),
+        ("chatgpt-4o-latest", "chatgpt-4o-latest"),
+        ("ft:gpt-4o-mini-2024-07-18:shop:tone:9x", "ft:gpt-4o-mini"),
     ],
 )
 def test_a_model_is_known_under_its_usual_names(log, model, priced_as):
     log.append("s", answer(model, 1000))
     assert priced(log)[0] > 0
     assert rows(log, "SELECT priced_as FROM costs") == [(priced_as,)]
+
+
+@pytest.mark.parametrize("model", ["deepseek-r1:7b", "deepseek-r1:latest", "deepseek-r1-distill-qwen-32b"])
+def test_a_local_model_does_not_cost_what_the_hosted_one_does(log, model):
+    log.append("s", answer(model, 1000), answer("deepseek-r1", 1000))
+    assert [cost is None for cost in priced(log)] == [True, False]
+
+
+def with_usage(model, *counters, **details):
+    return ConversationMessage("assistant", (TextBlock("ok"),), TokenUsage(*counters, **details), model=model)
+
+
+@pytest.mark.parametrize(
+    ("model", "context"),
+    [
+        ("claude-opus-4-8", {"speed": "fast"}),
+        ("gpt-5.4", {"service_tier": "priority"}),
+        ("gpt-5.4", {"service_tier": "flex"}),
+        (SONNET, {"processing": "batch"}),
+    ],
+)
+def test_a_tier_has_its_own_price(log, model, context):
+    (tier,), moment = context.values(), datetime(2026, 12, 1, tzinfo=UTC)
+    log.append("s", with_usage(model, 9000, 700, tier=tier), with_usage(model, 9000, 700), occurred_at=moment)
+    usage = Usage(input_tokens=9000, output_tokens=700)
+    in_tier, standard = priced(log)
+    expected = calc_price(usage, model, genai_request_timestamp=moment, price_context=context).total_price
+    assert in_tier == round(expected * 10**6) != standard
+    assert rows(log, "SELECT priced_as FROM costs ORDER BY position") == [(f"{model} ({tier})",), (model,)]
+
+
+def test_a_tier_that_only_one_report_of_a_call_names_still_counts(log):
+    log.append("s", UsageReport(usage=TokenUsage(100_000, 10_000, tier="fast"), response_id="r"))
+    log.append("s", answer("claude-opus-4-8", 100_000, 10_000, response_id="r"))
+    assert priced(log) == [1_500_000]
+
+
+def test_audio_has_its_own_price(log):
+    details = {"audio_input_tokens": 600, "audio_output_tokens": 300, "audio_cache_read_tokens": 50}
+    log.append("s", with_usage("gpt-realtime", 1000, 400, 0, 200, **details))
+    usage = Usage(
+        input_tokens=1200, output_tokens=400, cache_read_tokens=200,
+        input_audio_tokens=650, output_audio_tokens=300, cache_audio_read_tokens=50,
+    )  # fmt: skip
+    assert priced(log) == [round(calc_price(usage, "gpt-realtime").total_price * 10**6)]
+
+
+def test_a_reported_cost_is_used_only_where_no_price_is_known(log):
+    log.append("s", *(with_usage(model, 1000, reported_microdollars=77) for model in ("unheard-of", SONNET)))
+    assert priced(log) == [77, 3000]
+    assert [source == "reported" for (source,) in rows(log, "SELECT price_source FROM costs")] == [True, False]
+
+
+def test_a_cost_reported_for_a_session_is_shared_among_its_calls_and_its_subagents(log):
+    log.append("s", answer("unheard-of", 1000, 100), answer("also-unknown", 5))
+    log.append("helper", SessionDetails(parent_session_id="s"), answer("unheard-of", 0, 100))
+    for counters, cost in (((1000, 100), 1), ((1000, 200), 8000)):
+        log.append("s", ReportedTotals([ModelTotal("unheard-of", TokenUsage(*counters, reported_microdollars=cost))]))
+    assert priced(log) == [6000, None, 2000]
+    assert log.token_totals().total_tokens == 1205
 
 
 def test_an_unknown_model_or_usage_is_unknown_and_not_free(log):

@@ -149,7 +149,6 @@ def test_claw_gets_only_what_it_can_load(log):
         "s",
         UsageReport(usage=TokenUsage(1, 1)),
         ConversationMessage("assistant", [ImageBlock(data="AA"), OpaqueBlock("document", {})], usage_elsewhere=True),
-        ConversationMessage("assistant", [ToolUseBlock("d", "ls", "{}")], usage_elsewhere=True),
         UsageReport(usage=TokenUsage(10, 10, 5, cache_creation_1h_input_tokens=5)),
         UsageReport(usage=TokenUsage(100, 100), nested=True),
         UsageReport(usage=TokenUsage(100, 100), inherited=True),
@@ -157,9 +156,9 @@ def test_claw_gets_only_what_it_can_load(log):
         ConversationMessage.tool_result("d", "ls", "", is_error=None),
         Outcome("d", is_error=True),
     )
-    answer, call, *results = claw_document(log, log.session("s"))["messages"]
+    answer, *results = claw_document(log, log.session("s"))["messages"]
     assert answer["blocks"] == [{"type": "text", "text": "[image]"}, {"type": "text", "text": "[document]"}]
-    assert [list(each["usage"].values()) for each in (answer, call)] == [[1, 1, 0, 0], [10, 10, 5, 0]]
+    assert answer["usage"] == dict(zip(COUNTERS, (11, 11, 5, 0), strict=True))
     assert [result["blocks"][0]["is_error"] for result in results] == [False, True]
 
 
