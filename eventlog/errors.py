@@ -17,6 +17,10 @@ class StorageError(EventLogError):
     """The log file can't be opened, read or written."""
 
 
+class WriterBusy(StorageError):
+    """Another process kept writing for longer than we were told to wait."""
+
+
 class VersionConflict(EventLogError):
     """Someone else wrote to the session after the caller read it."""
 
@@ -37,3 +41,10 @@ class EventIdConflict(EventLogError):
 
     def __str__(self) -> str:
         return f"the event id {self.event_id} is already in the log, with other content"
+
+
+def warn(text: str) -> None:
+    """Report something that is no error. It goes to standard error, unless the program has set up logging."""
+    import logging  # Slow to import, and seldom needed.
+
+    logging.getLogger("eventlog").warning("%s", text)

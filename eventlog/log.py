@@ -7,16 +7,16 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
-from eventlog.errors import BadInput, EventIdConflict, EventLogError, VersionConflict
+from eventlog.errors import BadInput, EventIdConflict, EventLogError, VersionConflict, WriterBusy, warn
 from eventlog.model.event import Event
 from eventlog.model.payloads import PRICES_STREAM, Fork, Payload, PriceList, Redaction
 from eventlog.model.times import now, timestamp
 from eventlog.session import Session
+from eventlog.store.locking import WAIT_S
 from eventlog.store.rows import SealedEvent, check_session_id, new_event_id, seal_payload
 from eventlog.store.schema import SEEN_FILES, wrap
 from eventlog.store.store import Store
@@ -39,6 +39,7 @@ CATCH_UP_EVENTS_MAX = 10_000
 class EventLog:
     """A log file. One EventLog can be shared between threads, and one file between processes.
 
+    A write waits up to `wait` seconds for another process to finish writing, and then raises StorageError.
     `store`, `projections`, `write`, `transaction` and `fold` are for the rest of this package, and may change.
     """
 
@@ -49,9 +50,12 @@ class EventLog:
         projections: Iterable[Projection] = (),
         read_only: bool = False,
         synchronous: Literal["FULL", "NORMAL"] = "FULL",
+        wait: float = WAIT_S,
     ) -> None:
         if synchronous not in ("FULL", "NORMAL"):
             raise BadInput(f"synchronous must be FULL or NORMAL, not {synchronous!r}")
+        if not wait >= 0:
+            raise BadInput(f"wait must be 0 seconds or more, not {wait!r}")
         if os.fspath(path) in ("", ":memory:"):
             raise BadInput("a log needs the path of a file")
         self.projections = (*BUILT_IN, *projections)
@@ -60,9 +64,14 @@ class EventLog:
         self._immediate = [p for p in self.projections if not p.deferred]
         self._reported_failures: set[str] = set()
         self._unfolded: list[FoldedEvent] = []  # What the open transaction has written since it last folded.
-        self.store = Store(Path(path).expanduser(), read_only=read_only, synchronous=synchronous)
-        if not read_only:
-            self._install_projections()
+        self._db: sqlite_utils.Database | None = None
+        self.store = Store(Path(path).expanduser(), read_only=read_only, synchronous=synchronous, wait_s=wait)
+        try:
+            if not read_only:
+                self._install_projections()
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -86,11 +95,13 @@ class EventLog:
         """The position of the last event; 0 in an empty log."""
         return self.store.position
 
-    @cached_property
+    @property
     def db(self) -> "sqlite_utils.Database":
         """The log's own connection, for ad-hoc queries. Use it from one thread at a time."""
         with self.store.connection() as connection:
-            return wrap(connection)
+            if self._db is None or self._db.conn is not connection:  # A forked child has a new connection.
+                self._db = wrap(connection)
+            return self._db
 
     def append(
         self,
@@ -261,8 +272,11 @@ class EventLog:
                 return
 
     def _catch_up_if_writable(self, name: str) -> None:
-        if not self.store.read_only:
-            self.catch_up(name)
+        try:
+            if not self.store.read_only:
+                self.catch_up(name)
+        except WriterBusy as error:
+            warn(f"the answer leaves out the last {self.lag(name).get(name, 0):,} events: {error}")
 
     def rebuild(self, *names: str) -> None:
         """Fold projections afresh: those named, or else all. If one fails, nothing changes."""
@@ -294,10 +308,7 @@ class EventLog:
 
     def _report(self, failures: dict[str, Exception]) -> None:
         for name in failures.keys() - self._reported_failures:
-            import logging
-
-            message = "the projection %s failed, and lags until it is mended; no event is lost: %r"
-            logging.getLogger("eventlog").warning(message, name, failures[name])
+            warn(f"the projection {name} failed, and lags until it is mended; no event is lost: {failures[name]!r}")
             self._reported_failures.add(name)
 
 

@@ -9,7 +9,7 @@ from eventlog.audit import fulltext
 from eventlog.audit.findings import Problems
 from eventlog.audit.walk import lenient_text
 from eventlog.errors import StorageError
-from eventlog.store.connection import BUSY_TIMEOUT_S, read_only_uri
+from eventlog.store.connection import BUSY_TIMEOUT_S, connect_read_only
 from projections import Projection, projection
 from projections.projection import quote
 
@@ -30,7 +30,8 @@ class Refold:
             self._db.execute(f"PRAGMA cache_size = -{_SCRATCH_CACHE_KIB}")
             self._db.execute("PRAGMA secure_delete = OFF")
             try:
-                self._db.execute("ATTACH ? AS stored", (read_only_uri(path),))
+                with closing(connect_read_only(path)) as probe:
+                    self._db.execute("ATTACH ? AS stored", (probe.uri,))
                 self._db.execute("BEGIN")
                 self._run(projections)
             except sqlite3.Error as error:

@@ -11,7 +11,7 @@ from eventlog.errors import BadInput, StorageError
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
 from eventlog.model.payloads import REDACTIONS_STREAM
-from eventlog.store.connection import connect_read_only
+from eventlog.store.connection import connect_read_only, explained
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.rows import StoredEvent
 from eventlog.store.schema import GUARDS
@@ -30,7 +30,7 @@ def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
             db.execute("BEGIN")
             yield db
     except sqlite3.Error as error:
-        raise StorageError(f"{path}: {error}") from error
+        raise StorageError(f"{path}: {explained(error)}") from error
 
 
 def stored_at(db: sqlite3.Connection, position: int) -> StoredEvent:
@@ -104,7 +104,7 @@ class Walk:
             self._check_guards()
             yield from self._leaves()
         except sqlite3.DatabaseError as error:
-            self.problems.add(f"the events can't be read from here on: {error}", self._position + 1)
+            self.problems.add(f"the events can't be read from here on: {explained(error)}", self._position + 1)
 
     def _leaves(self) -> Iterator[bytes]:
         for row in self._db.execute(f"{SELECT_STORED} ORDER BY position"):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -15,15 +16,18 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _remember_db(context: click.Context, _: click.Parameter, path: str | None) -> None:
-    if path is not None:
-        context.meta["db"] = path
+def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
+    if value is not None:
+        context.meta[str(parameter.name)] = value
 
 
 def db_option(command: F) -> F:
-    """`--db`, which may stand before or after the subcommand. `log_path()` gives its value."""
+    """`--db` and `--wait`, which may stand before or after the subcommand."""
+    option = partial(click.option, expose_value=False, callback=_remember)
+    text = "How long to wait for another writer. Default: 60, or 2 for a report."
+    command = option("--wait", metavar="SECONDS", type=click.FloatRange(0), help=text)(command)
     text = "The log file. Default: $EVENTLOG_DB, else eventlog.db in your data folder."
-    return click.option("--db", metavar="FILE", expose_value=False, callback=_remember_db, help=text)(command)
+    return option("--db", metavar="FILE", help=text)(command)
 
 
 def log_path() -> str:
@@ -38,23 +42,29 @@ def log_path() -> str:
 def open_for_writing(*, create: bool = True) -> "EventLog":
     """The log, open until the command ends."""
     from eventlog.log import EventLog
+    from eventlog.store.locking import WAIT_S
 
     if not create:
         EventLog(log_path(), read_only=True).close()
-    return click.get_current_context().with_resource(EventLog(log_path()))
+    context = click.get_current_context()
+    return context.with_resource(EventLog(log_path(), wait=context.meta.get("wait", WAIT_S)))
 
 
 def open_for_reading(*needs: str) -> "EventLog":
     """The log, open until the command ends. It is written to only if a projection that is needed lags."""
     from eventlog.log import EventLog
+    from eventlog.store.locking import SILENT_WAIT_S, WAIT_S
 
-    log = click.get_current_context().with_resource(EventLog(log_path(), read_only=True))
+    context = click.get_current_context()
+    log = context.with_resource(EventLog(log_path(), read_only=True))
     needs = (*needs, *(each.name for each in log.projections if not each.deferred))
     if lag := log.lag(*needs):
+        # A report would rather be a little behind than late, but with nothing folded it has no answer to give.
+        wait = context.meta.get("wait", WAIT_S if log.position in lag.values() else SILENT_WAIT_S)
         try:
-            with EventLog(log_path()) as writable:
+            with EventLog(log_path(), wait=wait) as writable:
                 writable.catch_up(*lag)
-        except StorageError:
-            for name, events in lag.items():
-                warn(f"{name} lags {events:,} events behind, and the log can't be written to catch up")
+        except StorageError as error:
+            for name, events in log.lag(*needs).items():
+                warn(f"{name} lags {events:,} events behind, and the log can't be written to catch up: {error}")
     return log

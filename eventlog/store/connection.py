@@ -1,76 +1,59 @@
 """Opening a log file with the settings that its guarantees rest on."""
 
-import fcntl
 import os
 import sqlite3
-import threading
-import time
 from pathlib import Path
 
 from eventlog.errors import StorageError
+from eventlog.store.forking import Connection
+from eventlog.store.locking import WAIT_S, WriterLock
 from eventlog.store.schema import APPLICATION_ID, FORMAT_VERSION
 
-BUSY_TIMEOUT_S = 60
+BUSY_TIMEOUT_S = WAIT_S
 CACHE_KIB = 16 * 1024  # Room for one batch of an import, so that no page is written twice.
 WAL_BYTES_KEPT = 16 * 2**20
+SALVAGE_ADVICE = "`eventlog backup PATH --salvage` copies what can still be read to a new log"
+
+_OLDEST_SQLITE = (3, 37)
+_NO_ROOM_FOR_SIDE_FILES = ("SQLITE_IOERR_SHM", "SQLITE_CANTOPEN", "SQLITE_FULL")
 
 
-class WriterLock:
-    """Makes writers take turns, across processes.
-
-    SQLite before 3.51.3 can corrupt a file when two connections write or run a WAL checkpoint at
-    once. Every version takes the lock, since an affected process may share the file with a fixed one.
-    """
-
-    def __init__(self, path: Path) -> None:
-        # A file of its own: closing any other descriptor of the log would drop SQLite's locks on it.
-        self._file = open(f"{path}-lock", "ab", opener=_open_private)  # noqa: SIM115
-
-    def __enter__(self) -> None:
-        fcntl.flock(self._file.fileno(), fcntl.LOCK_EX)
-
-    def __exit__(self, *_: object) -> None:
-        fcntl.flock(self._file.fileno(), fcntl.LOCK_UN)
-
-    def close(self) -> None:
-        self._file.close()
+def explained(error: BaseException) -> str:
+    """SQLite's message, with the remedy if it says that the file is damaged."""
+    is_damage = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+    if is_damage and '">>"' in str(error):
+        return (
+            f"{error}; SQLite {sqlite3.sqlite_version} can't read this log's views, so use a Python with 3.38 or later"
+        )
+    return f"{error}; {SALVAGE_ADVICE}" if is_damage else str(error)
 
 
-class SharedConnection:
-    """Makes threads take turns with a connection, and names the file in its errors."""
-
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        self._connection, self._path, self._mutex = connection, path, threading.RLock()
-
-    def __enter__(self) -> sqlite3.Connection:
-        self._mutex.acquire()
-        return self._connection
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._mutex.release()
-        if isinstance(error, sqlite3.Error):
-            raise StorageError(f"{self._path}: {error}") from error
-
-
-def connect_read_only(path: Path) -> sqlite3.Connection:
-    """A connection to an existing log, which creates and changes nothing."""
-    return _connect(read_only_uri(path))
-
-
-def read_only_uri(path: Path) -> str:
+def connect_read_only(path: Path) -> Connection:
+    """A connection to an existing log. It changes nothing, and works in a read-only folder or on a full disk."""
     if not path.exists():
         raise StorageError(f"there is no log at {path}; import or append something first")
-    # In a read-only folder SQLite can't make the files that a WAL reader needs. With no WAL there
-    # is no writer either, so it is safe to read without them.
-    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    return f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
+    # A reader normally shares an index of the write-ahead log (WAL) with the writers, in a file beside the log.
+    # If it can't write that file, it keeps the index in memory. With no WAL there is no writer, and no need for one.
+    has_wal = Path(f"{path}-wal").exists()
+    ways = ["mode=ro", "mode=ro&readonly_shm=1"] if has_wal or os.access(path.parent, os.W_OK) else []
+    *first_ways, last_way = ways if has_wal else [*ways, "immutable=1"]
+    for options in first_ways:
+        connection = _connect(path, options)
+        try:
+            connection.execute("PRAGMA schema_version").fetchall()
+        except sqlite3.Error as error:
+            if error.sqlite_errorname.startswith(_NO_ROOM_FOR_SIDE_FILES):
+                connection.close()
+                continue
+        return connection  # With any other error, the caller's first query reports it.
+    return _connect(path, last_way)
 
 
-def connect_writable(path: Path) -> sqlite3.Connection:
+def connect_writable(path: Path) -> Connection:
     """A connection that creates the file if need be. The caller holds the writer lock."""
     if not path.exists():
-        os.close(_open_private(str(path), os.O_CREAT | os.O_WRONLY))
-    return _connect(f"{path.as_uri()}?mode=rw")
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    return _connect(path, "mode=rw")
 
 
 def format_version(connection: sqlite3.Connection, path: Path) -> int:
@@ -87,8 +70,9 @@ def format_version(connection: sqlite3.Connection, path: Path) -> int:
     return int(version)
 
 
-def prepare_for_writing(connection: sqlite3.Connection, path: Path, synchronous: str) -> None:
-    _switch_to_wal(connection, path)
+def prepare_for_writing(connection: Connection, lock: WriterLock, synchronous: str) -> None:
+    if lock.execute(connection, "PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
+        raise StorageError(f"{connection.path} can't use SQLite's write-ahead log; keep it on a local file system")
     for setting in (
         f"synchronous = {synchronous}",
         "fullfsync = ON",  # On macOS a plain fsync stops at the drive's cache.
@@ -100,23 +84,10 @@ def prepare_for_writing(connection: sqlite3.Connection, path: Path, synchronous:
         connection.execute(f"PRAGMA {setting}")
 
 
-def _switch_to_wal(connection: sqlite3.Connection, path: Path) -> None:
-    deadline = time.monotonic() + BUSY_TIMEOUT_S
-    while True:
-        try:
-            (mode,) = connection.execute("PRAGMA journal_mode = WAL").fetchone()
-            break
-        except sqlite3.OperationalError as error:  # This pragma ignores the busy timeout.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    if mode != "wal":
-        raise StorageError(f"{path} can't use SQLite's write-ahead log; keep it on a local file system")
-
-
-def _connect(uri: str) -> sqlite3.Connection:
-    return sqlite3.connect(uri, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+def _connect(path: Path, options: str) -> Connection:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StorageError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and eventlog needs 3.37 or later;"
+            " install eventlog with `uv tool install --managed-python`, which brings a newer one"
+        )
+    return Connection(path, options, BUSY_TIMEOUT_S)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eventlog.errors import BadInput
-from eventlog.store.connection import connect_read_only
+from eventlog.store.connection import connect_read_only, explained
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _READING_PRAGMAS = {"data_version", "table_info", "table_xinfo", "table_list", "index_list", "index_info"}
@@ -34,7 +34,7 @@ def query(path: Path, sql: str, parameters: Mapping[str, Any]) -> Iterator[tuple
                 raise KeyboardInterrupt from None
             if str(error) in ("not authorized", "authorization denied"):
                 raise BadInput("only reading is allowed here: use SELECT") from None
-            raise BadInput(f"the query failed: {error}") from None
+            raise BadInput(f"the query failed: {explained(error)}") from None
 
 
 def _load_virtual_tables(connection: sqlite3.Connection) -> None:

@@ -4,8 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from itertools import chain
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,15 @@ from eventlog.errors import StorageError, VersionConflict
 from eventlog.model.event import Event
 from eventlog.model.times import now
 from eventlog.store.connection import (
-    SharedConnection,
-    WriterLock,
     connect_read_only,
     connect_writable,
+    explained,
     format_version,
     prepare_for_writing,
 )
+from eventlog.store.forking import Connection, refuse_if_unusable
 from eventlog.store.hashing import leaf_hash
+from eventlog.store.locking import WAIT_S, WriterLock
 from eventlog.store.rows import SealedEvent, StoredEvent
 from eventlog.store.schema import FORMAT_VERSION, migrate
 
@@ -31,73 +31,90 @@ PAGE_CHARACTERS_MAX = 8 * 2**20
 EVENT_COLUMNS = ", ".join(Event._fields)
 _SELECT_EVENTS = f"SELECT {EVENT_COLUMNS} FROM events"
 SELECT_STORED = f"SELECT {EVENT_COLUMNS}, salt, commitment, leaf, record FROM events LEFT JOIN sources USING (position)"
-# A statement on a table with triggers first saves the pages that it changes, so one for many rows is much faster.
-_ROWS_PER_INSERT = 64
+_INSERT = f"INSERT INTO events ({EVENT_COLUMNS}, salt, commitment, leaf) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
 
 
 class Store:
-    """One connection to a log file, safe to share between threads."""
+    """One connection to a log file. Threads can share it, and a forked child gets a connection of its own."""
 
-    def __init__(self, path: Path, *, read_only: bool = False, synchronous: str = "FULL") -> None:
+    def __init__(
+        self, path: Path, *, read_only: bool = False, synchronous: str = "FULL", wait_s: float = WAIT_S
+    ) -> None:
         self.path = Path(os.path.realpath(path))  # Two names for one file must share its lock.
+        self.read_only, self._synchronous, self._wait_s = read_only, synchronous, wait_s
+        self._mutex = threading.RLock()
         self._writer_lock: WriterLock | None = None
         self._writing_thread: int | None = None
+        self._open()
+
+    def _open(self) -> None:
+        refuse_if_unusable(self.path)
         try:
             if self.path.is_dir():
                 raise StorageError(f"{self.path} is a folder, not a log")
             with ExitStack() as on_failure:
-                if read_only:
-                    self._open_read_only(on_failure)
-                else:
-                    self._open_writable(synchronous, on_failure)
+                self._connection = (self._open_read_only if self.read_only else self._open_writable)(on_failure)
                 on_failure.pop_all()
         except sqlite3.Error as error:
-            raise StorageError(f"{self.path}: {error}") from error
+            raise StorageError(f"{self.path}: {explained(error)}") from error
         except OSError as error:
             raise StorageError(f"{error.filename or self.path}: {error.strerror}") from error
-        self._shared = SharedConnection(self._connection, self.path)
+        self._connection.mutex = self._mutex
 
-    def _open_read_only(self, on_failure: ExitStack) -> None:
-        self._connection = connect_read_only(self.path)
-        on_failure.callback(self._connection.close)
-        if format_version(self._connection, self.path) < FORMAT_VERSION:
+    def _open_read_only(self, on_failure: ExitStack) -> Connection:
+        connection = on_failure.enter_context(closing(connect_read_only(self.path)))
+        if format_version(connection, self.path) < FORMAT_VERSION:
             raise StorageError(f"{self.path} holds no log yet; import or append something first")
+        return connection
 
-    def _open_writable(self, synchronous: str, on_failure: ExitStack) -> None:
+    def _open_writable(self, on_failure: ExitStack) -> Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._writer_lock = WriterLock(self.path)
-        on_failure.callback(self._writer_lock.close)
-        with self._writer_lock:
-            self._connection = connect_writable(self.path)
-            on_failure.callback(self._connection.close)
-            version = format_version(self._connection, self.path)
-            prepare_for_writing(self._connection, self.path, synchronous)
+        lock = on_failure.enter_context(closing(WriterLock(self.path, self._wait_s)))
+        with lock:
+            connection = on_failure.enter_context(closing(connect_writable(self.path)))
+            version = format_version(connection, self.path)
+            prepare_for_writing(connection, lock, self._synchronous)
             if version < FORMAT_VERSION:
-                with self._connection:
-                    self._connection.execute("BEGIN IMMEDIATE")
-                    migrate(self._connection)
+                with connection:
+                    lock.execute(connection, "BEGIN IMMEDIATE")
+                    migrate(connection)
+            connection.execute("PRAGMA schema_version").fetchall()  # The first read creates the write-ahead log.
+            self._opened_files = self._files()
+        self._writer_lock = lock
+        return connection
 
-    @property
-    def read_only(self) -> bool:
-        return self._writer_lock is None
+    def _files(self) -> list[int] | None:
+        """Which files have the names of the log and its write-ahead log now."""
+        try:
+            return [os.stat(f"{self.path}{suffix}").st_ino for suffix in ("", "-wal")]  # noqa: PTH116
+        except FileNotFoundError:
+            return None
 
     def owns(self, path: Path) -> bool:
         """Whether this is the log, or one of the files beside it."""
         return os.path.realpath(path) in {f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock")}
 
     def close(self) -> None:
-        with self._shared:
+        if self._connection.is_inherited:  # The fork closed it already. It only must not be opened again.
+            self._connection.is_inherited, self._writer_lock, self._mutex = False, None, threading.RLock()
+            return
+        with self._mutex, ExitStack() as stack:
             lock, self._writer_lock = self._writer_lock, None
-            if lock is None:
-                self._connection.close()
-                return
-            with lock:  # The last connection to close runs a WAL checkpoint.
-                self._connection.close()
-            lock.close()
+            if lock:  # The last connection to close runs a WAL checkpoint. Behind a stuck writer we aren't the last.
+                stack.enter_context(closing(lock)).take_unless_stuck()
+            self._connection.close()
 
-    def connection(self) -> AbstractContextManager[sqlite3.Connection]:
-        """The connection, for this thread alone."""
-        return self._shared
+    @contextmanager
+    def connection(self) -> Iterator[sqlite3.Connection]:
+        """The connection, for this thread alone. SQLite's errors become StorageError."""
+        refuse_if_unusable(self.path)
+        with self._mutex:
+            if self._connection.is_inherited:
+                self._open()
+            try:
+                yield self._connection
+            except sqlite3.Error as error:
+                raise StorageError(f"{self.path}: {explained(error)}") from error
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
@@ -113,18 +130,23 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """The connection, with every other writer waiting. For work that can't be in a transaction."""
-        with self._shared as connection, self._lock():
+        with self.connection() as connection, self._lock():
             yield connection
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """A write transaction: all of it is kept, or none. It can't be nested."""
-        with self._shared as connection, self._lock():
-            connection.execute("BEGIN IMMEDIATE")
+        with self.writing() as connection:
+            self._lock().execute(connection, "BEGIN IMMEDIATE")
             self._writing_thread = threading.get_ident()
             try:
                 with connection:
                     yield connection
+                    if self._files() != self._opened_files:  # SQLite would commit to a file that nobody can open.
+                        raise StorageError(
+                            f"{self.path} or its -wal file was deleted or replaced while it was open,"
+                            " so nothing was written; open the log again"
+                        )
             finally:
                 self._writing_thread = None
 
@@ -149,9 +171,22 @@ class Store:
             rows.append((*event, salt, commitment, leaf_hash(log_id, event, commitment)))
             if record is not None:
                 records.append((position, record))
-        _insert_rows(connection, f"events ({EVENT_COLUMNS}, salt, commitment, leaf)", rows)
-        _insert_rows(connection, "sources (position, record)", records)
+        changes = connection.total_changes
+        inserted = connection.executemany(_INSERT, rows).rowcount
+        if records:
+            inserted += connection.executemany("INSERT INTO sources VALUES (?, ?)", records).rowcount
+        # Any other count means that someone's trigger has acted, so look at what it left.
+        if not inserted == connection.total_changes - changes == len(rows) + len(records):
+            self._check_stored(rows, dict(records))
         return written
+
+    def _check_stored(self, rows: Sequence[tuple[Any, ...]], records: Mapping[int, bytes]) -> None:
+        for row in rows:
+            if self.at(row[0]) != StoredEvent.of_row((*row, records.get(row[0]))):
+                raise StorageError(
+                    f"{self.path} has a trigger that drops or changes new events, so nothing was written;"
+                    " `eventlog verify` names it, and `eventlog rebuild` removes it"
+                )
 
     def expect(self, versions: Mapping[str, int]) -> None:
         for session_id, expected in versions.items():
@@ -160,7 +195,7 @@ class Store:
 
     def fetch(self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         """All the rows of a query."""
-        with self._shared as connection:
+        with self.connection() as connection:
             return connection.execute(sql, parameters).fetchall()
 
     @property
@@ -177,7 +212,7 @@ class Store:
     @property
     def is_writing(self) -> bool:
         """Whether this thread is inside `transaction()`."""
-        return self._writing_thread == threading.get_ident()
+        return self._writing_thread == threading.get_ident() and not self._connection.is_inherited
 
     def find(self, event_id: str) -> StoredEvent | None:
         return self._one("event_id = ?", event_id)
@@ -249,10 +284,3 @@ class Store:
         sql = "SELECT version FROM events WHERE session_id = ? AND +position <= ? ORDER BY version DESC LIMIT 1"
         rows = self.fetch(sql, (session_id, position))
         return rows[0][0] if rows else 0
-
-
-def _insert_rows(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    for start in range(0, len(rows), _ROWS_PER_INSERT):
-        some = rows[start : start + _ROWS_PER_INSERT]
-        values = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-        connection.execute(f"INSERT INTO {table} VALUES {values}", [*chain.from_iterable(some)])

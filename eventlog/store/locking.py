@@ -1,0 +1,134 @@
+"""Making writers take turns, with a limit on how long each waits."""
+
+import fcntl
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+from weakref import WeakSet
+
+from eventlog.errors import WriterBusy, warn
+
+WAIT_S = 60
+SILENT_WAIT_S = 2
+
+_lock_files: "WeakSet[FileIO]" = WeakSet()
+
+
+class WriterLock:
+    """Lets one process write at a time.
+
+    SQLite before 3.51.3 can corrupt a file when two connections write or run a WAL checkpoint at
+    once. Every version takes the lock, since an affected process may share the file with a fixed one.
+    """
+
+    def __init__(self, path: Path, wait_s: float) -> None:
+        self._path, self._wait_s = path, wait_s
+        self._file = self._open()
+
+    def _open(self) -> FileIO:
+        # A file of its own: closing any other descriptor of the log would drop SQLite's locks on it.
+        file = FileIO(f"{self._path}-lock", "a", opener=lambda path, flags: os.open(path, flags, 0o600))
+        _lock_files.add(file)
+        return file
+
+    def __enter__(self) -> None:
+        if not self._try():
+            with self._queued() as succeeds_within:
+                self._wait(succeeds_within)
+
+    def __exit__(self, *_: object) -> None:
+        if not self._file.closed:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def take_unless_stuck(self) -> None:
+        """Take the lock until `close()`, or go on without it after a short wait."""
+        if not self._try():
+            with self._queued() as succeeds_within:
+                succeeds_within(min(self._wait_s, SILENT_WAIT_S))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def execute(self, connection: sqlite3.Connection, sql: str) -> sqlite3.Cursor:
+        """Run a statement that must also wait for other programs, such as the sqlite3 shell, to stop writing."""
+        results: list[sqlite3.Cursor] = []
+
+        def succeeds_within(seconds: float) -> bool:
+            deadline = time.monotonic() + seconds
+            while True:
+                try:
+                    results.append(connection.execute(sql))
+                except sqlite3.OperationalError as error:
+                    if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                        raise
+                if results or time.monotonic() >= deadline:
+                    return bool(results)
+                time.sleep(0.01)
+
+        connection.execute("PRAGMA busy_timeout = 0")  # SQLite's own wait is silent, and deaf to Ctrl-C.
+        try:
+            self._wait(succeeds_within)
+        finally:
+            connection.execute(f"PRAGMA busy_timeout = {WAIT_S * 1000}")
+        return results[0]
+
+    def _try(self) -> bool:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    @contextmanager
+    def _queued(self) -> Iterator[Callable[[float], bool]]:
+        """Join the queue for the lock. Yields a function that waits some seconds for our turn.
+
+        flock has no timeout, and polling would starve us behind a busy writer, so a thread does the waiting.
+        """
+        file, is_taken, is_decided = self._open(), threading.Event(), threading.Event()
+
+        def block() -> None:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            is_taken.set()
+            is_decided.wait()
+            if not is_kept:  # We gave up, so pass the lock on.
+                file.close()
+
+        def succeeds_within(seconds: float) -> bool:
+            return is_taken.wait(min(seconds, threading.TIMEOUT_MAX))
+
+        is_kept = False
+        threading.Thread(target=block, name="eventlog lock", daemon=True).start()
+        try:
+            yield succeeds_within
+            if is_kept := is_taken.is_set():
+                self._file.close()
+                self._file = file
+        finally:
+            is_decided.set()
+
+    def _wait(self, succeeds_within: Callable[[float], bool]) -> None:
+        if succeeds_within(min(self._wait_s, SILENT_WAIT_S)):
+            return
+        if self._wait_s > SILENT_WAIT_S:
+            warn(f"waiting up to {self._wait_s:g} seconds for another process to finish writing to {self._path}")
+            if succeeds_within(self._wait_s - SILENT_WAIT_S):
+                return
+        raise WriterBusy(
+            f"another process is still writing to {self._path} after {self._wait_s:g} seconds;"
+            " resume it or end it if it is stopped, or allow more time with --wait"
+        )
+
+
+def _close_in_child() -> None:
+    """A forked child shares these locks with its parent, so neither would wait for the other."""
+    for file in list(_lock_files):
+        file.close()
+
+
+os.register_at_fork(after_in_child=_close_in_child)
