@@ -8,6 +8,7 @@ import attrs
 
 # Far above any real count or duration, and low enough that sums stay within SQLite's 64 bits.
 INTEGER_MAX = 10**12
+SIGNED = {"least": -INTEGER_MAX}  # The metadata of a whole number that may be negative.
 
 Validator = Callable[[object, "attrs.Attribute[Any]", Any], None]
 
@@ -59,10 +60,11 @@ def _exactly(kinds: tuple[type, ...]) -> Validator:
             raise TypeError(f"{field.name} must be {wanted}, not {type(value).__name__}")
 
     def validate_integer(owner: object, field: "attrs.Attribute[Any]", value: Any) -> None:
-        if type(value) is int and 0 <= value <= INTEGER_MAX:
+        least = field.metadata.get("least", 0)
+        if type(value) is int and least <= value <= INTEGER_MAX:
             return
         validate(owner, field, value)
         if value is not None:
-            raise ValueError(f"{field.name} must be a whole number from 0 to {INTEGER_MAX:,}")
+            raise ValueError(f"{field.name} must be a whole number from {least:,} to {INTEGER_MAX:,}")
 
     return validate_integer if int in kinds else validate

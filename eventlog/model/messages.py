@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import attrs
 
-from eventlog.model.checks import as_tuple, checked
+from eventlog.model.checks import SIGNED, as_tuple, checked
 from eventlog.model.forms import Forms
 
 Role = Literal["user", "assistant", "tool", "system"]
@@ -105,6 +105,9 @@ class ToolResultBlock(ContentBlock):
     attachments: tuple[ContentBlock, ...] = attrs.field(default=(), converter=as_tuple, kw_only=True)
     # Where `output` is only a preview: the name of the spill event that holds all of it.
     spill: str | None = attrs.field(default=None, kw_only=True)
+    # A person or a policy refused the call. It is an error too, since the tool did not run.
+    denied: bool = attrs.field(default=False, kw_only=True)
+    exit_code: int | None = attrs.field(default=None, kw_only=True, metadata=SIGNED)
 
 
 @attrs.frozen(slots=False, field_transformer=checked, kw_only=True)

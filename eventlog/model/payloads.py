@@ -4,14 +4,17 @@ from typing import Any, Literal
 
 import attrs
 
-from eventlog.model.checks import as_tuple, checked
+from eventlog.model.checks import SIGNED, as_tuple, checked
 from eventlog.model.messages import ConversationMessage, TokenUsage
 
 # A stream whose id begins with this is about the log itself, and is no session.
 RESERVED_PREFIX = "$"
 REDACTIONS_STREAM = "$redactions"
 PRICES_STREAM = "$prices"
+TOOLS_STREAM = "$tools"
 MASK = "[REDACTED]"
+
+ActionKind = Literal["command", "read", "edit", "fetch", "search", "commit"]
 
 
 @attrs.frozen(field_transformer=checked, kw_only=True)
@@ -22,6 +25,8 @@ class SessionDetails:
     project: str | None = None
     parent_session_id: str | None = None  # The session that started this one as its subagent.
     forked_from: str | None = None  # The session whose history this one began as a copy of.
+    branch: str | None = None  # The git branch from here on.
+    permission_mode: str | None = None  # What the agent may do without asking from here on, in its own words.
 
 
 @attrs.frozen(field_transformer=checked)
@@ -76,6 +81,29 @@ class Outcome:
 
     tool_use_id: str
     is_error: bool
+    denied: bool = attrs.field(default=False, kw_only=True)
+    exit_code: int | None = attrs.field(default=None, kw_only=True, metadata=SIGNED)
+
+
+@attrs.frozen(field_transformer=checked, kw_only=True)
+class Action:
+    """Something done to the world that no tool call of its own shows, such as one command inside a script."""
+
+    kind: ActionKind = attrs.field(kw_only=False)
+    target: str = attrs.field(kw_only=False)
+    actor: Literal["agent", "person"] = "agent"
+    status: Literal["ok", "error", "denied", "unknown"] = "unknown"
+    exit_code: int | None = attrs.field(default=None, metadata=SIGNED)
+    action_id: str | None = None  # The same in every copy of it, so that it is listed once.
+
+
+@attrs.frozen(field_transformer=checked)
+class ToolMapping:
+    """Calls of this tool are actions of this kind, whose target is in this argument. With no kind, they are none."""
+
+    tool: str
+    kind: str | None = None
+    argument: str | None = None
 
 
 @attrs.frozen(field_transformer=checked)
@@ -208,6 +236,8 @@ Payload = (
     | UsageReport
     | ReportedTotals
     | Outcome
+    | Action
+    | ToolMapping
     | RequestSettings
     | ApiError
     | Fork
@@ -232,6 +262,8 @@ EVENT_TYPES: dict[type, str] = {
     UsageReport: "usage",
     ReportedTotals: "totals",
     Outcome: "outcome",
+    Action: "action",
+    ToolMapping: "mapping",
     RequestSettings: "request",
     ApiError: "error",
     Fork: "fork",
