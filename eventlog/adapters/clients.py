@@ -1,13 +1,17 @@
 """Recording and playback for the official Anthropic and OpenAI clients."""
 
+from functools import cache
+from importlib import import_module
 from typing import Any, Literal, TypeVar, cast
 
-from eventlog.apis.base import Api
-from eventlog.apis.registry import APIS
-from eventlog.errors import BadInput
+import attrs
+
+from eventlog.errors import BadInput, EventLogError
 from eventlog.log import EventLog
+from eventlog.recording.exchange import Recording
+from eventlog.recording.http_clients import wrapped
+from eventlog.recording.recorder import Recorder
 from eventlog.replay.player import Player
-from eventlog.replay.recorder import Recorder
 
 Client = TypeVar("Client")
 
@@ -19,7 +23,7 @@ def record(client: Client, log: EventLog, session_id: str, *, on_error: Literal[
     """
     if on_error not in ("raise", "warn"):
         raise BadInput(f"on_error must be raise or warn, not {on_error!r}")
-    return recording_copy(client, Recorder(log, session_id), raises=on_error == "raise")
+    return copy_with(client, Recording(Recorder(log, session_id), raises=on_error == "raise"))
 
 
 def playback(client: Client, log: EventLog, session_id: str) -> Client:
@@ -27,29 +31,32 @@ def playback(client: Client, log: EventLog, session_id: str) -> Client:
 
     Raises PlaybackMismatch for a request that was not recorded, and on being closed with steps unused.
     """
-    return playing_copy(client, Player(log.session(session_id)), finishes=True)
+    return copy_with(client, Recording(player=Player(log.session(session_id))), finishes=True)
 
 
-def recording_copy(client: Client, recorder: Recorder, *, raises: bool) -> Client:
-    api, sdk_client = _api_of(client), cast(Any, client)
-    from eventlog.adapters.exchange import Recording
-    from eventlog.adapters.recording import recording_http_client
-
-    http_client = recording_http_client(sdk_client._client, Recording(api, recorder, raises))
-    return cast(Client, sdk_client.copy(http_client=http_client))
-
-
-def playing_copy(client: Client, player: Player, *, finishes: bool) -> Client:
-    api, sdk_client = _api_of(client), cast(Any, client)
-    from eventlog.adapters.playing import playing_http_client
-
-    http_client = playing_http_client(sdk_client._client, api, player, finishes=finishes)
-    return cast(Client, sdk_client.copy(http_client=http_client, api_key="unused", max_retries=0))
+def copy_with(client: Client, recording: Recording, *, finishes: bool = False) -> Client:
+    """A copy of an SDK's client whose HTTP client is ours, so that every way to call a model takes one path."""
+    packages = {base.__module__.partition(".")[0] for base in type(client).__mro__ if base.__name__ == "BaseClient"}
+    if not packages & {"anthropic", "openai"}:
+        raise TypeError(f"expected a client of the anthropic or the openai package, not {type(client).__name__}")
+    if "anthropic" in packages:
+        recording = attrs.evolve(recording, wrap_error=_as_anthropic_error)
+    options = {} if recording.recorder else {"api_key": "unused", "max_retries": 0}
+    sdk_client = cast(Any, client)
+    http_client = wrapped(sdk_client._client, recording, finishes=finishes)
+    return cast(Client, sdk_client.copy(http_client=http_client, **options))
 
 
-def _api_of(client: object) -> Api:
-    for base in type(client).__mro__:
-        package = base.__module__.partition(".")[0]
-        if package in APIS and base.__name__ == "BaseClient":
-            return APIS[package]
-    raise TypeError(f"expected a client of the anthropic or the openai package, not {type(client).__name__}")
+def _as_anthropic_error(error: EventLogError) -> EventLogError:
+    """The Anthropic client takes any exception but its own for a lost connection, and retries. So be its own too."""
+    kind: type = type(error)
+    own = _also_anthropic(kind)(*error.args)
+    own.__cause__ = error.__cause__
+    return own
+
+
+@cache
+def _also_anthropic(kind: type) -> type[EventLogError]:
+    # Pickle finds a class by its name, so from a worker process it comes back as the plain one.
+    members = {"__module__": kind.__module__, "__reduce__": lambda error: (kind, error.args)}
+    return type(kind.__name__, (kind, import_module("anthropic").AnthropicError), members)

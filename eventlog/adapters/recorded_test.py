@@ -6,14 +6,15 @@ from inspect import iscoroutinefunction, signature
 from pathlib import Path
 from typing import Any
 
-from eventlog.adapters.clients import Client, playing_copy, recording_copy
+from eventlog.adapters.clients import Client, copy_with
 from eventlog.errors import BadInput
 from eventlog.export.jsonl import event_lines
 from eventlog.export.whole_file import whole_file
 from eventlog.ingest.importer import import_transcripts
 from eventlog.log import EventLog
+from eventlog.recording.exchange import Recording
+from eventlog.recording.recorder import Recorder
 from eventlog.replay.player import Player
-from eventlog.replay.recorder import Recorder
 from eventlog.replay.tools import ToolResults
 
 _Tools = Mapping[str, Callable[..., Any]]
@@ -30,9 +31,9 @@ class RecordedTest:
     def __call__(self, client: Client) -> Client:
         if self._is_recording:
             self._recorder = self._recorder or Recorder(self.log, self.session_id)
-            return recording_copy(client, self._recorder, raises=True)
+            return copy_with(client, Recording(self._recorder))
         self._player = self._player or Player(self.log.session(self.session_id))
-        return playing_copy(client, self._player, finishes=False)
+        return copy_with(client, Recording(player=self._player))
 
     def tools(self, tools: _Tools) -> _Tools:
         """The real tools while recording, and else their recorded results."""

@@ -1,15 +1,19 @@
-"""What a model API is to the log: its requests, responses and streams, to messages and back."""
+"""The interface of a model API: how its requests, responses and streams become messages, and back again."""
 
 import json
-from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
 
 import attrs
 
 from eventlog.model.fields import Record, text_at
-from eventlog.model.messages import ContentBlock, ConversationMessage, OpaqueBlock, Role
+from eventlog.model.messages import ContentBlock, ConversationMessage, OpaqueBlock, Role, ThinkingBlock
+from eventlog.model.payloads import UsageReport
 
-ApiName = Literal["anthropic", "openai"]
+# Some streams end with this in place of an event.
+END_MARK = "[DONE]"
 
 
 class Assembler:
@@ -22,24 +26,65 @@ class Assembler:
     def add(self, event: Record) -> None:
         raise NotImplementedError
 
+    def is_error(self, event: Record) -> bool:
+        return bool(event.get("error"))
+
     def finished_body(self) -> Record:
         return self.body
 
     @property
     def is_whole(self) -> bool:
         """Whether the model has said all it had to say."""
-        raise NotImplementedError
+        return self.has_ended
 
 
 class Api:
-    """A message's `native` names its API, and holds the keys that its blocks can't give back.
+    """A model API. A "form" is one message as the API writes it, and "settings" are the rest of a request.
 
-    Those of the message are under "message", and those of the response around it under "response".
+    A message's `native` names its API and keeps the keys that its blocks can't give back: those of the message under
+    "message", and those of the response around it under "response".
     """
 
-    name: ClassVar[ApiName]
-    path: ClassVar[str]  # How the URL of a model call ends.
+    name: ClassVar[str]
+    path: ClassVar[re.Pattern[str]]  # Found in the URL path of a model call.
     assembler: ClassVar[type[Assembler]]
+    model_names: ClassVar[re.Pattern[str]]  # Matches the models that the API is likely to serve.
+    messages_key: ClassVar[str] = "messages"
+    system_key: ClassVar[str] = "system"
+    # These choose how a request or its answer is delivered, and not what it says.
+    delivery_settings: ClassVar[tuple[str, ...]] = ("stream", "stream_options")
+    # A request that continues an earlier response has these settings of that response's request.
+    inherited_settings: ClassVar[tuple[str, ...]] = ()
+    # Set where agents write this response header into their transcripts, as part of a call's identity.
+    request_id_header: ClassVar[str | None] = None
+
+    # What the API demands of a conversation. `to_request` repairs a session to fit.
+    default_settings: ClassVar[Record] = {}
+    # The user speaks first, the two sides take turns, and the system prompt is a setting.
+    alternates: ClassVar[bool] = False
+    call_id_length_max: ClassVar[int | None]  # None where a result names its tool, and calls need no ids.
+    needs_object_input: ClassVar[bool] = False
+    takes_attachments_in_results: ClassVar[bool] = False
+
+    # Requests
+
+    def split_request(self, url: str, body: Record) -> tuple[Record, list[Any]]:
+        """A request's settings and its forms. Raises BadInput for a call that can't be recorded."""
+        forms = body.get(self.messages_key, [])
+        return without(body, self.messages_key), forms if type(forms) is list else [forms]
+
+    def join_request(self, settings: Record, forms: list[Record]) -> Record:
+        return settings | {self.messages_key: forms}
+
+    def continued_response(self, settings: Record) -> str | None:
+        """The id of the response that a request goes on from, where the server keeps the conversation."""
+        return None
+
+    def read_message(self, form: Record) -> ConversationMessage:
+        return self._read_exactly(self.tidy(form))
+
+    def write_message(self, message: ConversationMessage) -> Record:
+        return self.write_blocks(message) | self.native(message, "message")
 
     def read_blocks(self, form: Record) -> tuple[Role, tuple[ContentBlock, ...]]:
         raise NotImplementedError
@@ -48,25 +93,67 @@ class Api:
         raise NotImplementedError
 
     def tidy(self, form: Record) -> Record:
-        """A message of a request, spelt the way `write_blocks` spells the same thing."""
-        raise NotImplementedError
+        """A form from a request, spelt the way that `write_blocks` spells the same thing."""
+        return without_nulls(form)
+
+    # Responses
 
     def read_response(self, body: Record) -> ConversationMessage:
         raise NotImplementedError
 
-    def write_response(self, message: ConversationMessage) -> Record:
+    def extra_calls(self, answer: ConversationMessage) -> Sequence[UsageReport]:
+        """The model calls that the server made on the way to an answer, and that the answer's usage leaves out."""
+        return ()
+
+    def write_response(self, message: ConversationMessage, settings: Record) -> Any:
         raise NotImplementedError
 
-    def write_stream(self, response: Record, request: Record, *, is_whole: bool) -> Iterator[bytes]:
-        """A response body as the server-sent events that answer a request."""
+    def write_stream(self, response: Record, settings: Record, *, is_whole: bool) -> Iterator[Record | str]:
+        """The events that stream a response body. Unless `is_whole`, they stop before its end."""
         raise NotImplementedError
 
-    def read_message(self, form: Record) -> ConversationMessage:
-        """A message of a request."""
-        return self._read_exactly(self.tidy(form))
+    def write_event(self, event: Record | str) -> bytes:
+        name = text_at(event, "type")
+        data = event if isinstance(event, str) else json.dumps(event)
+        return ((f"event: {name}\n" if name else "") + f"data: {data}\n\n").encode()
 
-    def write_message(self, message: ConversationMessage) -> Record:
-        return self.write_blocks(message) | self.native(message, "message")
+    # Repairs
+
+    def takes_back(self, block: ThinkingBlock | OpaqueBlock, message: ConversationMessage) -> bool:
+        """Whether a request may hold this block of this message."""
+        raise NotImplementedError
+
+    def why_no_thinking(self) -> str:
+        return "thinking, which the API doesn't take"
+
+    def repair(self, messages: list[ConversationMessage], repairs: Counter[str]) -> None:
+        """Make any changes that only this API needs to the messages of a request, and count them."""
+
+    def write_for_request(self, message: ConversationMessage, originals: Sequence[ConversationMessage]) -> Record:
+        """If the message needed no repair, `originals` are the logged ones that it is made of.
+
+        It then goes back in its own form, with such things as citations.
+        """
+        own = self.native(originals[0], "message") if len(originals) == 1 and message.role != "tool" else {}
+        kept = {key: _for_a_request(own[key]) for key in _REQUEST_KEYS if own.get(key) and _fits(own[key])}
+        return self.write_blocks(message) | kept
+
+    def read_system(self, settings: Record) -> Any:
+        """The system prompt among the settings, as a string or a list of text blocks."""
+        return settings.get(self.system_key)
+
+    def with_system(self, settings: Record, prompt: Any) -> Record:
+        """The settings with more of a system prompt. Only an API that `alternates` needs this."""
+        raise NotImplementedError
+
+    def read_tools(self, tools: list[Any]) -> list[Record | None]:
+        """Each tool's `name`, `description` and `parameters`, or None for one that the server runs."""
+        raise NotImplementedError
+
+    def write_tools(self, functions: list[Record]) -> list[Record]:
+        raise NotImplementedError
+
+    # For the APIs' own use
 
     def wrote(self, message: ConversationMessage) -> bool:
         return (message.native or {}).get("api") == self.name
@@ -84,13 +171,42 @@ class Api:
         return message
 
 
+# The keys of a message's own form that a request may hold. A response has others too.
+_REQUEST_KEYS = ("role", "name", "content", "parts", "tool_calls", "function_call")
+_NOT_IN_A_REQUEST = ("index", "parsed_output", "parsed_arguments")
+
+
+def _fits(value: Any) -> bool:
+    """A tool input that was cut short is still text in its own form."""
+    parts = [part for part in value if isinstance(part, dict)] if isinstance(value, list) else []
+    return not any(isinstance(part.get("input"), str) for part in parts)
+
+
+def _for_a_request(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    parts = [without(tidy_part(part), *_NOT_IN_A_REQUEST) for part in value]
+    return [p | {"function": without(p["function"], *_NOT_IN_A_REQUEST)} if "function" in p else p for p in parts]
+
+
+def function_of(tool: Any, schema_key: str = "parameters") -> Record | None:
+    if not text_at(tool, "name"):
+        return None
+    described = {"name": tool["name"], "description": tool.get("description"), "parameters": tool.get(schema_key)}
+    return without_nulls(described)
+
+
+def without(form: Record, *keys: str) -> Record:
+    return {key: value for key, value in form.items() if key not in keys}
+
+
 def without_nulls(form: Record) -> Record:
     return {key: value for key, value in form.items() if value is not None}
 
 
 def tidy_part(part: Record) -> Record:
     """Cache marks move from one request to the next, and say nothing about the conversation."""
-    return {key: value for key, value in part.items() if value is not None and key != "cache_control"}
+    return without(without_nulls(part), "cache_control")
 
 
 def parse_arguments(text: str) -> Record | None:
@@ -102,10 +218,7 @@ def parse_arguments(text: str) -> Record | None:
     return value if isinstance(value, dict) else None
 
 
-def error_text(body: object) -> str | None:
-    """What an error body says, in either API's form."""
-    return text_at(body, "error", "message") or text_at(body, "error") or text_at(body, "message")
-
-
-def server_sent_event(data: Record, name: str | None = None) -> bytes:
-    return (f"event: {name}\n" if name else "").encode() + f"data: {json.dumps(data)}\n\n".encode()
+def as_object(text: str) -> Record:
+    """A tool call's input, for an API that takes only objects."""
+    arguments = parse_arguments(text)
+    return {"input": text} if arguments is None else arguments

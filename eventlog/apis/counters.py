@@ -1,9 +1,13 @@
 """Token counters that overlap, as most APIs report them, turned into the log's, which never do."""
 
+from typing import Any
+
 from eventlog.errors import BadInput
 from eventlog.model.checks import INTEGER_MAX
 from eventlog.model.fields import Record
 from eventlog.model.messages import TokenUsage
+
+_STANDARD_TIERS = ("", "auto", "default", "standard", "on_demand")
 
 
 def counter(record: Record, key: str) -> int:
@@ -20,9 +24,17 @@ def has_counters(record: Record, *keys: str) -> bool:
     return any(record.get(key) is not None for key in keys)
 
 
-def disjoint_usage(prompt: int, output: int, *, cache_read: int, cache_write: int = 0) -> TokenUsage:
-    """`prompt` includes what the cache served and took, except a count too large to be part of it."""
+def tier_of(name: object) -> str | None:
+    """A service tier or a speed, unless it is the standard one."""
+    return name.lower() if isinstance(name, str) and name.lower() not in _STANDARD_TIERS else None
+
+
+def disjoint_usage(prompt: int, output: int, *, cache_read: int, cache_write: int = 0, **details: Any) -> TokenUsage:
+    """`prompt` includes what the cache served and took, except a count too large to be part of it.
+
+    `details` are other fields of TokenUsage. One that is zero is left out.
+    """
     for cached in (cache_read, cache_write):
         if cached <= prompt:
             prompt -= cached
-    return TokenUsage(prompt, output, cache_write, cache_read)
+    return TokenUsage(prompt, output, cache_write, cache_read, **{key: each for key, each in details.items() if each})

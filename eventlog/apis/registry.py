@@ -1,16 +1,15 @@
-"""The model APIs, by name."""
+"""The model APIs, by name and by URL."""
 
 from collections.abc import Callable
 
 from eventlog.apis.anthropic.api import AnthropicApi
 from eventlog.apis.base import Api
-from eventlog.apis.chat_completions.api import OpenAiApi
+from eventlog.apis.chat_completions.api import ChatCompletionsApi
 from eventlog.errors import BadInput
 from eventlog.model.fields import Record
 from eventlog.model.payloads import MASK, RequestSettings
 
-ANTHROPIC, OPENAI = AnthropicApi(), OpenAiApi()
-APIS: dict[str, Api] = {api.name: api for api in (ANTHROPIC, OPENAI)}
+APIS: dict[str, Api] = {api.name: api for api in (AnthropicApi(), ChatCompletionsApi())}
 
 # Where a request body can carry a key: for an MCP server, or for the provider behind a gateway.
 _CREDENTIALS = ("api_key", "authorization", "authorization_token", "headers", "extra_headers")
@@ -22,8 +21,12 @@ def api_named(name: str) -> Api:
     return APIS[name]
 
 
-def read_settings(api: Api, request: Record) -> RequestSettings:
-    settings = {key: value for key, value in request.items() if key != "messages"}
+def api_at(path: str) -> Api | None:
+    """The API of a model call that is sent to this URL path."""
+    return next((api for api in APIS.values() if api.path.search(path)), None)
+
+
+def masked_settings(api: Api, settings: Record) -> RequestSettings:
     return RequestSettings(api.name, _map_holders(_masked, settings))
 
 

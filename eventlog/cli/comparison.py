@@ -7,7 +7,7 @@ import click
 from eventlog.cli.tables import Number, print_table
 from eventlog.display import plural, printable_line
 from eventlog.replay.alignment import shared_length
-from eventlog.replay.diff import CallChange, Run, SessionDiff
+from eventlog.replay.diff import CallChange, SessionDiff, Side
 from projections.tool_calls import ToolCall
 
 EXCERPT_CHARACTERS_MAX = 160
@@ -26,7 +26,7 @@ _TOKEN_ROWS = {
 
 
 def json_form(diff: SessionDiff) -> dict[str, Any]:
-    def run(side: Run) -> dict[str, Any]:
+    def run(side: Side) -> dict[str, Any]:
         return side._asdict() | {"parts_at": side.parts_at and side.parts_at._asdict(), "tokens": side.tokens._asdict()}
 
     def call(side: ToolCall | None) -> dict[str, Any] | None:
@@ -76,7 +76,7 @@ def _print_change(change: CallChange) -> None:
         _print_side("A" if a else "B", f"{_call_text(only)} ← {only.status}")
 
 
-def _print_counts(a: Run, b: Run) -> None:
+def _print_counts(a: Side, b: Side) -> None:
     counts = [("tool calls", a.tool_calls, b.tool_calls)]
     for name, label in _TOKEN_ROWS.items():
         if name != "unknown_responses" or a.tokens.unknown_responses or b.tokens.unknown_responses:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from eventlog.apis.base import Api
-from eventlog.apis.registry import ANTHROPIC, OPENAI, read_settings
+from eventlog.apis.registry import APIS, masked_settings
 from eventlog.formats.base import Draft, Format
 from eventlog.model.fields import Record, required, text_at
 
+ANTHROPIC, OPENAI = APIS["anthropic"], APIS["openai"]
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 _OPENAI_PARTS = ("image_url", "input_audio", "file", "refusal")
 _OPENAI_ROLES = ("system", "developer", "tool", "function")
@@ -25,7 +26,7 @@ class _MessageArray(Format):
 
     def parse(self, record: Record) -> Iterator[Draft]:
         if any(key in record for key in ("model", "system", "tools")):
-            yield Draft(read_settings(self.api, record))
+            yield Draft(masked_settings(self.api, self.api.split_request("", record)[0]))
         yield from self.each(required(record, "messages", list), self._message)
 
     def _message(self, form: Record) -> Iterator[Draft]:

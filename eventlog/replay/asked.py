@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from eventlog.apis.base import Api, parse_arguments
-from eventlog.apis.registry import read_settings
+from eventlog.apis.registry import masked_settings
 from eventlog.errors import BadInput
+from eventlog.model.event import Event
 from eventlog.model.fields import Record, text_at
 from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import (
@@ -19,22 +20,45 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-from eventlog.model.payloads import RequestSettings
+from eventlog.model.payloads import Payload, RequestSettings
+from eventlog.session import live_messages
 
 _DIGEST_SHOWN = 12
 
 
 class Asked(NamedTuple):
+    api: Api
     settings: RequestSettings
     messages: list[ConversationMessage]
 
+    @property
+    def continued_response(self) -> str | None:
+        return self.api.continued_response(self.settings.settings)
 
-def read_request(api: Api, content: bytes) -> Asked:
+
+def read_request(api: Api, url: str, content: bytes) -> Asked:
     body = parse_json(content)
     if not isinstance(body, dict):
         raise BadInput("the request is not a JSON object")
-    forms = body.get("messages", [])
-    return Asked(read_settings(api, body), [_read(api, form) for form in (forms if type(forms) is list else [forms])])
+    settings, forms = api.split_request(url, body)
+    return Asked(api, masked_settings(api, settings), [_read(api, form) for form in forms])
+
+
+def in_full(asked: Asked, history: Sequence[tuple[Event, Payload | None]]) -> Asked:
+    """A request that continues an earlier response, with the conversation up to that response put before it."""
+    if not (response_id := asked.continued_response):
+        return asked
+    end, settings, inherited = None, {}, {}
+    for number, (_, payload) in enumerate(history, 1):
+        if isinstance(payload, RequestSettings):
+            settings = payload.settings
+        elif isinstance(payload, ConversationMessage) and payload.response_id == response_id:
+            end, inherited = number, {key: settings[key] for key in asked.api.inherited_settings if key in settings}
+    if end is None:
+        return asked
+    earlier = [message for _, message in live_messages(history[:end])]
+    whole = RequestSettings(asked.api.name, asked.settings.settings | inherited)
+    return Asked(asked.api, whole, earlier + asked.messages)
 
 
 def _read(api: Api, form: Any) -> ConversationMessage:

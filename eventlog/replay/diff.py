@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 from eventlog.log import EventLog
 from eventlog.model.event import Event
-from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock, ThinkingBlock, TokenUsage
-from eventlog.model.payloads import DamagedRecord, Fork, RequestSettings, UsageReport
+from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock, ThinkingBlock
+from eventlog.model.payloads import DamagedRecord, Fork, RequestSettings
 from eventlog.replay.alignment import lined_up, shared_length
 from eventlog.replay.asked import same_arguments
 from eventlog.session import Session
 from eventlog.timeline import Entry, describe, timeline
-from projections.tokens import COUNTERS
 from projections.tool_calls import ToolCall
+from projections.usage import COUNTERS, calls_in
 
 
-class Step(NamedTuple):
+class Utterance(NamedTuple):
     """One thing that was said or done. In history that a fork shares, `session_id` is the session it came from."""
 
     session_id: str
@@ -36,12 +36,12 @@ class RunTokens(NamedTuple):
     unknown_responses: int
 
 
-class Run(NamedTuple):
+class Side(NamedTuple):
     """One side of a comparison. Its counts take in the history that it shares, so that the sides are alike."""
 
     session_id: str
     steps: int
-    parts_at: Step | None  # Its first step that the other run lacks; None if it ends before one.
+    parts_at: Utterance | None  # Its first step that the other run lacks; None if it ends before one.
     tool_calls: int
     tokens: RunTokens
 
@@ -55,14 +55,14 @@ class CallChange(NamedTuple):
 
 class SessionDiff(NamedTuple):
     shared_steps: int
-    a: Run
-    b: Run
+    a: Side
+    b: Side
     calls: list[CallChange]
     settings: list[str]  # The names of those that differ, where both runs recorded their requests.
 
 
 class _Keyed(NamedTuple):
-    step: Step
+    step: Utterance
     key: object  # What the step says, without the ids and times that differ between any two runs.
 
 
@@ -76,7 +76,7 @@ def diff_sessions(log: EventLog, a: str, b: str) -> SessionDiff:
     calls = [[item for entry in side for item in entry.items if isinstance(item, ToolCall)] for side in entries]
     shared = shared_length(*([step.key for step in side] for side in steps))
     run_a, run_b = (
-        Run(session.session_id, len(own), own[shared].step if own[shared:] else None, len(made), _tokens(session))
+        Side(session.session_id, len(own), own[shared].step if own[shared:] else None, len(made), _tokens(session))
         for session, own, made in zip(sessions, steps, calls, strict=True)
     )
     return SessionDiff(shared, run_a, run_b, list(_call_changes(*calls)), _changed_settings(*sessions))
@@ -86,7 +86,7 @@ def _steps(entry: Entry, events: Mapping[int, Event]) -> Iterator[_Keyed]:
     """A step for each block, since writers differ in how many messages they make of one response."""
 
     def step(kind: str, text: str, key: object = None, event: Event = entry.event) -> _Keyed:
-        return _Keyed(Step(event.session_id, event.version, kind, text), (kind, key or text))
+        return _Keyed(Utterance(event.session_id, event.version, kind, text), (kind, key or text))
 
     if not isinstance(entry.payload, ConversationMessage):
         if not isinstance(entry.payload, Fork | DamagedRecord):
@@ -127,27 +127,11 @@ def _call_changes(a: Sequence[ToolCall], b: Sequence[ToolCall]) -> Iterator[Call
 
 def _tokens(session: Session) -> RunTokens:
     """The reports give a shared model call to one session alone. Here it counts for each run that holds it."""
-    responses: dict[object, TokenUsage | None] = {}
-    for event, payload in session.with_payloads():
-        if isinstance(payload, ConversationMessage | UsageReport) and _is_response(payload):
-            key = payload.response_key or (payload.response_id or event.event_id, payload.request_id)
-            is_corrected = isinstance(payload, UsageReport) and payload.corrected
-            responses[key] = payload.usage if is_corrected else max(responses.get(key), payload.usage, key=_fullness)
-    known = [usage for usage in responses.values() if usage]
+    responses = calls_in(session.events, with_copies=True)
+    known = [usage for usage in responses.values() if usage.is_known]
     sums = [sum(getattr(usage, name) for usage in known) for name in COUNTERS]
     counters = [None if responses and not known else count for count in (*sums, sum(sums))]
     return RunTokens._make((*counters, len(responses), len(responses) - len(known)))
-
-
-def _is_response(payload: ConversationMessage | UsageReport) -> bool:
-    if isinstance(payload, UsageReport):
-        return not payload.nested
-    is_own_call = not (payload.injected or payload.inherited or payload.usage_elsewhere)
-    return payload.usage is not None or (payload.role == "assistant" and is_own_call)
-
-
-def _fullness(usage: TokenUsage | None) -> tuple[int, int]:
-    return (usage.output_tokens, usage.total_tokens()) if usage else (-1, 0)
 
 
 def _changed_settings(*sessions: Session) -> list[str]:

@@ -7,14 +7,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
-from eventlog.apis.base import Api
+from eventlog.apis.registry import APIS
 from eventlog.errors import BadInput, EventLogError
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import RequestSettings
-from eventlog.replay.asked import Asked, spelt_out
-from eventlog.replay.resume import DELIVERY_SETTINGS, resumed
+from eventlog.replay.asked import Asked, in_full, spelt_out
+from eventlog.replay.resume import resumed
 from eventlog.replay.steps import Step, steps_of
-from eventlog.replay.threads import in_full
 from eventlog.session import Session
 
 DIFF_LINES_MAX = 60
@@ -46,18 +45,18 @@ class Player:
         self._mismatch: PlaybackMismatch | None = None
         self._mutex = threading.Lock()
 
-    def play(self, api: Api, asked: Asked, *, is_retry: bool = False) -> Step:
+    def play(self, asked: Asked, *, is_retry: bool = False) -> Step:
         """The step that answers a request. A retry gets the failure again, as the recorded retries did."""
         with self._mutex:
             if is_retry:
                 for step in reversed(self._steps):
-                    if step.error and step not in self._unused and self._is_asked(step, api, asked):
+                    if step.error and step not in self._unused and self._is_asked(step, asked):
                         return step
             for step, skipped in self._next_steps():
-                if self._is_asked(step, api, asked):
+                if self._is_asked(step, asked):
                     self._unused = [each for each in self._unused[skipped:] if each is not step]
                     return step
-            raise self._explain(api, asked)
+            raise self._explain(asked)
 
     def refuse(self, cause: str, step: Step | None = None) -> PlaybackMismatch:
         """The error to raise. It is remembered, since an agent's own error handling may swallow it."""
@@ -89,32 +88,32 @@ class Player:
         given = takewhile(lambda step: step.is_shared or step.flags is None, self._steps)
         return sorted({0, len(list(given))} - {len(self._steps)})
 
-    def _explain(self, api: Api, asked: Asked) -> PlaybackMismatch:
+    def _explain(self, asked: Asked) -> PlaybackMismatch:
         def difference(step: Step) -> int:
-            recorded, got = self._texts(step, api, asked)
+            recorded, got = self._texts(step, asked)
             return len(set(recorded) ^ set(got))
 
         if not self._unused:
             return self.refuse(_quoting("the recording has ended, but the program asks more:", asked.messages))
         step = min((step for step, _ in self._next_steps()), key=difference)
-        recorded, got = map(_lines, self._texts(step, api, asked))
+        recorded, got = map(_lines, self._texts(step, asked))
         diff = list(difflib.unified_diff(recorded, got, "recorded", "asked", lineterm="", n=2))
         return self.refuse("\n".join(["the request is not the recorded one:", *_shortened(diff)]), step)
 
-    def _is_asked(self, step: Step, api: Api, asked: Asked) -> bool:
-        recorded, got = self._texts(step, api, asked)
+    def _is_asked(self, step: Step, asked: Asked) -> bool:
+        recorded, got = self._texts(step, asked)
         return recorded == got
 
-    def _texts(self, step: Step, api: Api, asked: Asked) -> tuple[_Text, _Text]:
+    def _texts(self, step: Step, asked: Asked) -> tuple[_Text, _Text]:
         """The recorded request and the program's. Where the log holds more than was sent, both are resumed first."""
-        asked = in_full(asked, step.history[: step.place])
+        asked = in_full(asked, step.history[: step.start])
         sides = [step.messages(), [(str(number), message) for number, message in enumerate(asked.messages)]]
         if step.flags is None or step.has("resumed"):
-            conversations = [[message for _, message in resumed(api, side)] for side in sides]
+            conversations = [[message for _, message in resumed(asked.api, side)] for side in sides]
         else:
             conversations = [[message for _, message in side] for side in sides]
         recorded, got = ([pair for message in each for pair in spelt_out(message)] for each in conversations)
-        if step.settings is None or (step.flags is None and step.settings.api != api.name):
+        if step.settings is None or (step.flags is None and step.settings.api != asked.api.name):
             return recorded, got
         return _settings_text(step.settings) + recorded, _settings_text(asked.settings) + got
 
@@ -129,7 +128,7 @@ def _settings_text(request: RequestSettings) -> _Text:
     return [
         (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2, sort_keys=True))
         for key, value in sorted(settings.items())
-        if key not in DELIVERY_SETTINGS
+        if key not in APIS[request.api].delivery_settings
     ]
 
 

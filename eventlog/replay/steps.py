@@ -9,16 +9,16 @@ from eventlog.apis.registry import APIS
 from eventlog.model.event import Event
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import ApiError, Payload, Repeat, RequestSettings, Retraction
-from eventlog.replay.turns import is_more_of
+from eventlog.replay.arranging import is_more_of
 from eventlog.session import Session, live_messages
 
 
 @attrs.define(eq=False)
 class Step:
-    """One model call. Its outcome begins at `place` in the session's history."""
+    """One model call. Its outcome begins at index `start` of the session's history."""
 
     history: Sequence[tuple[Event, Payload | None]] = attrs.field(repr=False)
-    place: int
+    start: int
     settings: RequestSettings | None
     flags: dict[str, Any] | None  # None where the call was imported or appended, not recorded.
     is_shared: bool  # It was made in the session that this one is a fork of.
@@ -30,14 +30,14 @@ class Step:
 
     def messages(self) -> list[tuple[str, ConversationMessage]]:
         """What was asked, by event id: the live branch as it stood just before the outcome."""
-        return [(event.event_id, message) for event, message in live_messages(self.history[: self.place])]
+        return [(event.event_id, message) for event, message in live_messages(self.history[: self.start])]
 
 
 def steps_of(session: Session) -> list[Step]:
     history = list(session.with_payloads())
     steps: list[Step] = []
     settings, previous = None, None
-    for place, (event, payload) in enumerate(history):
+    for start, (event, payload) in enumerate(history):
         if isinstance(payload, RequestSettings):
             settings = payload if payload.api in APIS else None
         elif isinstance(payload, Retraction | Repeat):
@@ -45,7 +45,7 @@ def steps_of(session: Session) -> list[Step]:
         if not isinstance(payload, ConversationMessage | ApiError):
             continue
         flags = (payload.native or {}).get("call")
-        step = Step(history, place, settings, flags, is_shared=event.session_id != session.session_id)
+        step = Step(history, start, settings, flags, is_shared=event.session_id != session.session_id)
         last = steps[-1] if steps else None
         if isinstance(payload, ApiError):
             if last and step.has("cut"):

@@ -269,7 +269,8 @@ def test_a_namesake_in_another_folder_retracts_nothing(log, source, tmp_path, ot
 
 def test_a_counter_of_the_wrong_type_costs_only_the_usage(log, source):
     summary = import_transcripts(log, write(source, claude_call("a1", "c1", output="9")))
-    assert notices(summary) == [(1, "output_tokens must be int, not str; the usage is taken as unknown")]
+    cause = "output_tokens must be a whole number from 0 to 1,000,000,000,000, not '9'"
+    assert notices(summary) == [(1, f"{cause}; the usage is taken as unknown")]
     assert (len(log.tool_calls()), log.token_totals().unknown_responses) == (1, 1)
 
 

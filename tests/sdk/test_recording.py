@@ -389,7 +389,7 @@ def test_warn_goes_on_and_the_next_call_catches_up(api, server, log, caplog):
 
 def test_other_endpoints_go_by_but_a_model_call_that_cannot_be_recorded_does_not(api, server, client, log):
     client.post("/v1/messages/count_tokens", body={"messages": []}, cast_to=object)
-    with pytest.raises(BadInput, match="can be recorded"):
+    with pytest.raises(BadInput, match="can't be recorded"):
         client.post("/responses", body={"input": "Hi"}, cast_to=object)
     assert (len(server.requests), log.position) == (1, 0)
 
@@ -408,7 +408,7 @@ def test_a_stream_that_cannot_be_recorded_still_arrives_chunk_by_chunk_under_war
             return await anext(stream)
 
     assert asyncio.run(first()) if is_async else next(sent)
-    assert "can be recorded" in caplog.text and log.position == 0
+    assert "can't be recorded" in caplog.text and log.position == 0
 
 
 def test_wrong_arguments_are_refused_at_once(api, server, log):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from eventlog import ConversationMessage, ImageBlock, TextBlock, TokenUsage, ToolUseBlock, import_transcripts
 from eventlog.model.payloads import ApiError, RequestSettings
 from eventlog.replay.alignment import lined_up
-from eventlog.replay.diff import Step, diff_sessions
+from eventlog.replay.diff import Utterance, diff_sessions
 from tests.support import claude_answer, claude_prompt, write
 
 user, answer = ConversationMessage.user_text, ConversationMessage.assistant_text
@@ -36,8 +36,8 @@ def runs(log):
 def test_a_fork_parts_from_its_parent_after_what_they_share(log, runs):
     diff = diff_sessions(log, "main", "retry")
     assert diff.shared_steps == 3
-    assert diff.a.parts_at == Step("main", 4, "call", "test {}")
-    assert diff.b.parts_at == Step("retry", 2, "call", "edit {}")
+    assert diff.a.parts_at == Utterance("main", 4, "call", "test {}")
+    assert diff.b.parts_at == Utterance("retry", 2, "call", "edit {}")
     assert changes(diff) == [(None, ("edit", "done")), (("test", "1 failed"), ("test", "passed"))]
 
 
@@ -49,9 +49,9 @@ def test_the_counts_of_both_sides_take_in_the_shared_history(log, runs):
 def test_a_call_that_is_open_at_the_fork_parts_at_its_result(log, runs):
     log.fork("main", version=2, into="open")
     diff = diff_sessions(log, "main", "open")
-    assert (diff.a.parts_at, diff.b.parts_at) == (Step("main", 3, "result", "code"), None)
+    assert (diff.a.parts_at, diff.b.parts_at) == (Utterance("main", 3, "result", "code"), None)
     log.append("open", ConversationMessage.tool_result("c1", "read", "gone", is_error=True))
-    assert diff_sessions(log, "main", "open").b.parts_at == Step("open", 2, "result", "failed: gone")
+    assert diff_sessions(log, "main", "open").b.parts_at == Utterance("open", 2, "result", "failed: gone")
 
 
 def test_ids_spacing_and_the_split_into_messages_make_no_difference(log):

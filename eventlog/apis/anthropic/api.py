@@ -1,15 +1,18 @@
 """The Anthropic Messages API."""
 
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
 
 import attrs
 
 from eventlog.apis.anthropic import stream
-from eventlog.apis.anthropic.content import read_content, read_usage, role_of
-from eventlog.apis.base import Api, parse_arguments, tidy_part, without_nulls
+from eventlog.apis.anthropic.content import extra_calls, read_content, read_usage, role_of
+from eventlog.apis.base import Api, as_object, function_of, tidy_part, without, without_nulls
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
+    COUNTERS,
     ContentBlock,
     ConversationMessage,
     ImageBlock,
@@ -21,12 +24,30 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
+from eventlog.model.payloads import UsageReport
+
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+# The kinds of opaque block that the API takes back, whichever agent wrote them.
+_OPAQUE_KINDS = re.compile(
+    r"redacted_thinking|document|image|search_result|container_upload|compaction|\w+_tool_(use|result)"
+)
 
 
 class AnthropicApi(Api):
     name = "anthropic"
-    path = "/v1/messages"
+    path = re.compile(r"(^|/v1)/messages$")
     assembler = stream.MessageAssembler
+    model_names = re.compile(r".*claude")
+    delivery_settings = ("stream", "thread")
+    inherited_settings = ("system", "tools", "thread")
+    request_id_header = "request-id"
+    # The API demands a bound on the answer, and most transcripts don't say what theirs was.
+    default_settings: ClassVar[Record] = {"max_tokens": 4096}
+    alternates = needs_object_input = takes_attachments_in_results = True
+    call_id_length_max = 128
+
+    def continued_response(self, settings: Record) -> str | None:
+        return text_at(settings, "thread", "previous_message_id")
 
     def read_blocks(self, form: Record) -> tuple[Role, tuple[ContentBlock, ...]]:
         role: Any = required(form, "role", str)
@@ -50,10 +71,13 @@ class AnthropicApi(Api):
             stop_reason=text_at(body, "stop_reason"),
         )
 
-    def write_response(self, message: ConversationMessage) -> Record:
+    def extra_calls(self, answer: ConversationMessage) -> Sequence[UsageReport]:
+        usage = self.native(answer, "response").get("usage") or {}
+        return extra_calls(usage, answer.response_key or answer.response_id or "", answer.model)
+
+    def write_response(self, message: ConversationMessage, settings: Record) -> Record:
         has_calls = any(isinstance(block, ToolUseBlock) for block in message.blocks)
-        usage = attrs.asdict(message.usage or TokenUsage())
-        del usage["cache_creation_1h_input_tokens"]
+        usage = {name: getattr(message.usage or TokenUsage(), name) for name in COUNTERS}
         envelope = self.native(message, "response") or {
             "id": message.response_id or "msg_playback",
             "type": "message",
@@ -64,8 +88,38 @@ class AnthropicApi(Api):
         }
         return envelope | self.write_message(message)
 
-    def write_stream(self, response: Record, request: Record, *, is_whole: bool) -> Iterator[bytes]:
+    def write_stream(self, response: Record, settings: Record, *, is_whole: bool) -> Iterator[Record]:
         return stream.write(response, is_whole=is_whole)
+
+    def takes_back(self, block: ThinkingBlock | OpaqueBlock, message: ConversationMessage) -> bool:
+        if isinstance(block, ThinkingBlock):
+            return bool(block.signature) and not _HALF_CHARACTER.search(block.thinking)
+        return "type" in block.value and bool(self.wrote(message) or _OPAQUE_KINDS.fullmatch(block.kind))
+
+    def why_no_thinking(self) -> str:
+        return "thinking that is unsigned or damaged"
+
+    def repair(self, messages: list[ConversationMessage], repairs: Counter[str]) -> None:
+        if messages and messages[-1].role == "assistant":
+            *rest, last = messages[-1].blocks
+            if isinstance(last, TextBlock) and last.text != last.text.rstrip():
+                repairs["took the white space off the end of the last answer"] += 1
+                messages[-1] = ConversationMessage("assistant", (*rest, TextBlock(last.text.rstrip())))
+
+    def write_for_request(self, message: ConversationMessage, originals: Sequence[ConversationMessage]) -> Record:
+        return super().write_for_request(message, () if isinstance(message.blocks[0], ToolResultBlock) else originals)
+
+    def with_system(self, settings: Record, prompt: Any) -> Record:
+        own = settings.get("system")
+        own = [{"type": "text", "text": own}] if own and isinstance(own, str) else own
+        return settings | {"system": [*own, *prompt] if own else prompt}
+
+    def read_tools(self, tools: list[Any]) -> list[Record | None]:
+        return [function_of(tool, "input_schema") if "input_schema" in tool else None for tool in tools]
+
+    def write_tools(self, functions: list[Record]) -> list[Record]:
+        anything = {"type": "object", "properties": {}}
+        return [without(f, "parameters") | {"input_schema": f.get("parameters") or anything} for f in functions]
 
 
 def write_result_content(result: ToolResultBlock) -> str | list[Record]:
@@ -84,9 +138,7 @@ def _write_block(block: ContentBlock) -> Record:
         case ImageBlock():
             return {"type": "image", "source": {"type": "base64", "media_type": block.media_type, "data": block.data}}
         case ToolUseBlock():
-            arguments = parse_arguments(block.input)
-            arguments = {"input": block.input} if arguments is None else arguments
-            return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments}
+            return {"type": "tool_use", "id": block.id, "name": block.name, "input": as_object(block.input)}
         case ToolResultBlock():
             rest = {"content": write_result_content(block) or None, "is_error": block.is_error or None}
             return {"type": "tool_result", "tool_use_id": block.tool_use_id, **without_nulls(rest)}

@@ -3,7 +3,8 @@
 from typing import Any
 
 from eventlog.apis.content import blocks_of, result_of
-from eventlog.model.fields import Record, optional, required, text_at
+from eventlog.apis.counters import counter, has_counters, tier_of
+from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import (
     COUNTERS,
@@ -17,6 +18,7 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
+from eventlog.model.payloads import UsageReport
 
 
 def read_content(content: Any) -> tuple[ContentBlock, ...]:
@@ -31,12 +33,27 @@ def role_of(role: Role, blocks: tuple[ContentBlock, ...]) -> Role:
 
 def read_usage(usage: Record | None) -> TokenUsage | None:
     """A null counter is a zero beside known ones. Where none is known, neither is the usage."""
-    counters: dict[str, Any] = {name: usage[name] for name in COUNTERS if usage and usage.get(name) is not None}
-    if not usage or not counters:
+    if not usage or not has_counters(usage, *COUNTERS):
         return None
-    one_hour = (optional(usage, "cache_creation", dict) or {}).get("ephemeral_1h_input_tokens")
-    one_hour = one_hour or usage.get("cache_creation_1h_input_tokens") or None
-    return TokenUsage(**counters, cache_creation_1h_input_tokens=one_hour)
+    one_hour = counter(optional(usage, "cache_creation", dict) or {}, "ephemeral_1h_input_tokens")
+    return TokenUsage(
+        *(counter(usage, name) for name in COUNTERS),
+        cache_creation_1h_input_tokens=one_hour or counter(usage, "cache_creation_1h_input_tokens") or None,
+        tier=tier_of(usage.get("speed")) or tier_of(usage.get("service_tier")),
+    )
+
+
+def extra_calls(usage: Record, owner: str, model: str | None) -> list[UsageReport]:
+    """The calls in `iterations` that a response's own counters leave out. `owner` is that response's key or id."""
+    reports = []
+    for index, iteration in enumerate(objects(optional(usage, "iterations", list) or [])):
+        if iteration.get("type") in ("advisor_message", "compaction"):
+            kind = iteration["type"].removesuffix("_message")
+            tier = {key: usage.get(key) for key in ("speed", "service_tier") if kind == "compaction"}
+            own_model = text_at(iteration, "model") or (model if kind == "compaction" else None)
+            key = f"{owner} {kind} {index}"
+            reports.append(UsageReport(usage=read_usage(tier | iteration), model=own_model, response_key=key))
+    return reports
 
 
 def _read_block(block: Record) -> ContentBlock:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from eventlog.apis.base import Assembler, parse_arguments, server_sent_event, without_nulls
+from eventlog.apis.base import Assembler, parse_arguments, without_nulls
 from eventlog.model.fields import Record
 
 _KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "stop_details")
@@ -56,7 +56,7 @@ class MessageAssembler(Assembler):
         return self.has_ended or self.body.get("stop_reason") is not None
 
 
-def write(response: Record, *, is_whole: bool) -> Iterator[bytes]:
+def write(response: Record, *, is_whole: bool) -> Iterator[Record]:
     ending = {key: response[key] for key in _KNOWN_AT_THE_END if key in response}
     yield _event("message_start", message=response | dict.fromkeys(ending) | {"content": []})
     for index, block in enumerate(response["content"]):
@@ -86,5 +86,5 @@ def _taken_apart(block: Record) -> tuple[Record, list[Record]]:
     return {}, []
 
 
-def _event(name: str, **fields: object) -> bytes:
-    return server_sent_event({"type": name, **fields}, name)
+def _event(name: str, **fields: object) -> Record:
+    return {"type": name, **fields}

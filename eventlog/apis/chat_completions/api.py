@@ -1,14 +1,15 @@
 """The OpenAI Chat Completions API."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
-from eventlog.apis.base import Api, tidy_part, without_nulls
+from eventlog.apis.base import Api, function_of, tidy_part, without_nulls
 from eventlog.apis.chat_completions import stream
 from eventlog.apis.content import as_text, result_of
-from eventlog.apis.counters import counter, disjoint_usage, has_counters
+from eventlog.apis.counters import counter, disjoint_usage, has_counters, tier_of
 from eventlog.apis.responses.items import read_image
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
@@ -18,6 +19,7 @@ from eventlog.model.messages import (
     OpaqueBlock,
     Role,
     TextBlock,
+    ThinkingBlock,
     TokenUsage,
     ToolResultBlock,
     ToolUseBlock,
@@ -26,10 +28,12 @@ from eventlog.model.messages import (
 _ROLES: dict[str, Any] = {"developer": "system", "function": "user"}
 
 
-class OpenAiApi(Api):
+class ChatCompletionsApi(Api):
     name = "openai"
-    path = "/chat/completions"
+    path = re.compile(r"/chat/completions$")
     assembler = stream.CompletionAssembler
+    model_names = re.compile(r"(?!.*(claude|gemini))")
+    call_id_length_max = 40
 
     def read_blocks(self, form: Record) -> tuple[Role, tuple[ContentBlock, ...]]:
         role = required(form, "role", str)
@@ -60,13 +64,13 @@ class OpenAiApi(Api):
         form = {"role": "assistant"} | (first.pop("message", None) or {})
         return attrs.evolve(
             self._read_exactly(form, response=body | {"choices": [first, *choices[1:]] if choices else []}),
-            usage=_read_usage(optional(body, "usage", dict)),
+            usage=_read_usage(optional(body, "usage", dict), body.get("service_tier")),
             model=text_at(body, "model"),
             response_id=text_at(body, "id"),
             stop_reason=text_at(first, "finish_reason"),
         )
 
-    def write_response(self, message: ConversationMessage) -> Record:
+    def write_response(self, message: ConversationMessage, settings: Record) -> Record:
         form = self.write_message(message)
         envelope = self.native(message, "response") or {
             "id": message.response_id or "chatcmpl-playback",
@@ -79,12 +83,23 @@ class OpenAiApi(Api):
         choices = envelope["choices"]
         return envelope | {"choices": [choice | {"message": form} for choice in choices[:1]] + choices[1:]}
 
-    def write_stream(self, response: Record, request: Record, *, is_whole: bool) -> Iterator[bytes]:
-        with_usage = bool((request.get("stream_options") or {}).get("include_usage"))
+    def write_stream(self, response: Record, settings: Record, *, is_whole: bool) -> Iterator[Record | str]:
+        with_usage = bool((settings.get("stream_options") or {}).get("include_usage"))
         return stream.write(response, is_whole=is_whole, with_usage=with_usage)
 
+    def takes_back(self, block: ThinkingBlock | OpaqueBlock, message: ConversationMessage) -> bool:
+        if isinstance(block, ThinkingBlock) or message.role == "assistant" or "type" not in block.value:
+            return False
+        return self.wrote(message) or block.kind in ("input_audio", "file")
 
-def _read_usage(usage: Record | None) -> TokenUsage | None:
+    def read_tools(self, tools: list[Any]) -> list[Record | None]:
+        return [function_of(tool.get("function")) for tool in tools]
+
+    def write_tools(self, functions: list[Record]) -> list[Record]:
+        return [{"type": "function", "function": function} for function in functions]
+
+
+def _read_usage(usage: Record | None, tier: object) -> TokenUsage | None:
     """The API counts what was read from the cache, or written to it, inside the prompt."""
     if not usage or not has_counters(usage, "prompt_tokens", "completion_tokens"):
         return None
@@ -94,6 +109,9 @@ def _read_usage(usage: Record | None) -> TokenUsage | None:
         counter(usage, "completion_tokens"),
         cache_read=counter(details, "cached_tokens"),
         cache_write=counter(details, "cache_write_tokens"),
+        audio_input_tokens=counter(details, "audio_tokens"),
+        audio_output_tokens=counter(optional(usage, "completion_tokens_details", dict) or {}, "audio_tokens"),
+        tier=tier_of(tier),
     )
 
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-from eventlog.apis.base import Assembler, server_sent_event, without_nulls
+from eventlog.apis.base import END_MARK, Assembler, without_nulls
 from eventlog.model.fields import Record
-
-END_MARK = "[DONE]"
 
 # Some servers send these again in every chunk. All other strings come in pieces.
 _SENT_WHOLE = ("role", "id", "type", "name", "format", "finish_reason")
@@ -26,8 +24,8 @@ class CompletionAssembler(Assembler):
             delta = choice.pop("delta", None) or {}
             calls = self._calls.setdefault(index, {})
             for call in delta.pop("tool_calls", None) or ():
-                place = call.pop("index", call.get("id") or next(reversed(calls), 0))
-                _extend(calls.setdefault(place, {}), call)
+                key = call.pop("index", call.get("id") or next(reversed(calls), 0))
+                _extend(calls.setdefault(key, {}), call)
             blank = {"index": index, "message": {"role": "assistant", "content": None}, "finish_reason": None}
             _extend(self._choices.setdefault(index, blank), choice | {"message": delta})
 
@@ -45,28 +43,28 @@ class CompletionAssembler(Assembler):
 
 def _extend(whole: Record, piece: Record) -> None:
     for key, value in piece.items():
-        held = whole.get(key)
-        if isinstance(held, dict) and isinstance(value, dict):
-            _extend(held, value)
-        elif isinstance(held, str | list) and type(value) is type(held):
-            whole[key] = (value or held) if key in _SENT_WHOLE else whole[key] + value
+        so_far = whole.get(key)
+        if isinstance(so_far, dict) and isinstance(value, dict):
+            _extend(so_far, value)
+        elif isinstance(so_far, str | list) and type(value) is type(so_far):
+            whole[key] = (value or so_far) if key in _SENT_WHOLE else whole[key] + value
         elif value is not None or key not in whole:
             whole[key] = value
 
 
-def write(response: Record, *, is_whole: bool, with_usage: bool) -> Iterator[bytes]:
+def write(response: Record, *, is_whole: bool, with_usage: bool) -> Iterator[Record | str]:
     envelope = {key: value for key, value in response.items() if key != "usage"} | {"object": "chat.completion.chunk"}
     for choice in response["choices"]:
         rest = {key: value for key, value in choice.items() if key != "message"}
         for delta in _deltas(dict(choice["message"])):
             piece = {"index": choice.get("index", 0), "delta": delta, "finish_reason": None}
-            yield server_sent_event(envelope | {"choices": [piece]})
+            yield envelope | {"choices": [piece]}
         if choice.get("finish_reason"):
-            yield server_sent_event(envelope | {"choices": [rest | {"delta": {}}]})
+            yield envelope | {"choices": [rest | {"delta": {}}]}
     if with_usage and response.get("usage"):
-        yield server_sent_event(envelope | {"choices": [], "usage": response["usage"]})
+        yield envelope | {"choices": [], "usage": response["usage"]}
     if is_whole:
-        yield f"data: {END_MARK}\n\n".encode()
+        yield END_MARK
 
 
 def _deltas(message: Record) -> Iterator[Record]:

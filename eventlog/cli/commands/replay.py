@@ -1,8 +1,8 @@
 from datetime import tzinfo
-from typing import Literal
 
 import click
 
+from eventlog.apis.registry import APIS
 from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import resolve_session, tz_option
 from eventlog.cli.output import print_json, print_json_array, warn
@@ -15,7 +15,7 @@ from eventlog.session import Session
 @click.option("--version", type=click.IntRange(0), metavar="N", help="As the session stood at this version.")
 @click.option("--full", is_flag=True, help="Show all of each tool input and output, not only the start.")
 @click.option("--json", "as_json", is_flag=True, help="Print the array of messages.")
-@click.option("--as", "api", type=click.Choice(["anthropic", "openai"]), help="Print a request that resumes it.")
+@click.option("--as", "api", type=click.Choice(list(APIS)), help="Print a request that resumes it.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="With --as: at most the last N messages.")
 @click.option("--model", metavar="NAME", help="With --as: the model to ask. Default: the session's own.")
 @tz_option
@@ -25,7 +25,7 @@ def command(
     version: int | None,
     full: bool,
     as_json: bool,
-    api: Literal["anthropic", "openai"] | None,
+    api: str | None,
     limit: int | None,
     model: str | None,
     tz: tzinfo | None,
@@ -48,14 +48,14 @@ def command(
         print_transcript(log, replayed, tz, full=full)
 
 
-def _print_request(session: Session, api: Literal["anthropic", "openai"], limit: int | None, model: str | None) -> None:
+def _print_request(session: Session, api: str, limit: int | None, model: str | None) -> None:
     from eventlog.replay.resume import to_request
 
     body, repairs = to_request(session, api, limit=limit, **({"model": model} if model else {}))
     print_json(body)
     for repair, count in repairs.items():
         warn(repair if count == 1 else f"{repair} ({count:,} times)")
-    if not body["messages"]:
+    if not body[APIS[api].messages_key]:
         warn("the session has no message to resume from; add one before sending")
     if "model" not in body:
         warn("the session names no model of this API; give one with --model")

@@ -8,18 +8,16 @@ from weakref import WeakSet
 
 import attrs
 
-from eventlog.apis.registry import APIS
+from eventlog.apis.base import Api
 from eventlog.log import EventLog
-from eventlog.model.codec import encode
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import ApiError, Payload, Repeat, RequestSettings, Retraction, SessionDetails
 from eventlog.model.times import now
-from eventlog.replay.asked import Asked, identity
+from eventlog.replay.arranging import NO_OPENING
+from eventlog.replay.asked import Asked, identity, in_full
 from eventlog.replay.history import History, Known
 from eventlog.replay.resume import resumed
-from eventlog.replay.threads import continued_response, in_full
-from eventlog.replay.turns import NO_OPENING
-from eventlog.store.rows import new_event_id, seal
+from eventlog.store.rows import new_event_id, seal_payload
 
 
 @attrs.define(eq=False)
@@ -49,13 +47,13 @@ class Recorder:
 
     def begin(self, call: Call) -> None:
         """Write the request before it is sent, so that not even a crash loses it."""
-        if continued_response(call.asked):
+        if call.asked.continued_response:
             call.asked = in_full(call.asked, list(self.log.session(self._session_id).with_payloads()))
         with self._mutex:
             self._in_flight.add(call)
             for each in self._in_flight:
                 each.is_concurrent |= len(self._in_flight) > 1
-            with self._writing():
+            with self._writing(call.asked.api):
                 known = self._add_request(call)
             call.known = known
             self._history.learn(known)
@@ -66,7 +64,7 @@ class Recorder:
         """Write the outcome right after its own request, whatever was asked in between."""
         with self._mutex:
             self._in_flight.discard(call)
-            with self._writing():
+            with self._writing(call.asked.api):
                 latest = self._live, self._settings
                 known = self._add_request(call)
                 has_moved_on = call.known is not None and self._live != latest[0]
@@ -85,18 +83,18 @@ class Recorder:
             self._history.learn(known)
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self, api: Api) -> Iterator[None]:
         version, self._version, self._pending = self._version, None, {}
         with self.log.transaction():
             if version != (latest := self.log.store.version(self._session_id)):
-                self._load()
+                self._load(api)
             yield
             time = now()
-            events = [seal(self._session_id, key, *encode(payload), time) for key, payload in self._pending.items()]
-            self.log.store.insert(events)
+            events = [seal_payload(self._session_id, payload, time, key) for key, payload in self._pending.items()]
+            self.log.write(events)
         self._version = latest + len(events)
 
-    def _load(self) -> None:
+    def _load(self, api: Api) -> None:
         session = self.log.session(self._session_id)
         self._settings, self._answered_calls, every = None, set(), []
         for event, payload in session.with_payloads():
@@ -108,13 +106,12 @@ class Recorder:
         self._live = [event_id for event_id, _ in live]
         as_logged = [Known(identity(message), (event_id,)) for event_id, message in live]
         unchanged = set(as_logged)
-        for api in APIS.values():
-            turns = [Known(identity(message), tuple(turn.sources)) for turn, message in resumed(api, live)]
-            self._history.learn([each._replace(is_resumed=each not in unchanged) for each in turns])
+        parts = [Known(identity(message), tuple(part.sources)) for part, message in resumed(api, live)]
+        self._history.learn([each._replace(is_resumed=each not in unchanged) for each in parts])
         self._history.learn(as_logged)
 
     def _add_request(self, call: Call) -> list[Known]:
-        settings, messages = call.asked
+        _, settings, messages = call.asked
         if self._settings is None and not self._live:
             self._add_details(settings.api)
         matched: Sequence[Known | None] | None = call.known

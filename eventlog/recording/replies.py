@@ -1,13 +1,18 @@
-"""Reading what came back for a request: an answer, an error, or part of an answer and then an error."""
+"""What comes back for a request: an answer, an error, or part of an answer and then an error.
 
+We read it from a live response, and write it as a response again for playback.
+"""
+
+import json
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 import attrs
+import httpx2
 
-from eventlog.apis.base import Api, error_text
-from eventlog.apis.chat_completions.stream import END_MARK
+from eventlog.apis.base import END_MARK, Api
 from eventlog.errors import BadInput
-from eventlog.model.fields import text_at
+from eventlog.model.fields import Record, text_at
 from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import ApiError
@@ -20,31 +25,35 @@ _ERROR_TEXT_LENGTH_MAX = 1000
 _UNFORESEEN = (AttributeError, LookupError, TypeError, ValueError)
 
 
-class Outcome(NamedTuple):
+class Reply(NamedTuple):
     answer: ConversationMessage | None = None
     error: ApiError | None = None
 
 
-def read_response(api: Api, status: int, content: bytes) -> Outcome:
+def read_response(api: Api, status: int, content: bytes) -> Reply:
     try:
         body = parse_json(content)
     except BadInput:
         body = content.decode(errors="replace")
-    if status >= 300 or error_text(body):
-        return Outcome(error=_api_error(api, body, status))
+    if status >= 300 or _error_text(body):
+        return Reply(error=_api_error(api, body, status))
     try:
-        return Outcome(api.read_response(body))
+        return Reply(api.read_response(body))
     except _UNFORESEEN:
         native = {"api": api.name, "body": body}
-        return Outcome(error=ApiError(text="the response is no answer", kind=UNREADABLE, status=status, native=native))
+        return Reply(error=ApiError(text="the response is no answer", kind=UNREADABLE, status=status, native=native))
 
 
 def failure(api: Api, kind: str, text: str) -> ApiError:
     return ApiError(text=text or kind, kind=kind, native={"api": api.name})
 
 
+def _error_text(body: object) -> str | None:
+    return text_at(body, "error", "message") or text_at(body, "error") or text_at(body, "message")
+
+
 def _api_error(api: Api, body: Any, status: int | None) -> ApiError:
-    text = error_text(body) or str(body).strip()[:_ERROR_TEXT_LENGTH_MAX] or "no message"
+    text = _error_text(body) or str(body).strip()[:_ERROR_TEXT_LENGTH_MAX] or "no message"
     kind = text_at(body, "error", "type")
     return ApiError(text=text, kind=kind, status=status, native={"api": api.name, "body": body})
 
@@ -79,7 +88,7 @@ class StreamReader:
             return
         try:
             event = parse_json(data)
-            if event.get("error"):
+            if self._assembler.is_error(event):
                 self._error = _api_error(self._api, event, None)
             else:
                 self._assembler.add(event)
@@ -87,7 +96,7 @@ class StreamReader:
             shown = data.decode(errors="replace")[:_ERROR_TEXT_LENGTH_MAX]
             self._error = failure(self._api, UNREADABLE, f"an event of the stream can't be read: {shown}")
 
-    def outcome(self, cause: ApiError | None = None) -> Outcome:
+    def reply(self, cause: ApiError | None = None) -> Reply:
         """All that has arrived. `cause` says why no more will, where it is not that the server stopped."""
         if self._unfinished.endswith(b"\r"):
             self.feed(b"\n")
@@ -101,7 +110,54 @@ class StreamReader:
         except _UNFORESEEN:
             answer = None
         if answer is None and error is None:
-            error = failure(self._api, UNREADABLE, "the stream held no answer")
+            error = failure(self._api, UNREADABLE, "the stream had no answer in it")
         if answer and error and answer.stop_reason is None:
             answer = attrs.evolve(answer, stop_reason=CUT_SHORT)
-        return Outcome(answer, error)
+        return Reply(answer, error)
+
+
+def played_response(api: Api, reply: Reply, settings: Record) -> httpx2.Response:
+    """The response that gives a recorded reply again. Raises the exception of a call that got no response."""
+    answer, error = reply
+    body, error_body = (
+        answer and api.write_response(answer, settings),
+        (error.native or {}).get("body") if error else None,
+    )
+    if error and error.status:
+        return whole_response(error.status, error_body)
+    if not error and not settings.get("stream"):
+        return whole_response(200, body)
+    lost_connection = (
+        _exception(error) if error and not error_body and error.kind not in (ABANDONED, CUT_SHORT) else None
+    )
+    if error and (not settings.get("stream") or (lost_connection and not body)):
+        raise _exception(error)
+    events = [*(api.write_stream(body, settings, is_whole=not error) if body else ()), *filter(None, [error_body])]
+    stream = _Chunks(list(map(api.write_event, events)), lost_connection)
+    return httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=stream)
+
+
+def whole_response(status: int, body: object) -> httpx2.Response:
+    kind, text = ("text/plain", body) if isinstance(body, str) else ("application/json", json.dumps(body))
+    return httpx2.Response(status, headers={"content-type": kind, "x-should-retry": "false"}, text=text)
+
+
+def _exception(error: ApiError) -> httpx2.RequestError:
+    kind = httpx2.ReadTimeout if error.kind == ABANDONED else vars(httpx2).get(error.kind or "")
+    is_known = isinstance(kind, type) and issubclass(kind, httpx2.RequestError)
+    exception: httpx2.RequestError = (kind if kind and is_known else httpx2.ReadError)(error.text)
+    return exception
+
+
+class _Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, chunks: list[bytes], error: Exception | None) -> None:
+        self._chunks, self._error = chunks, error
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self._chunks
+        if self._error:
+            raise self._error
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk

@@ -1,5 +1,6 @@
-"""HTTP clients that send through the SDK's own, and record what goes by."""
+"""HTTP clients that stand in for another one. They send through it, and record or play back what goes by."""
 
+import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any, Self
@@ -7,40 +8,52 @@ from typing import Any, Self
 import httpx2
 from anyio.to_thread import run_sync
 
-from eventlog.adapters.exchange import Exchange, Recording
-from eventlog.adapters.http import is_async
+from eventlog.recording.exchange import Exchange, Recording
 
 
-def recording_http_client(inner: Any, recording: Recording) -> httpx2.Client | httpx2.AsyncClient:
-    if isinstance(inner, _Relay) and inner._recording.recorder.log.path == recording.recorder.log.path:
-        inner = inner._inner  # To write each call into two sessions of one log would count it twice.
-    return _AsyncClient(inner, recording) if is_async(inner) else _Client(inner, recording)
+def wrapped(inner: Any, recording: Recording, *, finishes: bool = False) -> Any:
+    """With `finishes`, closing the client checks that playback used every step."""
+    if not isinstance(inner, httpx2.Client | httpx2.AsyncClient):
+        raise TypeError(f"the client's http_client must be from httpx2, not {type(inner).__module__}")
+    if isinstance(inner, _Relay) and inner._recording.recorder and recording.recorder:
+        # To write each call into two sessions of one log would count it twice.
+        inner = inner._inner if inner._recording.recorder.log.path == recording.recorder.log.path else inner
+    if isinstance(inner, httpx2.AsyncClient):
+        return _AsyncClient(inner, recording, finishes, httpx2.AsyncBaseTransport())
+    return _Client(inner, recording, finishes, httpx2.BaseTransport())
 
 
 class _Relay:
     """The inner client keeps its proxies, headers, hooks and connections."""
 
-    def __init__(self, inner: Any, recording: Recording, transport: object) -> None:
+    def __init__(self, inner: Any, recording: Recording, finishes: bool, transport: object) -> None:
         settings: dict[str, Any] = {"transport": transport, "timeout": inner.timeout, "trust_env": False}
         super().__init__(**settings)
-        self._inner, self._recording = inner, recording
+        self._inner, self._recording, self._finishes = inner, recording, finishes
 
     def build_request(self, *arguments: Any, **options: Any) -> Any:
         return self._inner.build_request(*arguments, **options)
 
     @property
     def is_closed(self) -> bool:
-        return bool(self._inner.is_closed)
+        return bool(self._inner.is_closed) and not self._recording.player
+
+    def _finish_playing(self) -> bool:
+        """False if this client only records. One that plays back leaves the inner client open."""
+        player = self._recording.player
+        if player and self._finishes and sys.exception() is None:  # An exception on its way out says more.
+            player.finish()
+        return player is not None
 
 
 class _Client(_Relay, httpx2.Client):
-    def __init__(self, inner: httpx2.Client, recording: Recording) -> None:
-        super().__init__(inner, recording, httpx2.BaseTransport())
-
     def send(self, request: httpx2.Request, **options: Any) -> Any:
-        exchange = Exchange(self._recording, request)
-        if not (self._recording.covers(request) and exchange.begin()):
+        exchange = self._recording.begin(request)
+        if exchange is None:
             return self._inner.send(request, **options)
+        if isinstance(exchange, httpx2.Response):
+            exchange.request = request
+            return exchange
         try:
             response = self._inner.send(request, **options)
             if exchange.is_streamed(response) and options.get("stream"):
@@ -53,17 +66,18 @@ class _Client(_Relay, httpx2.Client):
         return response
 
     def close(self) -> None:
-        self._inner.close()
+        if not self._finish_playing():
+            self._inner.close()
 
 
 class _AsyncClient(_Relay, httpx2.AsyncClient):
-    def __init__(self, inner: httpx2.AsyncClient, recording: Recording) -> None:
-        super().__init__(inner, recording, httpx2.AsyncBaseTransport())
-
     async def send(self, request: httpx2.Request, **options: Any) -> Any:
-        exchange = Exchange(self._recording, request)
-        if not (self._recording.covers(request) and await run_sync(exchange.begin)):
+        exchange = await run_sync(self._recording.begin, request)
+        if exchange is None:
             return await self._inner.send(request, **options)
+        if isinstance(exchange, httpx2.Response):
+            exchange.request = request
+            return exchange
         try:
             response = await self._inner.send(request, **options)
             if exchange.is_streamed(response) and options.get("stream"):
@@ -76,7 +90,8 @@ class _AsyncClient(_Relay, httpx2.AsyncClient):
         return response
 
     async def aclose(self) -> None:
-        await self._inner.aclose()
+        if not self._finish_playing():
+            await self._inner.aclose()
 
 
 async def _end(exchange: Exchange, end: Callable[..., None], *arguments: object) -> None:

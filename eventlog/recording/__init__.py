@@ -1,0 +1,1 @@
+"""Live model calls: recording them, and answering them from a recording."""
