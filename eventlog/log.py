@@ -11,14 +11,15 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
-from eventlog.errors import BadInput, EventIdConflict, EventLogError, VersionConflict, WriterBusy, warn
+from eventlog.errors import BadInput, EventIdConflict, EventLogError, StorageError, VersionConflict, WriterBusy, warn
 from eventlog.model.event import Event
 from eventlog.model.payloads import PRICES_STREAM, Fork, Payload, PriceList, Redaction
 from eventlog.model.times import now, timestamp
 from eventlog.session import Session
+from eventlog.store.connection import is_damage
 from eventlog.store.locking import WAIT_S
 from eventlog.store.rows import SealedEvent, check_session_id, new_event_id, seal_payload
-from eventlog.store.schema import SEEN_FILES, wrap
+from eventlog.store.schema import wrap
 from eventlog.store.store import Store
 from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
 from projections.events import Event as FoldedEvent
@@ -30,6 +31,8 @@ from projections.tool_calls import ToolCall
 
 if TYPE_CHECKING:
     import sqlite_utils
+
+    from eventlog.store.layout import Layout
 
 FOLLOW_POLL_S = 0.05
 # Catching up commits this often, so that other writers get their turn.
@@ -279,15 +282,35 @@ class EventLog:
             warn(f"the answer leaves out the last {self.lag(name).get(name, 0):,} events: {error}")
 
     def rebuild(self, *names: str) -> None:
-        """Fold projections afresh: those named, or else all. If one fails, nothing changes."""
+        """Fold projections afresh: those named, or else all. If one fails, nothing changes.
+
+        It also puts back the log's own indexes and triggers, and removes any that would change what is stored or read.
+        """
+        from eventlog.store.layout import Layout
+
+        layout, chosen = Layout(self.projections), self._named(names)
+        try:
+            self._rebuild(layout, chosen)
+        except StorageError as error:
+            if not is_damage(error.__cause__):
+                raise
+            with self.store.transaction() as db:
+                layout.detach_damaged(db)
+            with self.store.writing() as db:
+                db.execute("VACUUM")  # It copies only the pages that are still in use.
+            self._rebuild(layout, self.projections)
+
+    def _rebuild(self, layout: "Layout", chosen: Sequence[Projection]) -> None:
         with self.store.transaction() as db:
-            db.execute(SEEN_FILES)
-            for each in self._named(names):
-                if each in BUILT_IN:  # Even if the record of what it made is gone.
-                    projection.drop_tables(db, projection.declared(each))
+            removed = layout.mend(db, chosen)
+            for each in chosen:
                 projection.reset(db, each)
-            for name, error in projection.catch_up(db, self._named(names), self.position).items():
+            for name, error in projection.catch_up(db, chosen, self.position).items():
+                if is_damage(error):
+                    raise error
                 raise EventLogError(f"the projection {name} failed: {error!r}") from error
+        for each in removed:
+            warn(f"removed {each}, which was not eventlog's and could change what is stored or read")
 
     def _install_projections(self) -> None:
         """Give every projection its tables, and bring up to date those that must never be stale."""

@@ -1,7 +1,6 @@
 """What a projection is, and how its tables are kept up with the events."""
 
 import json
-import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from sqlite3 import Connection
@@ -9,7 +8,10 @@ from typing import NamedTuple
 
 from projections.events import Event, batches
 
-_CURSORS = """
+TRUTH = ("log", "events", "sources")
+_NEVER_A_PROJECTIONS = (*TRUTH, "projections", "seen_files", "_sqlite_migrations")
+
+CURSORS = """
     CREATE TABLE IF NOT EXISTS projections (
         name TEXT PRIMARY KEY,
         version INTEGER NOT NULL,
@@ -30,7 +32,7 @@ class Projection(NamedTuple):
     version: int  # Change it with the schema or the fold, and the tables are rebuilt.
     schema: str  # CREATE statements, each ending in a semicolon.
     fold: Callable[[Connection, Sequence[Event]], None]
-    deferred: bool = False  # Too dear for an append: it folds only when asked to catch up.
+    deferred: bool = False  # Too slow for an append: it folds only when asked to catch up.
 
 
 def cursors(db: Connection, projections: Sequence[Projection]) -> dict[str, int | None]:
@@ -38,10 +40,10 @@ def cursors(db: Connection, projections: Sequence[Projection]) -> dict[str, int 
     try:
         rows = db.execute("SELECT name, version, position FROM projections").fetchall()
     except sqlite3.OperationalError as error:
-        if "no such table" not in str(error):
+        if "no such" not in str(error):
             raise
         rows = []
-    positions = {(name, version): position for name, version, position in rows}
+    positions = {(name, version): position for name, version, position in rows if isinstance(position, int)}
     return {projection.name: positions.get((projection.name, projection.version)) for projection in projections}
 
 
@@ -75,7 +77,7 @@ def catch_up(
 
 def reset(db: Connection, projection: Projection) -> None:
     """Give a projection empty tables, and its cursor at the start."""
-    db.execute(_CURSORS)
+    db.execute(CURSORS)
     drop(db, projection.name)
     before = set(db.execute(_OBJECTS))
     for statement in _statements(projection.schema):
@@ -87,24 +89,19 @@ def reset(db: Connection, projection: Projection) -> None:
 
 
 def drop(db: Connection, name: str) -> None:
-    drop_tables(db, objects(db, name))
+    for kind, table in objects(db, name):
+        db.execute(f"DROP {'VIEW' if kind == 'view' else 'TABLE'} IF EXISTS main.{quote(table)}")
     db.execute("DELETE FROM projections WHERE name = ?", (name,))
 
 
-def drop_tables(db: Connection, tables: Sequence[tuple[str, str]]) -> None:
-    for kind, table in tables:
-        db.execute(f"DROP {'VIEW' if kind == 'view' else 'TABLE'} IF EXISTS main.{quote(table)}")
-
-
-def declared(projection: Projection) -> list[tuple[str, str]]:
-    """The kind and name of each table and view in a built-in projection's schema."""
-    return [(kind.lower(), name) for kind, name in re.findall(r"(TABLE|VIEW) (\w+)", projection.schema)]
-
-
 def objects(db: Connection, name: str) -> list[tuple[str, str]]:
-    """The kind (table, virtual or view) and name of each thing that a projection made."""
+    """The kind (table, virtual or view) and name of each thing that a projection made.
+
+    Callers drop or empty these, and the list comes from the file, so the log's own tables are always left out.
+    """
     row = db.execute("SELECT objects FROM projections WHERE name = ?", (name,)).fetchone()
-    return [(kind, table) for kind, table in json.loads(row[0])] if row else []
+    listed = json.loads(row[0]) if row else []
+    return [(kind, table) for kind, table in listed if table.lower() not in _NEVER_A_PROJECTIONS]
 
 
 def quote(name: str) -> str:

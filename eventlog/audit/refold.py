@@ -1,30 +1,44 @@
 """Comparing the projections in a log with a fresh fold of its events, made in a scratch database."""
 
+import json
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from eventlog.audit import fulltext
 from eventlog.audit.findings import Problems
 from eventlog.audit.walk import lenient_text
 from eventlog.errors import StorageError
-from eventlog.store.connection import BUSY_TIMEOUT_S, connect_read_only
+from eventlog.store.connection import BUSY_TIMEOUT_S, connect_read_only, explained
+from eventlog.store.layout import REMEDY, Layout, altered_since, definitions, released_as
+from eventlog.store.released import Released
 from projections import Projection, projection
-from projections.projection import quote
+from projections.projection import TRUTH, quote
+from projections.registry import BUILT_IN
 
 _SCRATCH_CACHE_KIB = 32 * 1024
 _SCHEMAS = ("stored", "main")
-_REMEDY = "`eventlog rebuild` mends it"
 _SCRATCH_FAILURES = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_GETTEMPPATH", "SQLITE_CANTOPEN")
+
+
+class _Cursor(NamedTuple):
+    """A row of the table `projections`, which may hold anything."""
+
+    version: object
+    position: object
+    tables: set[str]
 
 
 class Refold:
     """The log is attached to the scratch database as `stored`, so a fold finds `events` there."""
 
-    def __init__(self, path: Path, projections: Sequence[Projection]) -> None:
+    def __init__(self, path: Path, projections: Sequence[Projection], layout: Layout) -> None:
         self.problems = Problems()
         self.unproved: list[str] = []
+        self._layout = layout
+        self._older: dict[str, Released] = {}
         # With no name, SQLite keeps the database in a private file that goes when it is closed.
         with closing(sqlite3.connect("", timeout=BUSY_TIMEOUT_S, isolation_level=None, uri=True)) as self._db:
             self._db.execute(f"PRAGMA cache_size = -{_SCRATCH_CACHE_KIB}")
@@ -36,87 +50,122 @@ class Refold:
                 self._run(projections)
             except sqlite3.Error as error:
                 _raise_unless_damage(error)
-                self.problems.add(f"the projections can't be compared: {error}")
+                self.problems.add(f"the projections can't be compared: {explained(error)}")
 
     def _run(self, projections: Sequence[Projection]) -> None:
-        self._definitions = dict(self._db.execute("SELECT name, sql FROM stored.sqlite_master"))
+        self._found = definitions(self._db, "stored")
         (self._end,) = self._db.execute("SELECT coalesce(max(position), 0) FROM events").fetchone()
-        sql = "SELECT name, version, position FROM stored.projections"
-        held = {name: rest for name, *rest in self._db.execute(sql)} if "projections" in self._definitions else {}
-        for name in sorted(held.keys() - {each.name for each in projections}, key=str):
+        cursors = self._stored_cursors()
+        for name in sorted(cursors.keys() - {each.name for each in projections}, key=str):
             self.unproved.append(f"the projection {name} was not compared, because its code is absent")
-        by_cursor: dict[int, list[Projection]] = {}
+        by_position: dict[int, list[Projection]] = {}
         for each in projections:
             projection.reset(self._db, each)
-            if (cursor := self._cursor(each, *held.get(each.name, (None, None)))) is not None:
-                by_cursor.setdefault(cursor, []).append(each)
+            if (position := self._position_to_compare(each, cursors.get(each.name))) is not None:
+                by_position.setdefault(position, []).append(each)
+        for name, (kind, _, sql) in definitions(self._db).items():
+            if kind == "view":  # Only a temporary view can reach `events` in the attached log.
+                self._db.execute(f"DROP VIEW main.{quote(name)}")
+                self._db.execute(sql.replace("CREATE", "CREATE TEMP", 1))
         # A fold may read the tables of one that is ahead of it.
-        for cursor, group in sorted(by_cursor.items(), reverse=True):
-            self._compare(group, cursor)
+        for position, group in sorted(by_position.items(), reverse=True):
+            self._compare(group, position)
 
-    def _cursor(self, each: Projection, version: object, cursor: object) -> int | None:
-        """Where to compare a projection, if it can be. Unless it has a lawful reason not to be, that is damage."""
-        tables = [name for _, name in projection.objects(self._db, each.name)]
-        if version is None and not self._definitions.keys() & tables:
-            self.unproved.append(f"the projection {each.name} has not been built")
-        elif version not in (None, each.version) and each.deferred:  # As costs is, after new prices are installed.
-            self.unproved.append(f"the projection {each.name} is of another version, and was not compared")
-        elif isinstance(version, int) and 0 < version < each.version:  # As an earlier release left it.
-            self.unproved.append(f"the projection {each.name} is of an older version, and was not compared; {_REMEDY}")
-        elif version != each.version or not isinstance(cursor, int) or cursor < 0:
-            self.problems.add(f"the projection {each.name} is of another version, or has no cursor; {_REMEDY}")
-        elif cursor > self._end:
-            self.problems.add(f"the event is missing: the projection {each.name} has folded it", self._end + 1)
-            return self._has_tables(each, int(self._end))
-        else:
-            if cursor < self._end and not each.deferred:
-                self.unproved.append(f"the projection {each.name} lags, and was compared at position {cursor}")
-            return self._has_tables(each, cursor)
+    def _stored_cursors(self) -> dict[str, _Cursor]:
+        cursors: dict[str, _Cursor] = {}
+        sql = "SELECT name, version, position, objects FROM stored.projections"
+        for name, version, position, objects in self._db.execute(sql) if "projections" in self._found else ():
+            if name in cursors:
+                self.problems.add(f"the projection {name} has more than one cursor; {REMEDY}")
+            try:
+                tables = {table.lower() for _, table in json.loads(objects)}
+            except (ValueError, TypeError, AttributeError):
+                tables = set()
+            if tables & {*TRUTH}:
+                self.problems.add(f"the projection {name} claims a table that holds the events; {REMEDY}")
+            cursors[name] = _Cursor(version, position, tables)
+        return cursors
+
+    def _position_to_compare(self, each: Projection, cursor: _Cursor | None) -> int | None:
+        """How far the log says that it has folded a projection. None if it can't be compared, and we say why."""
+        name = each.name
+        if cursor is None and not self._found.keys() & self._layout.made_by[name]:
+            self.unproved.append(f"the projection {name} has not been built")
+        elif cursor is None or not isinstance(cursor.position, int) or cursor.position < 0:
+            self.problems.add(f"the projection {name} has tables but no cursor; {REMEDY}")
+        elif self._can_compare(each, cursor):
+            if cursor.position > self._end:
+                self.problems.add(f"the event is missing: the projection {name} has folded it", self._end + 1)
+            elif cursor.position < self._end and not each.deferred:
+                self.unproved.append(f"the projection {name} lags, and was compared at position {cursor.position}")
+            return min(cursor.position, int(self._end))
         return None
 
-    def _has_tables(self, each: Projection, cursor: int) -> int | None:
-        fresh = dict(self._db.execute("SELECT name, sql FROM main.sqlite_master"))
-        for kind, name in projection.objects(self._db, each.name):
-            if self._definitions.get(name) != fresh[name]:
-                self.problems.add(f"{name}, of the projection {each.name}, is missing or redefined; {_REMEDY}")
-                return None
-            if kind == "view":  # Here it could not reach `events`; a fold that reads it gets the log's.
-                self._db.execute(f"DROP VIEW main.{quote(name)}")
-        return cursor
+    def _can_compare(self, each: Projection, cursor: _Cursor) -> bool:
+        """Whether it is defined exactly as this release or an earlier one defines it."""
+        name, is_current = each.name, cursor.version == each.version
+        released = None if is_current else released_as(name, cursor.version)
+        if not is_current and each not in BUILT_IN:
+            self.unproved.append(f"the projection {name} is of another version than its code, and was not compared")
+            return False
+        if not is_current and not released:
+            self.problems.add(f"the projection {name} is of a version that this release does not know; {REMEDY}")
+            return False
+        altered, tables = self._layout.altered(name, self._found), {table for _, table in self._layout.objects[name]}
+        if released and altered and not altered_since(released, self._found):
+            altered, tables = [], {table for table in released.definitions if self._found[table].kind != "index"}
+        elif released and released.version:
+            altered = altered_since(released, self._found)
+        for table in altered:
+            self.problems.add(f"{table}, of the projection {name}, is missing or redefined; {REMEDY}")
+        if not altered and cursor.tables != {table.lower() for table in tables}:
+            self.problems.add(f"the projection {name} lists the wrong tables as its own; {REMEDY}")
+        if released and released.version is None and not altered:
+            self.unproved.append(f"the projection {name} was made with other prices, and its rows were not compared")
+            return False
+        if released and released.documented:
+            self._older[name] = released
+        return not altered
 
-    def _compare(self, group: Sequence[Projection], cursor: int) -> None:
-        failures = projection.catch_up(self._db, group, cursor)
+    def _compare(self, group: Sequence[Projection], position: int) -> None:
+        failures = projection.catch_up(self._db, group, position)
         self._db.text_factory = lenient_text
         for each in group:
             if each.name in failures:
                 _raise_unless_damage(failures[each.name])
                 self.problems.add(f"the projection {each.name} can't be folded afresh: {failures[each.name]!r:.200}")
-                continue
-            for kind, name in projection.objects(self._db, each.name):
-                if kind == "virtual" and "fts5" in self._definitions[name].lower():
-                    self._compare_index(name)
-                elif kind != "view":
-                    self._compare_table(name)
+            elif each.name in self._older:
+                self.unproved.append(
+                    f"the projection {each.name} is older, so only its documented columns were compared"
+                )
+                for name, columns in self._older[each.name].documented.items():
+                    self._compare_rows(name, f"SELECT {columns} FROM stored.{name}", f"SELECT {columns} FROM {name}")
+            else:
+                for kind, name in self._layout.objects[each.name]:
+                    if kind == "virtual" and "fts5" in self._found[name].sql.lower():
+                        self._compare_index(name)
+                    elif kind != "view":
+                        self._compare_table(name)
         self._db.text_factory = str
 
     def _compare_table(self, name: str) -> None:
         self._compare_rows(name, *(f"SELECT * FROM {schema}.{quote(name)}" for schema in _SCHEMAS))
 
     def _compare_index(self, name: str) -> None:
-        if f"{name}_docsize" in self._definitions:  # A query with no MATCH takes its rows from here.
+        if f"{name}_docsize" in self._found:  # A query with no MATCH takes its rows from here.
             self._compare_table(f"{name}_docsize")
         try:
-            if not fulltext.has_same_pages(self._db, name, self._definitions[name]):
+            if not fulltext.has_same_pages(self._db, name, self._found[name].sql):
                 self._compare_rows(name, *(fulltext.terms(self._db, schema, name) for schema in _SCHEMAS))
         except sqlite3.DatabaseError as error:
             _raise_unless_damage(error)
-            self.problems.add(f"the index {name} is damaged ({error}); {_REMEDY}")
+            self.problems.add(f"the index {name} is damaged ({error}); {REMEDY}")
 
     def _compare_rows(self, name: str, stored: str, fresh: str) -> None:
         before = self.problems.count
         for one, other, text in (
-            (stored, fresh, f"a row of {name} is not what the events give; {_REMEDY}"),
-            (fresh, stored, f"{name} lacks a row that the events give; {_REMEDY}"),
+            (stored, fresh, f"a row of {name} is not what the events give; {REMEDY}"),
+            (fresh, stored, f"{name} lacks a row that the events give; {REMEDY}"),
         ):
             rows = self._db.execute(f"{one} EXCEPT {other}")
             columns = [column[0] for column in rows.description]
@@ -127,7 +176,7 @@ class Refold:
                 return
         counts = {self._db.execute(f"SELECT count(*) FROM ({rows})").fetchone() for rows in (stored, fresh)}
         if len(counts) > 1:
-            self.problems.add(f"{name} repeats a row, or lacks a repeat; {_REMEDY}")
+            self.problems.add(f"{name} repeats a row, or lacks a repeat; {REMEDY}")
 
     def _add_row(self, text: str, position: object, session_id: object) -> None:
         if session_id is None and isinstance(position, int):

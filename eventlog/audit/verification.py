@@ -1,9 +1,14 @@
 """Verifying a log, alone or against a checkpoint, and making the checkpoint."""
 
+import re
+import sqlite3
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
+import zstandard
 
 from eventlog.audit.checkpoints import Checkpoint, origin_of
 from eventlog.audit.findings import PROBLEMS_LISTED_MAX, PastRedaction, Problem, Problems
@@ -13,6 +18,10 @@ from eventlog.audit.refold import Refold
 from eventlog.audit.walk import Walk, snapshot, sync
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
+from eventlog.store.connection import SALVAGE_ADVICE
+from eventlog.store.layout import REMEDY, Layout
+
+COMPRESSION_OVERHEAD_MAX = 22  # A tiny .zst file is larger than its content by at most this many bytes.
 
 
 @attrs.frozen(kw_only=True)
@@ -43,13 +52,15 @@ def verify(log: EventLog, *, checkpoint: str | None = None, verifier: str | None
     if checkpoint is None and verifier is not None:
         raise BadInput("a verifier key needs a checkpoint to verify")
     anchor = None if checkpoint is None else Checkpoint.parse(checkpoint, verifier)
+    layout = Layout(log.projections)
     with ThreadPoolExecutor(1) as pool:
         file_check = pool.submit(_check_file, log.path)  # It runs inside SQLite, so it gets a core of its own.
         with snapshot(log.path) as db:
             walk = Walk(db)
             size, anchor_problems = _follow(walk, anchor)
-        refold = Refold(log.path, log.projections)
-    found = (anchor_problems, walk.problems, file_check.result(), refold.problems)
+            layout_problems = _check_layout(db, layout, walk)
+        refold = Refold(log.path, log.projections, layout)
+    found = (anchor_problems, layout_problems, walk.problems, file_check.result(), refold.problems)
     proved_size = anchor.size if anchor and not anchor_problems.count else 0
     redactions = tuple(each._replace(is_proved=each.position <= proved_size) for each in walk.redactions.past)
     return Verification(
@@ -100,6 +111,46 @@ def _follow(walk: Walk, anchor: Checkpoint | None) -> tuple[int, Problems]:
     return size, problems
 
 
+def _check_layout(db: sqlite3.Connection, layout: Layout, walk: Walk) -> Problems:
+    problems = Problems()
+    try:
+        for text in layout.differences(db):
+            problems.add(text)
+        if not problems.count:
+            for position, session_id in _files_wrongly_seen(db, walk):
+                text = f"seen_files says that more of a file was imported than the log has; {REMEDY}"
+                problems.add(text, position, session_id)
+    except sqlite3.DatabaseError as error:
+        problems.add(f"the log's tables can't be read: {error}")
+    return problems
+
+
+def _files_wrongly_seen(db: sqlite3.Connection, walk: Walk) -> Iterator[tuple[int | None, str | None]]:
+    """The source event of each file that import would skip, though the file is larger than what was stored of it."""
+    sql = """
+        SELECT CAST(signature AS TEXT), event_id, position, session_id, data FROM seen_files
+        LEFT JOIN events ON event_id = source_event_id AND type = 'source' WHERE signature != ''
+    """
+    redacted = {event_id.rsplit(":", 2)[0] for event_id in walk.redactions.commitments}  # These have changed in size.
+    for signature, event_id, position, session_id, data in db.execute(sql):
+        # Any other form of signature is of something that is not stored byte for byte, such as a database.
+        found = re.fullmatch(r"\d+ (\d+) -?\d+ -?\d+", signature)
+        generation = str(event_id).rsplit(":", 2)[0]
+        if found and generation not in redacted and '"masked":true' not in str(data):
+            size = _stored_size(db, f"{generation}:") if event_id else 0
+            if int(found[1]) > size + COMPRESSION_OVERHEAD_MAX:
+                yield position, session_id
+
+
+def _stored_size(db: sqlite3.Connection, id_prefix: str) -> int:
+    sql = "SELECT record FROM events JOIN sources USING (position) WHERE event_id > ?1 AND event_id < ?1 || 'a'"
+    size = 0
+    for (record,) in db.execute(sql, (id_prefix,)):
+        with suppress(zstandard.ZstdError, TypeError):  # The walk over the events reports a damaged record.
+            size += zstandard.frame_content_size(record)
+    return size
+
+
 def _check_file(path: Path) -> Problems:
     """Queries go through indexes, which can say other things than their tables."""
     problems = Problems()
@@ -109,7 +160,7 @@ def _check_file(path: Path) -> Problems:
     except StorageError as error:
         complaints = [str(error.__cause__)]
     for text in complaints:
-        problems.add(f"SQLite finds the file damaged: {text}")
+        problems.add(f"SQLite finds the file damaged: {text}; if `eventlog rebuild` fails, {SALVAGE_ADVICE}")
     return problems
 
 

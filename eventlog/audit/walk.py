@@ -14,7 +14,6 @@ from eventlog.model.payloads import REDACTIONS_STREAM
 from eventlog.store.connection import connect_read_only, explained
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.rows import StoredEvent
-from eventlog.store.schema import GUARDS
 from eventlog.store.store import SELECT_STORED
 
 _COLUMNS = (*Event._fields, "salt", "commitment", "leaf", "record")
@@ -41,7 +40,7 @@ def stored_at(db: sqlite3.Connection, position: int) -> StoredEvent:
 
 
 def lenient_text(raw: bytes) -> str:
-    """Damaged text is read all the same, so that its place can be named."""
+    """Damaged text is read all the same, so that we can say where it is."""
     return raw.decode(errors="surrogateescape")
 
 
@@ -99,9 +98,8 @@ class Walk:
         self._versions: dict[str, int] = {}
 
     def leaves(self) -> Iterator[bytes]:
-        """Each event's leaf, in order. They hold only if there are no `problems` at the end."""
+        """Each event's leaf, in order. They can be trusted only if there are no `problems` at the end."""
         try:
-            self._check_guards()
             yield from self._leaves()
         except sqlite3.DatabaseError as error:
             self.problems.add(f"the events can't be read from here on: {explained(error)}", self._position + 1)
@@ -120,12 +118,6 @@ class Walk:
         sql = "SELECT position FROM sources WHERE position NOT BETWEEN 1 AND ?"
         for (position,) in self._db.execute(sql, (self._position,)):
             self.problems.add("a source record is there, but its event is missing", position)
-
-    def _check_guards(self) -> None:
-        found = dict(self._db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"))
-        for name, sql in GUARDS.items():
-            if found.get(name) != sql:
-                self.problems.add(f"the append-only trigger {name} is {'altered' if name in found else 'missing'}")
 
     def _check_position(self, position: int) -> None:
         missing = position - self._position - 1

@@ -18,14 +18,19 @@ _OLDEST_SQLITE = (3, 37)
 _NO_ROOM_FOR_SIDE_FILES = ("SQLITE_IOERR_SHM", "SQLITE_CANTOPEN", "SQLITE_FULL")
 
 
+def is_damage(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
 def explained(error: BaseException) -> str:
     """SQLite's message, with the remedy if it says that the file is damaged."""
-    is_damage = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
-    if is_damage and '">>"' in str(error):
+    if is_damage(error) and 'near ">>"' in str(error):
         return (
-            f"{error}; SQLite {sqlite3.sqlite_version} can't read this log's views, so use a Python with 3.38 or later"
+            f"SQLite {sqlite3.sqlite_version} can't read the views that an earlier eventlog put in this log;"
+            " run `eventlog rebuild` once where Python has SQLite 3.38 or later, or copy the log with"
+            " `eventlog backup PATH --salvage`"
         )
-    return f"{error}; {SALVAGE_ADVICE}" if is_damage else str(error)
+    return f"{error}; {SALVAGE_ADVICE}" if is_damage(error) else str(error)
 
 
 def connect_read_only(path: Path) -> Connection:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 APPLICATION_ID = int.from_bytes(b"EvLg")
 FORMAT_VERSION = 1
 
-_TABLES = """
+TABLES = """
 CREATE TABLE log (log_id TEXT NOT NULL);
 CREATE TABLE events (
     position INTEGER PRIMARY KEY,
@@ -33,7 +33,7 @@ CREATE TABLE sources (
 );
 """
 
-# The importer's memory of how files looked. It is no part of the truth: if it is dropped, a rebuild makes it again.
+# How each file looked when it was imported, so that import can skip it until it changes. A rebuild empties this.
 SEEN_FILES = """
 CREATE TABLE IF NOT EXISTS seen_files (
     path_hash BLOB PRIMARY KEY,
@@ -86,7 +86,7 @@ def migrate(connection: sqlite3.Connection) -> None:
     # Steps are recorded by name. None may use transform() on these tables: it drops their triggers.
     @migrations()
     def format_1(db: Database) -> None:
-        db.executescript(_TABLES + SEEN_FILES)
+        db.executescript(TABLES + SEEN_FILES)
         db.execute("INSERT INTO log VALUES (?)", [os.urandom(16).hex()])
         for guard in GUARDS.values():
             db.execute(guard)

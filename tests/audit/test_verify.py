@@ -10,9 +10,7 @@ from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.records import pack
 from eventlog.store.schema import GUARDS
 from projections import Projection
-from projections.registry import BUILT_IN
 from tests.audit.support import SECRET, fill, tamper, tampering
-from tests.support import EXAMPLE
 
 COPY = "session_id, version + 1, 'forged', type, occurred_at, recorded_at, salt, commitment, leaf, data"
 EDITS = {
@@ -124,9 +122,9 @@ def test_a_source_record_that_unpacks_to_other_bytes_is_caught(filled):
 @pytest.mark.parametrize("name", GUARDS)
 def test_a_missing_or_altered_guard_is_caught(log, name):
     log.store.fetch(f"DROP TRIGGER {name}")
-    assert said(log) == f"the append-only trigger {name} is missing"
+    assert said(log) == f"the append-only trigger {name} is missing; `eventlog rebuild` mends it"
     log.store.fetch(GUARDS[name].replace(" WHEN ", " WHEN 0 AND "))
-    assert said(log) == f"the append-only trigger {name} is altered"
+    assert said(log) == f"the append-only trigger {name} is altered; `eventlog rebuild` mends it"
 
 
 def test_an_index_that_hides_an_event_is_caught(filled):
@@ -226,18 +224,6 @@ def test_a_users_projection_is_compared_if_its_code_is_given(db_path):
         assert "said repeats a row" in said(log)
     with EventLog(db_path) as log:
         assert "the projection said was not compared, because its code is absent" in verify(log).unproved
-
-
-@pytest.mark.parametrize("name", [each.name for each in BUILT_IN if each.version > 1 and not each.deferred])
-def test_a_projection_of_an_earlier_release_is_named_and_is_no_damage(log, tmp_path, name):
-    import_transcripts(log, EXAMPLE)
-    before = checkpoint(log)
-    tamper(log.path, f"UPDATE projections SET version = 1 WHERE name = '{name}'")
-    with EventLog(log.path, read_only=True) as old:
-        result = verify(old, checkpoint=before)
-        assert result.problems == ()
-        assert f"{name} is of an older version, and was not compared" in result.unproved[-1]
-        assert backup(old, tmp_path / "copy.db").ok
 
 
 def test_a_wrecked_log_counts_every_problem_and_lists_the_first(log):

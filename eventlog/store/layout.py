@@ -1,0 +1,173 @@
+"""The tables, views, indexes and triggers that a log should have: finding what differs, and putting it back."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from eventlog.errors import StorageError
+from eventlog.store.connection import SALVAGE_ADVICE
+from eventlog.store.released import RELEASED, Released, fingerprint
+from eventlog.store.schema import GUARDS, SEEN_FILES, TABLES
+from projections import Projection, projection
+from projections.projection import CURSORS, TRUTH, quote
+
+REMEDY = "`eventlog rebuild` mends it"
+
+
+class Definition(NamedTuple):
+    """A row of sqlite_master."""
+
+    kind: str
+    table: str
+    sql: str
+
+
+def definitions(db: Connection, schema: str = "main") -> dict[str, Definition]:
+    sql = f"SELECT name, type, tbl_name, sql FROM {schema}.sqlite_master WHERE sql IS NOT NULL ORDER BY rowid"
+    rows = (row for row in db.execute(sql) if row[0] != "sqlite_sequence")
+    return {str(name): Definition(str(kind), str(table), str(text).strip()) for name, kind, table, text in rows}
+
+
+class Layout:
+    """What this release creates, learned by creating it in memory."""
+
+    def __init__(self, projections: Sequence[Projection]) -> None:
+        self.made_by: dict[str, dict[str, Definition]] = {}
+        self.objects: dict[str, list[tuple[str, str]]] = {}
+        with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+            db.executescript(";".join([TABLES, SEEN_FILES, CURSORS, *GUARDS.values()]))
+            self._core = self._all = definitions(db)
+            for each in projections:
+                projection.reset(db, each)
+                before, self._all = self._all, definitions(db)
+                self.made_by[each.name] = {name: made for name, made in self._all.items() if name not in before}
+                self.objects[each.name] = projection.objects(db, each.name)
+        released = {name for each in RELEASED for name in each.definitions}
+        self._our_names = {name.lower() for name in self._all.keys() | released}
+
+    def differences(self, db: Connection) -> Iterator[str]:
+        """What is wrong outside the projections' own tables, in words."""
+        found = definitions(db)
+        for name, expected in self._core.items():
+            if found.get(name) != expected:
+                what = "append-only trigger" if name in GUARDS else expected.kind
+                is_lost = name in TRUTH and not _added_columns(db, name, expected)
+                state = "altered" if name in found else "missing"
+                yield f"the {what} {name} is {state}; {SALVAGE_ADVICE if is_lost else REMEDY}"
+        for name in self._intruders(found):
+            yield f"the {found[name].kind} {name} is not eventlog's, and can change what is stored or read; {REMEDY}"
+
+    def _intruders(self, found: dict[str, Definition]) -> Iterator[str]:
+        """Someone's triggers and unique indexes on our tables, and tables that would hide a function of SQLite's."""
+        for name, (kind, table, sql) in found.items():
+            if self._all.get(name) == found[name] or name in GUARDS:
+                continue
+            if kind in ("table", "view"):
+                if name.lower() in ("json_each", "json_tree") or name.lower().startswith("pragma_"):
+                    yield name
+            elif table.lower() in self._our_names and (kind != "index" or not sql.startswith("CREATE INDEX ")):
+                yield name
+
+    def altered(self, name: str, found: dict[str, Definition]) -> list[str]:
+        """Those of a projection's tables, views and indexes that are not as this release creates them."""
+        return [each for each, made in self.made_by[name].items() if found.get(each) != made]
+
+    def mend(self, db: Connection, rebuilt: Sequence[Projection]) -> list[str]:
+        """Put back all but the truth's rows, and drop the projections that are about to be rebuilt.
+
+        Returns what it took out of the file that was not eventlog's.
+        """
+        found = definitions(db)
+        removed = {name: found[name].kind for name in self._intruders(found)}
+        for name, kind in removed.items():
+            _drop(db, name, kind)
+        cursors = self._mend_cursors(db, found)
+        for each in rebuilt:
+            self._drop_projection(db, each, cursors.get(each.name))
+        for name, expected in self._core.items():
+            current = definitions(db).get(name)
+            if name in TRUTH:
+                if current != expected:
+                    removed |= dict.fromkeys(_drop_added_columns(db, name, expected), "column")
+            elif current != expected or name == "seen_files":  # Forgetting the files only makes import read them again.
+                if current:
+                    _drop(db, name, current.kind)
+                db.execute(expected.sql)
+        db.execute("REINDEX events")
+        return [f"the {kind} {name}" for name, kind in removed.items()]
+
+    def _mend_cursors(self, db: Connection, found: dict[str, Definition]) -> dict[str, object]:
+        """Make the table of cursors again, with one row for each projection. Returns their versions."""
+        try:
+            rows = db.execute("SELECT name, version, position, objects FROM projections").fetchall()
+        except sqlite3.OperationalError:
+            rows = []
+        for name, each in found.items():
+            if name.lower() == "projections":
+                _drop(db, name, each.kind)
+        db.execute(CURSORS)
+        rows = [row for row in rows if not any(f'"{table}"' in str(row[-1]).lower() for table in TRUTH)]
+        db.executemany("INSERT OR IGNORE INTO projections VALUES (?, ?, ?, ?)", rows)
+        return {name: version for name, version, *_ in rows}
+
+    def _drop_projection(self, db: Connection, each: Projection, version: object) -> None:
+        """Drop what the code says is the projection's, whatever the file says. A user's table of that name stays."""
+        released = {name for old in RELEASED if old.name == each.name for name in old.definitions}
+        made = self.made_by[each.name]
+        for name in [*made, *released]:
+            found = definitions(db).get(name)
+            if found and (version == each.version or name in released or found == made.get(name)):
+                _drop(db, name, found.kind)
+        if version == each.version or released_as(each.name, version):
+            db.execute("DELETE FROM projections WHERE name = ?", (each.name,))
+
+    def detach_damaged(self, db: Connection) -> None:
+        """Forget every table that can be rebuilt without reading it, since DROP TABLE stops at a damaged page."""
+        for table in TRUTH:
+            if db.execute(f"PRAGMA integrity_check({table})").fetchall() != [("ok",)]:
+                raise StorageError(f"the table {table} is damaged, and can't be rebuilt; {SALVAGE_ADVICE}")
+        names = [(name,) for name in self._our_names - {*TRUTH, "projections"}]
+        db.execute("PRAGMA writable_schema = ON")
+        try:
+            db.executemany("DELETE FROM sqlite_master WHERE tbl_name = ?", names)
+            (version,) = db.execute("PRAGMA schema_version").fetchone()
+            db.execute(f"PRAGMA schema_version = {version + 1}")
+        finally:
+            db.execute("PRAGMA writable_schema = RESET")
+        db.executemany("DELETE FROM projections WHERE name = ?", [(name,) for name in self.made_by])
+
+
+def released_as(name: str, version: object) -> Released | None:
+    return next((each for each in RELEASED if each.name == name and each.version in (None, version)), None)
+
+
+def altered_since(released: Released, found: dict[str, Definition]) -> list[str]:
+    known = released.definitions
+    return [name for name in known if name not in found or fingerprint(found[name].sql) != known[name]]
+
+
+def _drop(db: Connection, name: str, kind: str) -> None:
+    if kind in ("trigger", "index", "view") or name.lower() not in TRUTH:
+        db.execute(f"DROP {kind if kind in ('trigger', 'index', 'view') else 'table'} IF EXISTS main.{quote(name)}")
+
+
+def _added_columns(db: Connection, table: str, expected: Definition) -> list[str]:
+    with closing(sqlite3.connect(":memory:")) as blank:
+        blank.execute(expected.sql)
+        ours, found = ([row[1] for row in each.execute(f"PRAGMA table_xinfo({table})")] for each in (blank, db))
+    return found[len(ours) :] if found[: len(ours)] == ours else []
+
+
+def _drop_added_columns(db: Connection, table: str, expected: Definition) -> list[str]:
+    columns = _added_columns(db, table, expected)
+    db.execute("PRAGMA writable_schema = ON")  # Or a view of a table that is about to be rebuilt would stop this.
+    try:
+        for column in reversed(columns):
+            db.execute(f"ALTER TABLE {table} DROP COLUMN {quote(column)}")
+    finally:
+        db.execute("PRAGMA writable_schema = OFF")
+    if definitions(db).get(table) != expected:
+        raise StorageError(f"the table {table} is missing or altered, and can't be rebuilt; {SALVAGE_ADVICE}")
+    return [f"{table}.{column}" for column in columns]
