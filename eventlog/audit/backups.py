@@ -2,20 +2,31 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from eventlog.audit.merkle import BadProof
 from eventlog.audit.verification import Verification, verify
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
-from eventlog.store.connection import connect_read_only, connect_writable
+from eventlog.store.connection import SALVAGE_ADVICE, connect_read_only, connect_writable, explained
+from eventlog.store.drafts import draft_folder, sync
+from projections import Projection
 from projections.registry import BUILT_IN
 
 
 def backup(log: EventLog, path: str | os.PathLike[str]) -> Verification:
     """Copy the log to a new file, which appears only once it is verified. Raises BadProof if it is damaged."""
+    with new_log_file(path) as draft:
+        with closing(connect_read_only(log.path)) as original, closing(connect_writable(draft)) as copy:
+            original.backup(copy)  # In one step, so it is of one moment however busy the writers are.
+        return verified(draft, log.projections[len(BUILT_IN) :])
+
+
+@contextmanager
+def new_log_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Where to build a log. It is moved to `path` if the block ends well."""
     if os.fspath(path).endswith(("/", os.sep)) or Path(path).expanduser().is_dir():
         raise BadInput(f"{path} is a folder; name a new file in it")
     target = Path(path).expanduser().absolute()
@@ -25,30 +36,24 @@ def backup(log: EventLog, path: str | os.PathLike[str]) -> Verification:
             raise BadInput(f"{taken} exists already; name a new file")
     try:
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".eventlog-", dir=target.parent) as folder:
-            draft = Path(folder, "copy.db")
-            _copy(log.path, draft)
-            with EventLog(draft, read_only=True, projections=log.projections[len(BUILT_IN) :]) as copy:
-                verification = verify(copy)
-            if not verification.ok:
-                raise BadProof(f"no backup was made, because the log is damaged ({verification.problems[0]})")
-            draft.rename(target)
-        _sync_folder(target.parent)
+        with draft_folder(target.parent) as folder:
+            yield folder / "copy.db"
+            (folder / "copy.db").rename(target)
+        sync(target.parent)
     except (sqlite3.Error, OSError) as error:
-        raise StorageError(f"no backup was made at {target}: {getattr(error, 'strerror', error)}") from error
+        cause = getattr(error, "strerror", None) or explained(error)
+        raise StorageError(f"no backup was made at {target}: {cause}") from error
+
+
+def verified(draft: Path, projections: Sequence[Projection]) -> Verification:
+    """Make a finished copy durable, and verify it. Raises BadProof if it is damaged."""
+    with closing(connect_writable(draft)) as db:
+        db.execute("PRAGMA fullfsync = ON")
+        db.execute("PRAGMA journal_mode = DELETE")  # One file, which reads anywhere. A writer turns WAL back on.
+    with EventLog(draft, read_only=True, projections=projections) as copy:
+        verification = verify(copy)
+    if not verification.ok:
+        problem = str(verification.problems[0])
+        advice = "" if "`eventlog" in problem else f"; {SALVAGE_ADVICE}"
+        raise BadProof(f"no backup was made, because the log is damaged ({problem}){advice}")
     return verification
-
-
-def _copy(source: Path, target: Path) -> None:
-    with closing(connect_read_only(source)) as original, closing(connect_writable(target)) as copy:
-        copy.execute("PRAGMA fullfsync = ON")
-        original.backup(copy)  # In one step, so it is of one moment however busy the writers are.
-        copy.execute("PRAGMA journal_mode = DELETE")  # One file, which reads anywhere. A writer turns WAL back on.
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

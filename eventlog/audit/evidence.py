@@ -1,7 +1,7 @@
 """One session with the proofs that tie it to a checkpoint, in a file that is checked with no log at hand."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,13 +13,16 @@ from eventlog.audit.notes import SigningKey, from_base64, to_base64
 from eventlog.audit.related import speaks_of_others
 from eventlog.audit.verification import grow
 from eventlog.audit.walk import Walk, snapshot, stored_at, sync, targets_of
-from eventlog.errors import BadInput
+from eventlog.display import plural
+from eventlog.errors import BadInput, warn
 from eventlog.formats.event_lines import LINE_BYTES_MAX, EventLine, read_line, write_line
 from eventlog.log import EventLog
+from eventlog.model.event import Event
 from eventlog.model.fields import optional, required
 from eventlog.model.jsontext import dump_json, parse_json
 from eventlog.model.payloads import REDACTIONS_STREAM
 from eventlog.store.hashing import commit, leaf_hash
+from projections import Filters
 
 EVIDENCE_FORMAT = 1
 
@@ -35,6 +38,7 @@ class Evidence:
     redacted: tuple[int, ...]  # The positions of the events whose content is as a redaction left it.
     withheld: tuple[int, ...]  # And of those that are given without their content.
     unproved: tuple[str, ...]
+    subagents: tuple[str, ...] = ()  # Those whose events are included.
 
 
 class _Header(NamedTuple):
@@ -47,13 +51,24 @@ class _Header(NamedTuple):
 
 
 def prove(
-    log: EventLog, session_id: str, output: BinaryIO, *, key: SigningKey | None = None, checkpoint: str | None = None
+    log: EventLog,
+    session_id: str,
+    output: BinaryIO,
+    *,
+    key: SigningKey | None = None,
+    checkpoint: str | None = None,
+    subagents: bool = False,
 ) -> None:
-    """Write a session's evidence, under a new checkpoint. With an earlier `checkpoint`, tie the two together."""
+    """Write a session's evidence, under a new checkpoint. With an earlier `checkpoint`, tie the two together.
+
+    With `subagents`, the evidence of each subagent follows. Without it, a warning says if any were left out.
+    """
+    others = [each.session_id for each in log.sessions(Filters(session_id, subagents=True))]
+    others = [each for each in others if each != session_id]
     with snapshot(log.path) as db:
         sql = "SELECT position, event_id FROM events WHERE session_id = ? ORDER BY version"
-        own = dict(db.execute(sql, (session_id,)))
-        if not own or session_id == REDACTIONS_STREAM:
+        sessions = {each: dict(db.execute(sql, (each,))) for each in [session_id, *(others if subagents else ())]}
+        if not sessions[session_id] or session_id == REDACTIONS_STREAM:
             raise BadInput(f"there is no session {session_id}")
         walk, tree = Walk(db), Tree()
         grow(tree, walk)
@@ -62,25 +77,33 @@ def prove(
         earlier = None if checkpoint is None else Checkpoint.parse(checkpoint)
         if earlier and (earlier.size > head.size or earlier != (head.origin, earlier.size, tree.root(earlier.size))):
             raise BadProof("the log does not extend that checkpoint; `eventlog verify --checkpoint` says more")
-        consistency = tree.prove_consistency(earlier.size, head.size) if earlier else []
+        consistency = [*map(to_base64, tree.prove_consistency(earlier.size, head.size))] if earlier else []
         notes = (head.note(key), earlier.note() if earlier else None)
-        output.write(
-            _header_line(_Header(EVIDENCE_FORMAT, session_id, len(own), *notes, [*map(to_base64, consistency)]))
-        )
-        redactions = {walk.redactions.positions.get(event_id, 0) for event_id in own.values()} - {0}
-        for position in [*sorted(redactions), *own]:
-            stored = stored_at(db, position)
-            line = EventLine(walk.log_id, stored.event, stored.salt, stored.commitment, stored.leaf, stored.record)
-            if speaks_of_others(db, line.event, line.record):
-                line = _without_content(line)
-            output.write(_event_line(line, tree.prove_inclusion(position - 1, head.size)))
+        for each, own in sessions.items():
+            output.write(_header_line(_Header(EVIDENCE_FORMAT, each, len(own), *notes, consistency)))
+            redactions = {walk.redactions.positions.get(event_id, 0) for event_id in own.values()} - {0}
+            for position in [*sorted(redactions), *own]:
+                stored = stored_at(db, position)
+                line = EventLine(walk.log_id, stored.event, stored.salt, stored.commitment, stored.leaf, stored.record)
+                if speaks_of_others(db, line.event, line.record):
+                    line = _without_content(line)
+                output.write(_event_line(line, tree.prove_inclusion(position - 1, head.size)))
+    if others and not subagents:
+        warn(f"the evidence leaves out the session's {plural(len(others), 'subagent')}; --subagents includes them")
 
 
 def check(evidence: BinaryIO, *, verifier: str | None = None, checkpoint: str | None = None) -> Evidence:
-    """Check evidence, against a verifier key or a checkpoint that you hold.
+    """Check evidence, against a verifier key or a checkpoint that you already have.
 
-    Raises BadInput if any of them is malformed, and BadProof if the evidence does not hold.
+    Raises BadInput if any of them is malformed, and BadProof if a proof or signature fails.
     """
+    return check_and_read(evidence, verifier, checkpoint, lambda _: None)
+
+
+def check_and_read(
+    evidence: BinaryIO, verifier: str | None, checkpoint: str | None, on_event: Callable[[Event], None]
+) -> Evidence:
+    """Like `check`, and passes on each event of the sessions. Trust none of them unless this returns."""
     lines = _lines(evidence)
     header = _read_header(next(lines, (1, b""))[1])
     head = Checkpoint.parse(header.checkpoint, verifier)
@@ -89,33 +112,48 @@ def check(evidence: BinaryIO, *, verifier: str | None = None, checkpoint: str | 
         check_consistency(earlier.size, earlier.root, head.size, head.root, [*map(from_base64, header.consistency)])
     if earlier.origin != head.origin if earlier else header.consistency:
         raise BadProof("the evidence's two checkpoints are not of one log")
-    held = None if checkpoint is None else Checkpoint.parse(checkpoint)
-    if held and held not in (head, earlier):
+    own = None if checkpoint is None else Checkpoint.parse(checkpoint)
+    if own and own not in (head, earlier):
         raise BadProof("the evidence is not tied to that checkpoint; ask for `eventlog prove --checkpoint` with it")
-    reader = _Reader(header.session_id, head)
+    readers = [_Reader(header, head, on_event)]
     for number, raw in lines:
         try:
-            reader.take(raw)
+            if raw.startswith(b'{"evidence":'):
+                readers.append(_Reader(_subagent_header(raw, readers), head, on_event))
+            else:
+                readers[-1].take(raw)
         except (BadInput, BadProof) as error:
             raise type(error)(f"line {number}: {error}") from None
-    if not 0 < reader.version == header.events:
-        raise BadProof(f"the evidence should hold {header.events:,} events, and holds {reader.version:,}")
+    for reader in readers:
+        if not 0 < reader.version == reader.header.events:
+            raise BadProof(f"the evidence should hold {reader.header.events:,} events, and holds {reader.version:,}")
     return Evidence(
         session_id=header.session_id,
-        events=reader.version,
+        events=sum(reader.version for reader in readers),
         checkpoint=header.checkpoint,
         checkpoint_size=head.size,
-        redacted=tuple(reader.redacted),
-        withheld=tuple(reader.withheld),
-        unproved=tuple(_unproved(reader, head if verifier is not None else held)),
+        redacted=tuple(position for reader in readers for position in reader.redacted),
+        withheld=tuple(position for reader in readers for position in reader.withheld),
+        unproved=tuple(_unproved(readers, head if verifier is not None else own)),
+        subagents=tuple(reader.header.session_id for reader in readers[1:]),
     )
+
+
+def _subagent_header(raw: bytes, readers: Sequence["_Reader"]) -> _Header:
+    header = _read_header(raw)
+    if header != readers[0].header._replace(session_id=header.session_id, events=header.events):
+        raise BadProof("a subagent's evidence is under another checkpoint")
+    if any(header.session_id == reader.header.session_id for reader in readers):
+        raise BadProof(f"the evidence has {header.session_id} twice")
+    return header
 
 
 class _Reader:
     """Checks the event lines in order: first the redactions, then the session from its first version."""
 
-    def __init__(self, session_id: str, head: Checkpoint) -> None:
-        self._session_id, self._head = session_id, head
+    def __init__(self, header: _Header, head: Checkpoint, on_event: Callable[[Event], None]) -> None:
+        self.header, self._session_id, self._head, self._on_event = header, header.session_id, head, on_event
+        self.parent: object = None
         self._masked: dict[str, bytes] = {}
         self.version = self.last_position = self.last_redaction = 0
         self.redacted: list[int] = []
@@ -134,8 +172,9 @@ class _Reader:
             self._take_redaction(line)
         elif (event.session_id, event.version) == (self._session_id, self.version + 1):
             self._take_own(line)
+            self._on_event(event)
         else:
-            raise BadProof(f"version {self.version + 1} of {self._session_id} should stand here")
+            raise BadProof(f"the evidence is missing version {self.version + 1} of session {self._session_id}")
 
     def _take_redaction(self, line: EventLine) -> None:
         _check_content(line, line.commitment)
@@ -154,6 +193,8 @@ class _Reader:
         _check_content(line, self._masked.get(event.event_id, line.commitment))
         if event.event_id in self._masked:
             self.redacted.append(event.position)
+        if event.type == "session":
+            self.parent = json.loads(event.data).get("parent_session_id", self.parent)
 
 
 def _check_content(line: EventLine, commitment: bytes) -> None:
@@ -161,16 +202,20 @@ def _check_content(line: EventLine, commitment: bytes) -> None:
         raise BadProof(f"the content at position {line.event.position} is not what was recorded")
 
 
-def _unproved(reader: _Reader, trusted: Checkpoint | None) -> Iterator[str]:
+def _unproved(readers: Sequence[_Reader], trusted: Checkpoint | None) -> Iterator[str]:
     if trusted is None:
         yield "with no verifier key or checkpoint of your own, anyone could have made this file and its checkpoint"
-    elif reader.last_position > trusted.size:
+    elif any(reader.last_position > trusted.size for reader in readers):
         yield f"the events after position {trusted.size} are newer than your checkpoint"
-    if trusted and reader.last_redaction > trusted.size:
+    if trusted and any(reader.last_redaction > trusted.size for reader in readers):
         yield "content that was redacted after your checkpoint is unproved"
-    if reader.withheld:
-        yield f"the content is withheld from {len(reader.withheld):,} of the events"
-    yield f"the session may have gone on after version {reader.version}"
+    if withheld := sum(len(reader.withheld) for reader in readers):
+        yield f"the content is withheld from {withheld:,} of the events"
+    session_ids = [reader.header.session_id for reader in readers]
+    for index, reader in enumerate(readers):
+        if index and reader.parent not in session_ids[:index]:
+            yield f"nothing in the evidence shows that {session_ids[index]} is a subagent of this session"
+    yield f"the session may have gone on after version {readers[0].version}, or have subagents that are not included"
 
 
 def _without_content(line: EventLine) -> EventLine:

@@ -17,7 +17,7 @@ from eventlog.store.rows import StoredEvent
 from eventlog.store.store import SELECT_STORED
 
 _COLUMNS = (*Event._fields, "salt", "commitment", "leaf", "record")
-_TYPES = (int, str, int, str, str, str | None, str, str, bytes, bytes, bytes, bytes | None)
+STORED_TYPES = (int, str, int, str, str, str | None, str, str, bytes, bytes, bytes, bytes | None)
 
 
 @contextmanager
@@ -107,12 +107,12 @@ class Walk:
     def _leaves(self) -> Iterator[bytes]:
         for row in self._db.execute(f"{SELECT_STORED} ORDER BY position"):
             self._check_position(row[0])
-            if all(map(isinstance, row, _TYPES)):
+            if all(map(isinstance, row, STORED_TYPES)):
                 stored = StoredEvent.of_row(row)
                 self._check_stream(stored.event)
                 yield self._checked_leaf(stored)
             else:
-                wrong = [name for name, *pair in zip(_COLUMNS, row, _TYPES, strict=True) if not isinstance(*pair)]
+                wrong = [name for name, *pair in zip(_COLUMNS, row, STORED_TYPES, strict=True) if not isinstance(*pair)]
                 self.problems.add(f"its {wrong[0]} has the wrong type", row[0], row[1])
                 yield b""
         sql = "SELECT position FROM sources WHERE position NOT BETWEEN 1 AND ?"

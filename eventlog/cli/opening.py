@@ -39,15 +39,20 @@ def log_path() -> str:
     return str(path)
 
 
+def wait_s() -> float:
+    """How long a command that writes waits for another writer."""
+    from eventlog.store.locking import WAIT_S
+
+    return float(click.get_current_context().meta.get("wait", WAIT_S))
+
+
 def open_for_writing(*, create: bool = True) -> "EventLog":
     """The log, open until the command ends."""
     from eventlog.log import EventLog
-    from eventlog.store.locking import WAIT_S
 
     if not create:
         EventLog(log_path(), read_only=True).close()
-    context = click.get_current_context()
-    return context.with_resource(EventLog(log_path(), wait=context.meta.get("wait", WAIT_S)))
+    return click.get_current_context().with_resource(EventLog(log_path(), wait=wait_s()))
 
 
 def open_for_reading(*needs: str) -> "EventLog":

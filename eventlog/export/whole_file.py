@@ -2,47 +2,58 @@
 
 import errno
 import os
-import tempfile
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from eventlog.store.drafts import draft_folder, sync
 
 
 @contextmanager
 def whole_file(path: Path, *, replace: bool = True) -> Iterator[BinaryIO]:
     """A stream whose bytes become `path`, readable by its owner only, if the block ends well.
 
-    The folder must exist. Without `replace`, raises FileExistsError rather than take the place of another file.
+    The folder must exist. Without `replace`, raises FileExistsError rather than overwrite another file.
     """
-    with _blamed_on(path):
-        descriptor, temporary = tempfile.mkstemp(prefix=".eventlog-", suffix=".tmp", dir=path.parent)
-    try:
-        with os.fdopen(descriptor, "wb") as stream:
+    with ExitStack() as stack:
+        with _blamed_on(path):
+            descriptor = None if replace else _nameless_file(path.parent)
+            draft = None
+            if descriptor is None:
+                draft = stack.enter_context(draft_folder(path.parent)) / "draft"
+                descriptor = os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600)
+            stack.callback(os.close, descriptor)
+        with os.fdopen(descriptor, "wb", closefd=False) as stream:
             yield stream
         with _blamed_on(path):
-            _sync(temporary)
-            (os.replace if replace else _place_if_free)(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
-    _sync(path.parent)
+            os.fsync(descriptor)
+            if draft is None:
+                # Only when given a folder's descriptor does Python ask Linux to follow the link in /proc.
+                os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+            elif replace:
+                draft.replace(path)
+            else:
+                _move_if_free(draft, path)
+    sync(path.parent)
 
 
-def _place_if_free(temporary: str, path: Path) -> None:
+def _nameless_file(folder: Path) -> int | None:
+    """A file that vanishes unless it is given a name, where Linux can make one. It costs less than a draft folder."""
+    if sys.platform == "linux" and Path("/proc/self/fd").exists():
+        with suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
+    return None
+
+
+def _move_if_free(draft: Path, path: Path) -> None:
     try:
-        os.link(temporary, path)
+        os.link(draft, path)
     except OSError:
         if os.path.lexists(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
-        Path(temporary).rename(path)  # Drives formatted as FAT have no links.
-
-
-def _sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        draft.rename(path)  # Drives formatted as FAT have no links.
 
 
 @contextmanager

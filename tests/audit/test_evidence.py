@@ -17,7 +17,7 @@ from eventlog import (
     redact,
 )
 from tests.audit.support import SECRET, each_bit_flipped, flipped
-from tests.support import claude_answer, claude_prompt, write
+from tests.support import EXAMPLE, claude_answer, claude_prompt, write
 
 
 def evidence(log, session, **options):
@@ -38,7 +38,7 @@ def test_evidence_proves_one_session_and_shows_no_other(filled, key):
     raw = evidence(filled, "s1", key=key)
     result = checked(raw, verifier=key.verifier)
     assert (result.session_id, result.events, result.checkpoint) == ("s1", 6, checkpoint(filled, key=key))
-    assert result.unproved == ("the session may have gone on after version 6",)
+    assert result.unproved == ("the session may have gone on after version 6, or have subagents that are not included",)
     assert b"lighthouse" in raw
     assert b"penguins" not in revealed(raw)
     assert "anyone could have made" in checked(raw).unproved[0]
@@ -121,3 +121,25 @@ def test_evidence_under_another_key_or_none_is_refused(filled, key):
 def test_what_is_no_evidence_is_refused(raw):
     with pytest.raises(BadInput, match="not an evidence file"):
         checked(raw)
+
+
+def test_subagents_are_included_on_request_and_read_as_a_transcript(log, cli, tmp_path):
+    import_transcripts(log, EXAMPLE)
+    subagent = next(each for each in log.sessions() if each.parent_session_id)
+    parent, file = subagent.parent_session_id, tmp_path / "all.evidence"
+    assert "leaves out the session's 1 subagent" in cli("prove", parent).stderr
+    assert cli("prove", parent, "--subagents", "--to", file).stderr == ""
+    result = checked(file.read_bytes())
+    assert result.subagents == (subagent.session_id,)
+    assert result.events == log.session(parent).version + log.session(subagent.session_id).version
+    assert not [text for text in result.unproved if "nothing in the evidence" in text]
+    shown = cli("check", file, "--transcript").stdout
+    for session_id in (parent, subagent.session_id):
+        assert cli("replay", session_id, "--full").stdout in shown
+    file.write_bytes(file.read_bytes()[:-20])
+    assert cli("check", file, "--transcript", code=1).stdout == ""
+
+
+def test_another_session_does_not_pass_for_a_subagent(filled):
+    joined = checked(evidence(filled, "s1") + evidence(filled, "s2"))
+    assert "nothing in the evidence shows that s2 is a subagent of this session" in joined.unproved

@@ -1,15 +1,44 @@
+from pathlib import Path
+
 import click
 
 from eventlog.audit.backups import backup
+from eventlog.audit.salvage import Salvage, salvage
 from eventlog.cli.auditing import open_as_it_is, say
-from eventlog.cli.opening import db_option
+from eventlog.cli.opening import db_option, log_path, wait_s
 from eventlog.display import plural
 
 
 @click.command("backup")
 @click.argument("path")
+@click.option("--salvage", "is_salvage", is_flag=True, help="Copy what a damaged log still has. Exit 1 on any loss.")
 @db_option
-def command(path: str) -> None:
+def command(path: str, is_salvage: bool) -> None:
     """Copy the log to PATH, a new file, and verify the copy. Writers can carry on meanwhile."""
-    result = backup(open_as_it_is(), path)
-    say(f"Copied {plural(result.events, 'event')} to {path}, and verified the copy.")
+    if not is_salvage:
+        say(f"Copied {plural(backup(open_as_it_is(), path).events, 'event')} to {path}, and verified the copy.")
+        return
+    result = salvage(Path(log_path()).expanduser(), path, wait_s())
+    say(f"Saved {plural(result.saved, 'event')} to {path}, and verified the copy.")
+    _say_losses(result)
+    if not result.is_whole:
+        raise click.exceptions.Exit(1)
+
+
+def _say_losses(result: Salvage) -> None:
+    if result.is_whole:
+        say("Nothing was lost. Your checkpoints verify against the copy.")
+        return
+    if result.lost:
+        say(f"Lost {plural(sum(result.lost.values()), 'event')}:")
+    for session_id, count in result.lost.items():
+        say(f"  {'(session unknown)' if session_id is None else session_id}: {plural(count, 'event')}")
+    if not result.is_end_known:
+        say("The log's record of its own length is gone, so later events may have been lost too.")
+    if not result.has_log_id:
+        say("The log's id was lost, so each event's content was checked, but not its session, type or times.")
+    if result.unchanged:
+        say(f"Checkpoints of up to {plural(result.unchanged, 'event')} verify against the copy. Larger ones do not.")
+    else:
+        say("No old checkpoint verifies against the copy.")
+    say("Keep the damaged file, import the transcripts that you still have into the copy, and make a new checkpoint.")

@@ -15,10 +15,11 @@ from eventlog.export.whole_file import whole_file
 @click.command("prove")
 @click.argument("session")
 @click.option("--to", metavar="FILE", type=click.Path(path_type=Path), help="A new file. Default: standard output.")
+@click.option("--subagents", is_flag=True, help="Include the session's subagents.")
 @key_option
-@checkpoint_option("Tie the evidence to this earlier checkpoint, which its reader holds.")
+@checkpoint_option("Tie the evidence to this earlier checkpoint, which its reader already has.")
 @db_option
-def command(session: str, to: Path | None, key: SigningKey | None, checkpoint: str | None) -> None:
+def command(session: str, to: Path | None, subagents: bool, key: SigningKey | None, checkpoint: str | None) -> None:
     """Write one session's events with their proofs, for `eventlog check`."""
     if to is None and sys.stdout.isatty():
         raise click.UsageError("evidence is a file: give --to FILE, or redirect it")
@@ -27,7 +28,7 @@ def command(session: str, to: Path | None, key: SigningKey | None, checkpoint: s
     log = open_as_it_is()
     session_id = resolve_session(log, session)
     if to is None:
-        prove(log, session_id, sys.stdout.buffer, key=key, checkpoint=checkpoint)
+        prove(log, session_id, sys.stdout.buffer, key=key, checkpoint=checkpoint, subagents=subagents)
         return
     with whole_file(to, replace=False) as stream:
-        prove(log, session_id, stream, key=key, checkpoint=checkpoint)
+        prove(log, session_id, stream, key=key, checkpoint=checkpoint, subagents=subagents)
