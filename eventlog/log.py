@@ -7,13 +7,12 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, StorageError, VersionConflict, WriterBusy, warn
 from eventlog.model.event import Event
-from eventlog.model.payloads import PRICES_STREAM, Fork, Payload, PriceList, Redaction
+from eventlog.model.payloads import PRICES_STREAM, TOOLS_STREAM, Fork, Payload, PriceList, ToolMapping
 from eventlog.model.times import now, timestamp
 from eventlog.session import Session
 from eventlog.store.connection import is_damage
@@ -23,7 +22,7 @@ from eventlog.store.schema import wrap
 from eventlog.store.store import Store
 from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
 from projections.events import Event as FoldedEvent
-from projections.events import lineage
+from projections.events import lineage, withdrawn
 from projections.registry import BUILT_IN
 from projections.search import Hit
 from projections.sessions import SessionSummary
@@ -37,6 +36,10 @@ if TYPE_CHECKING:
 FOLLOW_POLL_S = 0.05
 # Catching up commits this often, so that other writers get their turn.
 CATCH_UP_EVENTS_MAX = 10_000
+
+_SETTINGS_STREAMS = {PRICES_STREAM: PriceList, TOOLS_STREAM: ToolMapping}
+# The types of event that `append` refuses, each with the only thing that writes it.
+_WRITTEN_ONLY_BY = {"redaction": "a redaction", "withdrawal": "a reparse", "reparse": "a reparse"}
 
 
 class EventLog:
@@ -119,10 +122,9 @@ class EventLog:
         With `expected_version`, raises VersionConflict unless the session is at that version.
         With `event_id`, a retry writes nothing and returns what the first try did.
         """
-        if not (session_id == PRICES_STREAM and all(isinstance(message, PriceList) for message in messages)):
+        setting = _SETTINGS_STREAMS.get(session_id) if isinstance(session_id, str) else None
+        if not (setting and all(isinstance(message, setting) for message in messages)):
             check_session_id(session_id)
-        if any(isinstance(message, Redaction) for message in messages):
-            raise BadInput("only a redaction writes redaction events")
         if event_id is not None and re.search(r"#\d+$", event_id):
             raise BadInput(f"the event id {event_id} ends in # and a number, as only a batch's later messages may")
         time = now() if occurred_at is None else timestamp(occurred_at)
@@ -130,6 +132,9 @@ class EventLog:
             seal_payload(session_id, message, time, _part_id(event_id, number))
             for number, message in enumerate(messages, 1)
         ]
+        for event in events:
+            if event.type in _WRITTEN_ONLY_BY:
+                raise BadInput(f"only {_WRITTEN_ONLY_BY[event.type]} writes {event.type} events")
         with self.transaction():
             if event_id is not None and (version := self._first_try(event_id, events)):
                 return version
@@ -185,12 +190,16 @@ class EventLog:
         return written
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Read and `write` with no other writer in between. The projections commit together with the events."""
+    def transaction(self, *, fold: bool = True) -> Iterator[sqlite3.Connection]:
+        """Read and `write` with no other writer in between. The projections commit together with the events.
+
+        Without `fold` they lag until `catch_up`, for work that would otherwise fold everything many times.
+        """
         with self.store.transaction() as db:
             try:
                 yield db
-                self.fold()
+                if fold:
+                    self.fold()
             finally:
                 self._unfolded = []
 
@@ -224,7 +233,10 @@ class EventLog:
             if version is not None and not 0 <= version <= latest:
                 raise BadInput(f"{session_id} has versions 0 to {latest}, not {version}")
             through = latest if version is None else version
-            rows = list(chain.from_iterable(self.store.rows(*stream) for stream in lineage(db, session_id, through)))
+            rows = []
+            for stream in lineage(db, session_id, through):
+                own, gone = self.store.rows(*stream), withdrawn(db, *stream)
+                rows += [row for row in own if Event._make(row).event_id not in gone] if gone else own
             is_current = through == latest and not self.lag("sessions")
             summary = sessions.summary_at(db, session_id, None if is_current else through)
         return Session(summary, through, rows)

@@ -69,6 +69,36 @@ def find(db: Connection, event_id: str, before: int) -> Event | None:
     return Event(*row) if row else None
 
 
+def withdrawal_prefix(session_id: str) -> str:
+    """How the ids of a session's withdrawals begin, so that the index of ids finds them."""
+    return f"withdrawal:{session_id[:400]}:"
+
+
+def withdrawn(db: Connection, session_id: str, version: int | None = None) -> set[str]:
+    """The ids of the session's events that a reparse has withdrawn, by now or by a version."""
+    sql = """
+        SELECT version, data FROM events
+        WHERE event_id > :prefix AND event_id < :prefix || 'g' AND +session_id = :session_id AND type = 'withdrawal'
+    """
+    rows = db.execute(sql, {"prefix": withdrawal_prefix(session_id), "session_id": session_id})
+    return {each for at, data in rows if version is None or at <= version for each in _parse(data)[0]["event_ids"]}
+
+
+def not_withdrawn(db: Connection, events: Sequence[Event]) -> Sequence[Event]:
+    """Folds never see a withdrawn event. Whoever writes a withdrawal therefore makes every projection start again."""
+    sql = """
+        SELECT 1 FROM events WHERE event_id > :prefix AND event_id < :prefix || 'g' AND +position > :position LIMIT 1
+    """
+    firsts = {event.session_id: event.position for event in reversed(events)}
+    gone = {
+        event_id
+        for session_id, position in firsts.items()
+        if db.execute(sql, {"prefix": withdrawal_prefix(session_id), "position": position}).fetchone()
+        for event_id in withdrawn(db, session_id)
+    }
+    return [event for event in events if event.event_id not in gone] if gone else events
+
+
 def lineage(db: Connection, session_id: str, version: int) -> list[tuple[str, int]]:
     """The streams that make up a session's history, oldest first, each with the version it is shared up to."""
     streams = [(session_id, version)]
@@ -88,8 +118,9 @@ def history(db: Connection, session_id: str, version: int, *, backwards: bool = 
     streams = lineage(db, session_id, version)
     sql = f"{_SELECT} WHERE session_id = ? AND version <= ? ORDER BY version {'DESC' if backwards else ''}"
     for stream in reversed(streams) if backwards else streams:
-        for row in db.execute(sql, stream):
-            yield Event(*row)
+        # A fork keeps the history that it was given, whatever is withdrawn from its parent later.
+        gone = withdrawn(db, session_id) if stream[0] == session_id else withdrawn(db, *stream)
+        yield from (Event(*row) for row in db.execute(sql, stream) if row[3] not in gone)
 
 
 def with_shared_history(db: Connection, events: Iterable[Event]) -> Iterator[tuple[Event, Event]]:
@@ -99,10 +130,3 @@ def with_shared_history(db: Connection, events: Iterable[Event]) -> Iterator[tup
             yield from ((event, shared) for shared in history(db, event.session_id, 1))
         else:
             yield event, event
-
-
-def is_prompt(event: Event) -> bool:
-    """Whether this is a message that a person typed."""
-    if event.type != "message" or event.form["role"] != "user" or event.form.get("injected"):
-        return False
-    return all(block["type"] != "tool_result" for block in event.form["blocks"])

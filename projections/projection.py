@@ -1,12 +1,13 @@
 """What a projection is, and how its tables are kept up with the events."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from projections.events import Event, batches
+from projections.events import Event, batches, not_withdrawn
 
 TRUTH = ("log", "events", "sources")
 _NEVER_A_PROJECTIONS = (*TRUTH, "projections", "seen_files", "_sqlite_migrations")
@@ -94,6 +95,11 @@ def drop(db: Connection, name: str) -> None:
     db.execute("DELETE FROM projections WHERE name = ?", (name,))
 
 
+def declared(projection: Projection) -> list[tuple[str, str]]:
+    """The kind and name of each table and view in a built-in projection's schema."""
+    return [(kind.lower(), name) for kind, name in re.findall(r"(TABLE|VIEW) (\w+)", projection.schema)]
+
+
 def objects(db: Connection, name: str) -> list[tuple[str, str]]:
     """The kind (table, virtual or view) and name of each thing that a projection made.
 
@@ -109,8 +115,9 @@ def quote(name: str) -> str:
 
 
 def _fold(db: Connection, group: Sequence[Projection], batch: Sequence[Event]) -> None:
-    for projection in group:
-        projection.fold(db, batch)
+    if events := not_withdrawn(db, batch):
+        for projection in group:
+            projection.fold(db, events)
     rows = [(batch[-1].position, projection.name) for projection in group]
     db.executemany("UPDATE projections SET position = ? WHERE name = ?", rows)
 

@@ -138,8 +138,14 @@ def _files_wrongly_seen(db: sqlite3.Connection, walk: Walk) -> Iterator[tuple[in
         generation = str(event_id).rsplit(":", 2)[0]
         if found and generation not in redacted and '"masked":true' not in str(data):
             size = _stored_size(db, f"{generation}:") if event_id else 0
-            if int(found[1]) > size + COMPRESSION_OVERHEAD_MAX:
+            if int(found[1]) > size + COMPRESSION_OVERHEAD_MAX and not _has_masks(db, f"{generation}:"):
                 yield position, session_id
+
+
+def _has_masks(db: sqlite3.Connection, id_prefix: str) -> bool:
+    """A file that was restored from a redacted log has masks, and import takes its longer original for a copy of it."""
+    sql = "SELECT 1 FROM events WHERE event_id > ?1 AND event_id < ?1 || 'a' AND instr(data, '[REDACTED]')"
+    return bool(db.execute(sql, (id_prefix,)).fetchone())
 
 
 def _stored_size(db: sqlite3.Connection, id_prefix: str) -> int:

@@ -78,7 +78,7 @@ def salvaged(original, folder, raw):
         ("sources", "internal"),
         ("sqlite_autoindex_events_1", "leaf"),
         ("sqlite_autoindex_events_2", "leaf"),
-        ("sqlite_autoindex_events_2", "internal"),
+        ("sqlite_autoindex_events_1", "internal"),
         ("projections", "leaf"),
         ("sessions", "leaf"),
         ("search_data", "leaf"),
@@ -99,7 +99,7 @@ def test_a_page_of_records_costs_their_events(original, tmp_path):
 
 def test_the_last_events_are_missed_and_so_are_those_that_their_redaction_vouched_for(original, tmp_path):
     lost = salvaged(original, tmp_path, zeroed(original.read_bytes(), page_of(original, "events", "leaf")[0])).lost
-    assert (lost["$redactions"], lost["s1"]) == (1, 3)
+    assert (lost["$redactions"], lost["s1"]) == (1, 4)
 
 
 def test_the_rest_of_a_long_row_costs_that_event(original, tmp_path):
