@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
+HOUR_LENGTH = len("2026-04-02T09")
+
 _WITH_SUBAGENTS = """(
     WITH RECURSIVE family (session_id) AS (
         SELECT :session
@@ -15,6 +17,15 @@ _IN_PROJECT = """(
     WHERE project = :project OR substr(project, -length(:project) - 1) IN ('/' || :project, '\\' || :project)
 )"""
 
+# An hour's first and last times settle it, unless the whole period lies between them.
+_ACTIVE = f"""(
+    SELECT session_id FROM session_hours AS hours
+    WHERE hour >= substr(:since, 1, {HOUR_LENGTH}) AND hour < :until AND last_at >= :since AND first_at < :until
+    AND (first_at >= :since OR last_at < :until OR EXISTS (
+        SELECT 1 FROM events WHERE events.session_id = hours.session_id AND type = 'message'
+        AND occurred_at >= :since AND occurred_at < :until
+    ))
+)"""
 # A subagent has the tags of its parent, unless it has its own value for the key.
 _WITH_TAG = """(
     WITH RECURSIVE tagged (session_id) AS (
@@ -36,13 +47,14 @@ class Filters(NamedTuple):
     subagents: bool = False  # Whether `session` takes in its subagents, and theirs.
     tags: tuple[tuple[str, str], ...] = ()  # Pairs of a key and a value. A session must have them all.
 
-    def where(self, session_column: str, time_column: str, end_column: str | None = None) -> str:
-        """A SQL condition, to run with `parameters`. With `end_column`, a row spans a period."""
+    def where(self, session_column: str, time_column: str | None = None) -> str:
+        """A SQL condition, to run with `parameters`. With no time column, it asks when the session did something."""
         conditions = (
             (self.session, f"{session_column} IN {_WITH_SUBAGENTS if self.subagents else '(:session)'}"),
             (self.project, f"{session_column} IN {_IN_PROJECT}"),
-            (self.since, f"{end_column or time_column} >= :since"),
-            (self.until, f"{time_column} < :until"),
+            (time_column and self.since, f"{time_column} >= :since"),
+            (time_column and self.until, f"{time_column} < :until"),
+            (None if time_column else self.since or self.until, f"{session_column} IN {_ACTIVE}"),
             *((tag, f"{session_column} IN {_WITH_TAG.format(number)}") for number, tag in enumerate(self.tags)),
         )
         return " AND ".join(sql for value, sql in conditions if value is not None) or "1"
@@ -53,8 +65,8 @@ class Filters(NamedTuple):
         return {
             "session": self.session,
             "project": project,
-            "since": _utc(self.since),
-            "until": _utc(self.until),
+            "since": _utc(self.since) or "",
+            "until": _utc(self.until) or "~",  # After every time.
             **{f"tag_key_{number}": key for number, (key, _) in enumerate(self.tags)},
             **{f"tag_value_{number}": value for number, (_, value) in enumerate(self.tags)},
         }

@@ -1,6 +1,7 @@
 """Sessions and their messages."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from projections.conversation import is_prompt, standing
 from projections.events import Event, find, history, with_shared_history
-from projections.filters import Filters
+from projections.filters import HOUR_LENGTH, Filters
 from projections.projection import Projection
 
 TITLE_LENGTH_MAX = 100
@@ -21,7 +22,7 @@ _NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, _OF_A_MESSAGE, _GENERATED, _CHOSEN = r
 _BOOKKEEPING = ("source", "spill")
 
 # These say nothing of when the conversation took place. A tag can be added a year later.
-_TIMELESS = ("record", "tag", "totals")
+_TIMELESS = (*_BOOKKEEPING, "record", "tag", "totals")
 
 _SCHEMA = """
 CREATE TABLE sessions (
@@ -40,6 +41,10 @@ CREATE TABLE sessions (
 ) WITHOUT ROWID;
 CREATE INDEX sessions_by_parent ON sessions (parent_session_id) WHERE parent_session_id IS NOT NULL;
 CREATE INDEX sessions_by_fork ON sessions (forked_from) WHERE forked_from IS NOT NULL;
+
+CREATE TABLE session_hours (  -- When each session did something, so that a period finds its sessions at once.
+    hour TEXT, session_id TEXT, first_at TEXT NOT NULL, last_at TEXT NOT NULL, PRIMARY KEY (hour, session_id)
+) WITHOUT ROWID;
 
 CREATE TABLE message_ids (
     message_id TEXT, position INTEGER, PRIMARY KEY (message_id, position)
@@ -90,7 +95,7 @@ class _State:
 
     def apply(self, db: Connection, event: Event) -> None:
         is_own = event.session_id == self.session_id
-        if is_own and event.occurred_at and event.type not in _TIMELESS:
+        if is_own and event.occurred_at and _tells_time(event):
             self.started_at = min(self.started_at or event.occurred_at, event.occurred_at)
             self.ended_at = max(self.ended_at or event.occurred_at, event.occurred_at)
         if event.type == "message":
@@ -140,6 +145,23 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
     for session_id, version, title in _match_titles(db, events):
         state(session_id).offer_title(_OF_A_MESSAGE, version, title)
     db.executemany(_SAVE, map(_AS_ROW, states.values()))
+    _note_hours(db, [event for event in events if event.session_id in states and _tells_time(event)])
+
+
+def _tells_time(event: Event) -> bool:
+    return bool(event.occurred_at) and event.type not in _TIMELESS
+
+
+def _note_hours(db: Connection, events: Sequence[Event]) -> None:
+    hours: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for event in events:
+        time = event.occurred_at or ""
+        hours[time[:HOUR_LENGTH], event.session_id].append(time)
+    sql = """
+        INSERT INTO session_hours VALUES (?1, ?2, ?3, ?4)
+        ON CONFLICT DO UPDATE SET first_at = min(first_at, ?3), last_at = max(last_at, ?4)
+    """
+    db.executemany(sql, [(*key, min(times), max(times)) for key, times in hours.items()])
 
 
 def _match_titles(db: Connection, events: Sequence[Event]) -> list[Any]:
@@ -202,7 +224,7 @@ def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:
     """Sessions, oldest first, each followed by its subagents."""
     sql = f"""
         SELECT {", ".join(SessionSummary._fields)} FROM sessions
-        WHERE {filters.where("session_id", "started_at", "ended_at")} ORDER BY started_at, session_id
+        WHERE {filters.where("session_id")} ORDER BY started_at, session_id
     """
     rows = {row[0]: SessionSummary._make(row) for row in db.execute(sql, filters.parameters)}
     children: dict[str | None, list[str]] = {}

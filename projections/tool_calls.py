@@ -15,8 +15,10 @@ from projections.ownership import claim, rank
 from projections.projection import Projection
 
 STATUSES = ("ok", "error", "unknown", "unanswered", "orphan")
+STATUS = """CASE WHEN call_position IS NULL THEN 'orphan' WHEN result_position IS NULL THEN 'unanswered'
+         WHEN is_error IS NULL THEN 'unknown' WHEN is_error THEN 'error' ELSE 'ok' END"""
 
-_SCHEMA = """
+_SCHEMA = f"""
 CREATE TABLE tool_pairings (
     session_id TEXT NOT NULL,
     tool_use_id TEXT NOT NULL,
@@ -32,11 +34,15 @@ CREATE TABLE tool_pairings (
     result_block INTEGER,
     answered_at TEXT,
     is_error INTEGER,
+    denied INTEGER NOT NULL DEFAULT 0,
+    exit_code INTEGER,
     spill TEXT,
     inherited INTEGER NOT NULL,
     PRIMARY KEY (session_id, tool_use_id, position, block)
 ) WITHOUT ROWID;
 CREATE INDEX tool_pairings_owners ON tool_pairings (call_key) WHERE call_key IS NOT NULL AND NOT inherited;
+CREATE INDEX tool_pairings_by_call ON tool_pairings (session_id, call_position);
+CREATE INDEX tool_pairings_by_time ON tool_pairings (coalesce(called_at, answered_at));
 CREATE INDEX tool_pairings_unanswered ON tool_pairings (session_id, tool_use_id) WHERE result_position IS NULL;
 CREATE INDEX tool_pairings_orphans ON tool_pairings (session_id, tool_use_id) WHERE call_position IS NULL;
 
@@ -53,13 +59,12 @@ SELECT session_id, tool_use_id, name,
         (SELECT json_extract(data, '$.blocks[' || result_block || '].output') FROM events
          WHERE events.position = result_position)
     ) AS output,
-    CASE WHEN call_position IS NULL THEN 'orphan' WHEN result_position IS NULL THEN 'unanswered'
-         WHEN is_error IS NULL THEN 'unknown' WHEN is_error THEN 'error' ELSE 'ok' END AS status,
+    {STATUS} AS status,
     called_at,
     CASE WHEN answered_at >= called_at
          THEN CAST(round((julianday(answered_at) - julianday(called_at)) * 86400000) AS INTEGER)
     END AS duration_ms,
-    inherited, call_position, call_block, result_position, result_block, answered_at, call_key
+    inherited, call_position, call_block, result_position, result_block, answered_at, call_key, denied, exit_code
 FROM tool_pairings;
 """
 
@@ -84,13 +89,13 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
         elif event.type == "outcome":
             db.execute(
                 """
-                UPDATE tool_pairings SET is_error = ?3
+                UPDATE tool_pairings SET is_error = ?3, denied = ?4, exit_code = coalesce(?5, exit_code)
                 WHERE session_id = ?1 AND tool_use_id = ?2 AND (position, block) = (
                     SELECT position, block FROM tool_pairings WHERE session_id = ?1 AND tool_use_id = ?2
                     AND result_position IS NOT NULL ORDER BY position DESC, block DESC LIMIT 1
                 )
                 """,
-                (own.session_id, event.form["tool_use_id"], event.form["is_error"]),
+                (own.session_id, event.form["tool_use_id"], *_outcome(event.form)),
             )
         elif event.type == "spill":
             db.execute("INSERT OR REPLACE INTO spills VALUES (?, ?)", (event.form["name"], event.position))
@@ -156,16 +161,23 @@ def _add_result(db: Connection, key: _Key, event: Event, index: int) -> None:
     db.execute(
         """
         INSERT INTO tool_pairings (session_id, tool_use_id, position, block,
-            result_position, result_block, answered_at, is_error, spill, name, inherited)
-        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
-        ON CONFLICT DO UPDATE SET (result_position, result_block, answered_at, is_error, spill) = (?5, ?6, ?7, ?8, ?9)
+            result_position, result_block, answered_at, is_error, denied, exit_code, spill, name, inherited)
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+        ON CONFLICT DO UPDATE SET (result_position, result_block, answered_at, is_error, denied, exit_code, spill)
+            = (?5, ?6, ?7, ?8, ?9, ?10, ?11)
         """,
         (
             *key,
-            *(event.position, index, answered_at, block.get("is_error", False), block.get("spill")),
+            *(event.position, index, answered_at, *_outcome(block), block.get("spill")),
             *(block["tool_name"], _is_copy(session_id, event)),
         ),
     )
+
+
+def _outcome(form: dict[str, Any]) -> tuple[bool | None, bool, int | None]:
+    """The columns `is_error`, `denied` and `exit_code`, from a result or an outcome event."""
+    denied = form.get("denied", False)
+    return denied or form.get("is_error", False), denied, form.get("exit_code")
 
 
 def _is_copy(session_id: str, event: Event) -> bool:
@@ -202,6 +214,7 @@ class ToolCall(NamedTuple):
     call_block: int | None
     result_position: int | None
     result_block: int | None
+    denied: bool = False
 
 
 class ToolSummary(NamedTuple):
@@ -229,7 +242,7 @@ def tool_calls(
     """
     for row in db.execute(sql, filters.parameters | {"tool": tool, "status": status}):
         call = ToolCall._make(row)
-        yield call._replace(inherited=bool(call.inherited))
+        yield call._replace(inherited=bool(call.inherited), denied=bool(call.denied))
 
 
 class PairedResult(NamedTuple):

@@ -11,6 +11,7 @@ from eventlog.apis.counters import counter, disjoint_usage, has_counters
 from eventlog.errors import BadInput
 from eventlog.formats.base import Agent, Draft, Format
 from eventlog.formats.tiling import next_tile, read_record
+from eventlog.formats.tools import acts_on
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.jsontext import readable
 from eventlog.model.messages import (
@@ -24,7 +25,7 @@ from eventlog.model.messages import (
     TokenUsage,
     ToolUseBlock,
 )
-from eventlog.model.payloads import Compaction, SessionDetails
+from eventlog.model.payloads import ActionKind, Compaction, SessionDetails
 
 _ROLES: dict[str, Role] = {"system": "system", "user": "user", "agent": "assistant"}
 # A longer file name stands in a session id as a digest. Such names differ only at their ends.
@@ -185,4 +186,16 @@ def _read_usage(metrics: Record) -> TokenUsage | None:
     )
 
 
-AGENT = Agent("ATIF", (Atif, AtifLines))
+def _editor(arguments: Any) -> Iterable[tuple[ActionKind, str | None]]:
+    is_read = isinstance(arguments, dict) and arguments.get("command") == "view"
+    return acts_on("read" if is_read else "edit", "path")(arguments)
+
+
+# Those of OpenHands and Terminus, which write no transcript but this.
+_TOOLS = {
+    "execute_bash": acts_on("command", "command"),
+    "bash_command": acts_on("command", "keystrokes"),
+    "str_replace_editor": _editor,
+}
+
+AGENT = Agent("ATIF", (Atif, AtifLines), tools=_TOOLS)

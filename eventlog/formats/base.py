@@ -1,11 +1,12 @@
 """What an agent's module provides: its transcript formats, and the folders in which it writes them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import MINYEAR, UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from eventlog.formats.tools import Tool
 from eventlog.model.fields import Record, objects
 from eventlog.model.payloads import DamagedRecord, Payload
 from eventlog.model.times import is_timestamp, timestamp
@@ -129,6 +130,7 @@ class Agent(NamedTuple):
     formats: Sequence[type[Format]]
     folders: Callable[[], Sequence[Folder]] = tuple  # Where it would write on this machine, even if they don't exist.
     credentials: Sequence[str] = ()  # The names of files that are never opened, wherever they are.
+    tools: Mapping[str, Tool] = {}  # What its tools do, by name. After a change, raise TOOLS_VERSION in built_in.py.
 
 
 def folder_from_environment(variable: str) -> Path | None:

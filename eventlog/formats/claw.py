@@ -7,6 +7,7 @@ from pathlib import Path
 
 from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment
 from eventlog.formats.plain import is_message, read_message
+from eventlog.formats.tools import acts_on
 from eventlog.model.fields import Record, required, text_at
 from eventlog.model.payloads import Compaction, SessionDetails
 
@@ -85,4 +86,10 @@ def _folders() -> list[Folder]:
     return [Folder(home / "sessions", _PATTERNS) for home in homes]
 
 
-AGENT = Agent("claw-code", (ClawDocument, ClawLines), _folders)
+_TOOLS = {
+    "bash": acts_on("command", "command"),
+    "read_file": acts_on("read", "path"),
+    **dict.fromkeys(("write_file", "edit_file"), acts_on("edit", "path")),
+}
+
+AGENT = Agent("claw-code", (ClawDocument, ClawLines), _folders, tools=_TOOLS)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from eventlog.apis.content import as_text
 from eventlog.apis.gemini.content import parts_of, read_blocks, read_result, read_usage
 from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment
+from eventlog.formats.tools import acts_on, fetches_urls_in
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import ConversationMessage, Role, TokenUsage, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import Outcome, Repeat, Retraction, SessionDetails, Title, UsageReport
@@ -210,4 +211,13 @@ def _folders() -> list[Folder]:
     return [Folder((folder_from_environment("GEMINI_CLI_HOME") or Path.home()) / ".gemini/tmp", _PATTERNS)]
 
 
-AGENT = Agent("Gemini CLI", (GeminiDocument, GeminiLines), _folders, credentials=("oauth_creds.json",))
+_TOOLS = {
+    "run_shell_command": acts_on("command", "command"),
+    "read_file": acts_on("read", "file_path", "absolute_path"),
+    "read_many_files": acts_on("read", "include", "paths"),
+    **dict.fromkeys(("replace", "write_file"), acts_on("edit", "file_path")),
+    "web_fetch": fetches_urls_in("url", "prompt"),
+    "google_web_search": acts_on("search", "query"),
+}
+
+AGENT = Agent("Gemini CLI", (GeminiDocument, GeminiLines), _folders, credentials=("oauth_creds.json",), tools=_TOOLS)

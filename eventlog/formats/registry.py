@@ -3,6 +3,8 @@
 from eventlog.formats import atif, claude_code, claw, codex, gemini, minicc, plain
 from eventlog.formats.base import Agent
 from eventlog.formats.message_arrays import AnthropicMessages, OpenAiMessages
+from eventlog.formats.tools import actions_of
+from eventlog.model.payloads import ActionKind
 
 # The first format that recognises a file reads it, so those that accept the most come last.
 AGENTS = (
@@ -16,3 +18,9 @@ AGENTS = (
     Agent("API messages", (AnthropicMessages, OpenAiMessages)),
 )
 FORMATS = tuple(each for agent in AGENTS for each in agent.formats)
+
+
+def read_call(tool: str, text: str) -> list[tuple[ActionKind, str | None]]:
+    """What a call does, by its tool's name alone: a recorded run doesn't say which agent it was."""
+    tools = [agent.tools[tool] for agent in AGENTS if tool in agent.tools]
+    return actions_of(tools, text) if tools else []

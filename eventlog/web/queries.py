@@ -15,7 +15,7 @@ from projections.tokens import COUNTERS
 from projections.tool_calls import ToolCall
 
 _TOKENS = " + ".join(COUNTERS)
-_FAMILY = Filters("", subagents=True).where("session_id", "")
+_FAMILY = Filters("", subagents=True).where("session_id")
 
 
 class SessionRow(NamedTuple):
@@ -70,7 +70,7 @@ def session_rows(
 ) -> list[SessionRow]:
     """Sessions, newest first. A subagent is listed only where its parent is not, or its title matches."""
     chosen = f"""
-        {filters.where("session_id", "started_at", "ended_at")}
+        {filters.where("session_id")}
         AND (:agent IS NULL OR agent = :agent) AND (:status IS NULL OR status = :status)
     """
     where = f"""

@@ -5,6 +5,7 @@ from pathlib import Path
 from eventlog.formats.base import Agent, Folder, folder_from_environment
 from eventlog.formats.claude_code.files import ClaudeCodeSpill, ClaudeCodeSubagentMeta
 from eventlog.formats.claude_code.transcript import ClaudeCode
+from eventlog.formats.tools import acts_on
 
 _PATTERNS = (
     "*/*.jsonl",
@@ -23,6 +24,18 @@ def _folders() -> list[Folder]:
     return [Folder(home / "projects", _PATTERNS) for home in homes]
 
 
+_TOOLS = {
+    **dict.fromkeys(("Bash", "PowerShell"), acts_on("command", "command")),
+    **dict.fromkeys(("Read", "NotebookRead"), acts_on("read", "file_path", "notebook_path")),
+    **dict.fromkeys(("Edit", "MultiEdit", "Write", "NotebookEdit"), acts_on("edit", "file_path", "notebook_path")),
+    "WebFetch": acts_on("fetch", "url"),
+    "WebSearch": acts_on("search", "query"),
+}
+
 AGENT = Agent(
-    "Claude Code", (ClaudeCodeSpill, ClaudeCodeSubagentMeta, ClaudeCode), _folders, credentials=(".credentials.json",)
+    "Claude Code",
+    (ClaudeCodeSpill, ClaudeCodeSubagentMeta, ClaudeCode),
+    _folders,
+    credentials=(".credentials.json",),
+    tools=_TOOLS,
 )

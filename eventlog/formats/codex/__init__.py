@@ -4,6 +4,7 @@ from pathlib import Path
 
 from eventlog.formats.base import Agent, Folder, folder_from_environment
 from eventlog.formats.codex.rollout import FOLDER_NAMES, Codex
+from eventlog.formats.tools import acts_on, patches, with_patches
 
 _PATTERNS = ("rollout-*.jsonl", "rollout-*.jsonl.zst", "*/*/*/rollout-*.jsonl", "*/*/*/rollout-*.jsonl.zst")
 
@@ -13,4 +14,11 @@ def _folders() -> list[Folder]:
     return [Folder(home / name, _PATTERNS, root=home) for name in FOLDER_NAMES]
 
 
-AGENT = Agent("Codex CLI", (Codex,), _folders, credentials=("auth.json",))
+# The commands inside an `exec` script are action events, which the rollout's parser gives.
+_TOOLS = {
+    **dict.fromkeys(("exec_command", "shell", "shell_command"), with_patches(acts_on("command", "cmd", "command"))),
+    "apply_patch": patches("input", "patch"),
+    "view_image": acts_on("read", "path"),
+}
+
+AGENT = Agent("Codex CLI", (Codex,), _folders, credentials=("auth.json",), tools=_TOOLS)

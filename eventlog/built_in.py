@@ -1,0 +1,25 @@
+"""The projections that every log has."""
+
+from collections.abc import Iterable
+
+from projections.actions import actions_projection
+from projections.costs import COSTS
+from projections.search import SEARCH
+from projections.sessions import SESSIONS
+from projections.tags import TAGS
+from projections.tokens import TOKENS
+from projections.tool_calls import TOOL_CALLS
+from projections.turns import TURNS
+
+# Raise this when an agent's `tools` change. Every log then rebuilds its `actions` when it is next opened.
+TOOLS_VERSION = 1
+
+
+def _read_call(tool: str, text: str) -> Iterable[tuple[str, str | None]]:
+    from eventlog.formats.registry import read_call  # Loading every format would slow the start of a report.
+
+    return read_call(tool, text)
+
+
+ACTIONS = actions_projection(_read_call, TOOLS_VERSION)
+BUILT_IN = (SESSIONS, TOKENS, TOOL_CALLS, TAGS, TURNS, ACTIONS, COSTS, SEARCH)

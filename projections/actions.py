@@ -1,0 +1,172 @@
+"""Actions: what agents and people did to the world, in one vocabulary for all agents.
+
+Which tool does what is for each agent's module to say, so `actions_projection` is given that as a function.
+"""
+
+import ntpath
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+from projections.events import Event
+from projections.projection import Projection
+from projections.tool_calls import STATUS
+from projections.turns import setting_at
+
+KINDS = ("command", "read", "edit", "fetch", "search", "commit")
+STATUSES = ("ok", "error", "denied", "unknown")
+
+# From a tool's name and its input to the kind and the target of each action. A target that can't be read is None.
+ReadCall = Callable[[str, str], Iterable[tuple[str, str | None]]]
+
+_RECENT_ACTIONS = 50  # How far back to look for the command that a result answers.
+_MAY_COMMIT = re.compile(r"\bgit\b.*\b(commit|cherry-pick|revert|rebase|am)\b", re.DOTALL)
+# What git prints for a new commit, as in "[main 6706f44] Subject". The output may be a string inside JSON.
+_COMMIT_LINE = re.compile(r'(?:^|\\n|")\[(?:detached HEAD|[^\s\]]+)(?: \(root-commit\))? ([0-9a-f]{7,64})\] ', re.M)
+
+_CALL_STATUS = f"iif(denied, 'denied', replace({STATUS}, 'unanswered', 'unknown'))"
+_MAPPED_TARGET = """(
+        SELECT iif(json_valid(input), json_extract(input, '$."' || argument || '"'), NULL) FROM (
+            SELECT json_extract(data, '$.blocks[' || call_block || '].input') AS input
+            FROM events WHERE events.position = call_position
+        )
+    )"""
+
+
+def _view_of(position: str, columns: str, source: str) -> str:
+    return f"""
+SELECT own.session_id AS session_id, {position} AS position,
+    (SELECT max(position) FROM turn_spans WHERE session_id = own.session_id AND position <= {position}
+    ) AS turn_position,
+    {columns},
+    {setting_at("permission_mode", "own.session_id", position)} AS permission_mode
+FROM {source}"""
+
+
+_SCHEMA = f"""
+CREATE TABLE action_rows (
+    position INTEGER NOT NULL,
+    number INTEGER NOT NULL,  -- Among the actions of its event.
+    session_id TEXT NOT NULL,
+    occurred_at TEXT,
+    actor TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    target TEXT,
+    tool_use_id TEXT,  -- With `block`, the call whose outcome is the action's.
+    block INTEGER,
+    own_status TEXT,  -- This and the next are for an action that is no call.
+    own_exit_code INTEGER,
+    action_id TEXT,
+    PRIMARY KEY (position, number)
+);
+CREATE INDEX action_rows_by_session ON action_rows (session_id, position);
+CREATE INDEX action_rows_by_time ON action_rows (occurred_at);
+CREATE INDEX action_rows_by_id ON action_rows (action_id, session_id) WHERE action_id IS NOT NULL;
+
+CREATE TABLE working_folders (session_id TEXT PRIMARY KEY, path TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE tool_mappings (tool TEXT PRIMARY KEY, kind TEXT, argument TEXT) WITHOUT ROWID;
+
+CREATE VIEW actions AS {
+    _view_of(
+        "own.position",
+        f'''occurred_at, actor, kind, target, coalesce(own_status, {_CALL_STATUS}) AS status,
+    coalesce(own_exit_code, exit_code) AS exit_code, name AS tool, number''',
+        '''action_rows AS own LEFT JOIN tool_pairings AS calls
+    ON (calls.session_id, calls.tool_use_id, call_position, call_block)
+        = (own.session_id, own.tool_use_id, own.position, own.block)''',
+    )
+}
+WHERE inherited IS NOT 1 AND NOT EXISTS (SELECT 1 FROM tool_mappings WHERE tool = name) AND NOT EXISTS (
+    SELECT 1 FROM action_rows AS copy JOIN sessions AS theirs USING (session_id), sessions AS ours
+    WHERE copy.action_id = own.action_id AND ours.session_id = own.session_id
+    AND (coalesce(theirs.started_at, '~'), copy.session_id, copy.position)
+        < (coalesce(ours.started_at, '~'), own.session_id, own.position)
+)
+UNION ALL {
+    _view_of(
+        "call_position",
+        f"called_at, 'agent', kind, {_MAPPED_TARGET}, {_CALL_STATUS}, exit_code, name, call_block",
+        "tool_mappings CROSS JOIN tool_pairings AS own ON name = tool",
+    )
+}
+WHERE kind IS NOT NULL AND call_position IS NOT NULL AND NOT inherited;
+"""
+
+
+class _Action(NamedTuple):
+    """A row of `action_rows`, without the columns that its event gives."""
+
+    actor: str
+    kind: str
+    target: str | None
+    tool_use_id: str | None = None
+    block: int | None = None
+    own_status: str | None = None
+    own_exit_code: int | None = None
+    action_id: str | None = None
+
+
+def actions_projection(read_call: ReadCall, tools_version: int) -> Projection:
+    return Projection("actions", 1 + tools_version, _SCHEMA, partial(_fold, read_call))
+
+
+def _fold(read_call: ReadCall, db: Connection, events: Sequence[Event]) -> None:
+    for event in events:
+        if event.type == "message" and not event.form.get("inherited"):
+            _save(db, event, list(_in_message(db, event, read_call)))
+        elif event.type == "action":
+            form = event.form
+            outcome = (form.get("status", "unknown"), form.get("exit_code"), form.get("action_id"))
+            _save(db, event, [_Action(form.get("actor", "agent"), form["kind"], form["target"], None, None, *outcome)])
+        elif event.type == "session" and "project" in event.form:
+            sql = "INSERT OR REPLACE INTO working_folders VALUES (?, ?)"
+            db.execute(sql, (event.session_id, event.form["project"]))
+        elif event.type == "mapping":
+            row = [event.form.get(name) for name in ("tool", "kind", "argument")]
+            db.execute("INSERT OR REPLACE INTO tool_mappings VALUES (?, ?, ?)", row)
+
+
+def _in_message(db: Connection, event: Event, read_call: ReadCall) -> Iterable[_Action]:
+    for index, block in enumerate(event.form["blocks"]):
+        if block["type"] == "tool_use":
+            for kind, target in read_call(block["name"], block["input"]):
+                yield _Action("agent", kind, target, block["id"], index)
+        elif block["type"] == "tool_result" and "] " in block["output"]:
+            yield from _commits(db, event, block)
+
+
+def _commits(db: Connection, event: Event, result: dict[str, Any]) -> Iterable[_Action]:
+    """The commits that a result announces, if it is the output of git and not, say, of reading a saved log."""
+    hashes = dict.fromkeys(_COMMIT_LINE.findall(result["output"]))
+    if not hashes:
+        return []
+    # The output of a script or of a poll answers a call that is no action. It belongs to the commands just before.
+    sql = """
+        WITH recent AS (SELECT * FROM action_rows WHERE session_id = ?1 ORDER BY position DESC LIMIT ?3)
+        SELECT target FROM recent WHERE kind = 'command' AND target IS NOT NULL
+        AND (tool_use_id = ?2 OR NOT EXISTS (SELECT 1 FROM recent WHERE tool_use_id = ?2))
+    """
+    commands = db.execute(sql, (event.session_id, result["tool_use_id"], _RECENT_ACTIONS)).fetchall()
+    if not any(_MAY_COMMIT.search(command) for (command,) in commands):
+        return []
+    return [_Action("agent", "commit", each, own_status="ok", action_id=f"commit {each}") for each in hashes]
+
+
+def _save(db: Connection, event: Event, actions: list[_Action]) -> None:
+    for number, action in enumerate(actions):
+        if action.kind in ("read", "edit") and action.target:
+            action = action._replace(target=_absolute(db, event.session_id, action.target))
+        row = (event.position, number, event.session_id, event.occurred_at, *action)
+        db.execute(f"INSERT INTO action_rows VALUES ({', '.join('?' * len(row))})", row)
+
+
+def _absolute(db: Connection, session_id: str, path: str) -> str:
+    """The path from the session's project, by the rules of the system that the agent ran on."""
+    if not path.startswith(("/", "~")):
+        row = db.execute("SELECT path FROM working_folders WHERE session_id = ?", (session_id,)).fetchone()
+        if row and not ntpath.splitdrive(path)[0]:
+            path = f"{row[0]}/{path}"
+    return ntpath.normpath(path) if re.match(r"[A-Za-z]:|\\\\", path) else posixpath.normpath(path)

@@ -1,0 +1,137 @@
+"""Turns: each prompt, with everything that followed it in its session."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from sqlite3 import Connection
+
+from projections.conversation import is_prompt
+from projections.events import Event, find
+from projections.ownership import NESTED
+from projections.projection import Projection
+from projections.usage import COUNTERS
+
+_SETTINGS = ("branch", "permission_mode")
+_OPEN = 2**63 - 1  # The end position of a session's latest turn.
+
+
+def setting_at(name: str, session_id: str, position: str) -> str:
+    """SQL for the branch or the permission mode that was in force just before a position of a session."""
+    return f"""(
+        SELECT value FROM settings WHERE settings.session_id = {session_id} AND name = '{name}'
+        AND settings.position < {position} ORDER BY settings.position DESC LIMIT 1
+    )"""
+
+
+def in_turn(rows: str, turn: str, position: str = "position") -> str:
+    """SQL for whether a row lies in a turn. Both are named by their tables."""
+    span = f"{rows}.{position} >= {turn}.position AND {rows}.{position} < {turn}.end_position"
+    return f"{rows}.session_id = {turn}.session_id AND {span}"
+
+
+_RESPONSES = f"FROM responses WHERE {in_turn('responses', 'span')}"
+_CALLS = f"FROM tool_pairings AS calls WHERE {in_turn('calls', 'span', 'call_position')} AND NOT inherited"
+# Agents write the settings of a turn just before or just after its prompt, and always before its first response.
+_SETTLED = f"coalesce((SELECT min(position) {_RESPONSES}), end_position)"
+
+_SCHEMA = f"""
+CREATE TABLE turn_spans (
+    session_id TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    end_position INTEGER NOT NULL,  -- Where the next turn begins.
+    has_prompt INTEGER NOT NULL,
+    message_id TEXT,
+    started_at TEXT,
+    ended_at TEXT,
+    PRIMARY KEY (session_id, position)
+) WITHOUT ROWID;
+CREATE INDEX turn_spans_by_time ON turn_spans (started_at);
+CREATE INDEX turn_spans_by_message ON turn_spans (message_id) WHERE message_id IS NOT NULL;
+
+CREATE TABLE settings (
+    session_id TEXT, name TEXT, position INTEGER, value TEXT NOT NULL, PRIMARY KEY (session_id, name, position)
+) WITHOUT ROWID;
+
+CREATE VIEW turns AS
+SELECT session_id, position, end_position,
+    iif(has_prompt, (SELECT coalesce(text, '') FROM messages WHERE messages.position = span.position), NULL) AS prompt,
+    started_at, ended_at,
+    {", ".join(f"{setting_at(name, 'span.session_id', _SETTLED)} AS {name}" for name in _SETTINGS)},
+    (SELECT count(*) {_RESPONSES}) AS responses,
+    (SELECT count(*) {_CALLS}) AS tool_calls,
+    (SELECT count(*) {_CALLS} AND is_error AND NOT denied) AS failed_calls,
+    (SELECT count(*) {_CALLS} AND denied) AS denied_calls,
+    (SELECT iif(count(*), sum({" + ".join(COUNTERS)}), 0) {_RESPONSES}) AS total_tokens,
+    (SELECT max({" + ".join(COUNTERS)} - output_tokens) {_RESPONSES} AND claim < {NESTED}) AS context_tokens
+FROM turn_spans AS span
+-- A resumed session can begin with a copy of another's prompts. The copy is left out unless work followed it here.
+WHERE EXISTS (SELECT 1 {_RESPONSES}) OR EXISTS (SELECT 1 {_CALLS}) OR has_prompt AND NOT EXISTS (
+    SELECT 1 FROM turn_spans AS copy WHERE copy.message_id = span.message_id AND copy.session_id != span.session_id
+    AND copy.started_at IS span.started_at
+    AND (copy.session_id < span.session_id OR EXISTS (SELECT 1 FROM responses WHERE {in_turn("responses", "copy")}))
+);
+"""
+
+
+def _fold(db: Connection, events: Sequence[Event]) -> None:
+    open_turns: dict[str, _Turn] = {}
+    for event in events:
+        if event.type in ("message", "usage", "error", "action"):
+            _extend(db, open_turns, event)
+        elif event.type == "session":
+            changes = [(event.session_id, name, event.position, event.form.get(name)) for name in _SETTINGS]
+            db.executemany("INSERT INTO settings VALUES (?, ?, ?, ?)", [row for row in changes if row[3] is not None])
+        elif event.type == "fork" and (shared := find(db, event.form["event_id"], event.position)):
+            for name in _SETTINGS:
+                sql = f"INSERT OR IGNORE INTO settings SELECT ?, '{name}', ?, {setting_at(name, '?', '?')}"
+                db.execute(sql, (event.session_id, event.position, shared.session_id, shared.position + 1))
+        elif event.type == "inheritance":
+            sql = "UPDATE turn_spans SET has_prompt = 0 WHERE session_id = ? AND position = ?"
+            copies = filter(None, (find(db, event_id, event.position) for event_id in event.form["event_ids"]))
+            db.executemany(sql, [(event.session_id, copy.position) for copy in copies])
+    for turn in open_turns.values():
+        turn.save(db)
+
+
+@dataclass(slots=True)
+class _Turn:
+    """A row of `turn_spans`, while it is being folded."""
+
+    session_id: str
+    position: int
+    end_position: int
+    has_prompt: bool
+    message_id: str | None
+    started_at: str | None = None
+    ended_at: str | None = None
+
+    def save(self, db: Connection) -> None:
+        sql = """
+            INSERT INTO turn_spans VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+            ON CONFLICT DO UPDATE SET end_position = ?3, ended_at = ?7
+        """
+        row = [getattr(self, name) for name in self.__slots__]
+        if db.execute(f"{sql} WHERE started_at IS ?6", row).rowcount == 0:  # Rare, and it rewrites an index.
+            db.execute(f"{sql}, started_at = ?6", row)
+
+
+def _extend(db: Connection, open_turns: dict[str, _Turn], event: Event) -> None:
+    session_id, form = event.session_id, event.form
+    if form.get("inherited"):
+        return
+    if session_id not in open_turns:
+        sql = "SELECT * FROM turn_spans WHERE session_id = ? ORDER BY position DESC LIMIT 1"
+        open_turns.update((session_id, _Turn(*row)) for row in db.execute(sql, (session_id,)))
+    turn, has_prompt = open_turns.get(session_id), is_prompt(event)
+    if turn and has_prompt:
+        turn.end_position = event.position
+        turn.save(db)
+    if not turn or has_prompt:
+        message_id = form.get("message_id") if has_prompt else None
+        turn = open_turns[session_id] = _Turn(session_id, event.position, _OPEN, has_prompt, message_id)
+    # What the harness or the person adds after the answer, perhaps a day later, is no part of the turn's duration.
+    if event.occurred_at and not (turn.started_at and (form.get("injected") or form.get("actor") == "person")):
+        turn.started_at = turn.started_at or event.occurred_at
+        turn.ended_at = max(turn.ended_at or event.occurred_at, event.occurred_at)
+
+
+TURNS = Projection("turns", 1, _SCHEMA, _fold)
