@@ -74,7 +74,7 @@ def command_line(command: object) -> str | None:
 def actions_of(tools: Iterable[Tool], text: str) -> list[tuple[ActionKind, str | None]]:
     """What a call does. Agents share names like `read`, so the first of the tools that finds a target decides."""
     try:
-        parsed = json.loads(text)
+        parsed = json.loads(text.removeprefix("{}") or text)  # claw-code writes an empty object before the real one.
     except (ValueError, RecursionError):
         parsed = None
     readings = [list(tool(parsed if isinstance(parsed, dict) else text)) for tool in tools]

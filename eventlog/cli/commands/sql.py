@@ -3,12 +3,12 @@ from typing import Any
 
 import click
 
+from eventlog.built_in import BUILT_IN
 from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import output_options
 from eventlog.cli.output import plain, print_data
 from eventlog.store.query import query
 from projections.projection import declared
-from projections.registry import BUILT_IN
 
 
 @click.command("sql")
