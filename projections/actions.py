@@ -12,9 +12,9 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from projections.events import Event
+from projections.filters import setting_at
 from projections.projection import Projection
 from projections.tool_calls import STATUS
-from projections.turns import setting_at
 
 KINDS = ("command", "read", "edit", "fetch", "search", "commit")
 STATUSES = ("ok", "error", "denied", "unknown")
@@ -23,6 +23,8 @@ STATUSES = ("ok", "error", "denied", "unknown")
 ReadCall = Callable[[str, str], Iterable[tuple[str, str | None]]]
 
 _RECENT_ACTIONS = 50  # How far back to look for the command that a result answers.
+_ON_WINDOWS = re.compile(r"[A-Za-z]:|\\\\")
+_ABSOLUTE = re.compile(rf"[/~]|{_ON_WINDOWS.pattern}")
 _MAY_COMMIT = re.compile(r"\bgit\b.*\b(commit|cherry-pick|revert|rebase|am)\b", re.DOTALL)
 # What git prints for a new commit, as in "[main 6706f44] Subject". The output may be a string inside JSON.
 _COMMIT_LINE = re.compile(r'(?:^|\\n|")\[(?:detached HEAD|[^\s\]]+)(?: \(root-commit\))? ([0-9a-f]{7,64})\] ', re.M)
@@ -165,8 +167,8 @@ def _save(db: Connection, event: Event, actions: list[_Action]) -> None:
 
 def _absolute(db: Connection, session_id: str, path: str) -> str:
     """The path from the session's project, by the rules of the system that the agent ran on."""
-    if not path.startswith(("/", "~")):
+    if not _ABSOLUTE.match(path):
         row = db.execute("SELECT path FROM working_folders WHERE session_id = ?", (session_id,)).fetchone()
-        if row and not ntpath.splitdrive(path)[0]:
+        if row and _ABSOLUTE.match(row[0]):
             path = f"{row[0]}/{path}"
-    return ntpath.normpath(path) if re.match(r"[A-Za-z]:|\\\\", path) else posixpath.normpath(path)
+    return ntpath.normpath(path) if _ON_WINDOWS.match(path) else posixpath.normpath(path)

@@ -12,11 +12,7 @@ _WITH_SUBAGENTS = """(
         JOIN sessions AS child ON child.parent_session_id = family.session_id
     ) SELECT session_id FROM family
 )"""
-_IN_PROJECT = """(
-    SELECT session_id FROM sessions
-    WHERE project = :project OR substr(project, -length(:project) - 1) IN ('/' || :project, '\\' || :project)
-)"""
-
+_ON_BRANCH = "(SELECT session_id FROM settings WHERE name = 'branch' AND value = :branch)"
 # An hour's first and last times settle it, unless the whole period lies between them.
 _ACTIVE = f"""(
     SELECT session_id FROM session_hours AS hours
@@ -46,12 +42,21 @@ class Filters(NamedTuple):
     tz: tzinfo | None = None  # For days and printed times; None is the local zone.
     subagents: bool = False  # Whether `session` takes in its subagents, and theirs.
     tags: tuple[tuple[str, str], ...] = ()  # Pairs of a key and a value. A session must have them all.
+    branch: str | None = None
 
-    def where(self, session_column: str, time_column: str | None = None) -> str:
-        """A SQL condition, to run with `parameters`. With no time column, it asks when the session did something."""
+    def where(self, session_column: str, time_column: str | None = None, position_column: str | None = None) -> str:
+        """A SQL condition, to run with `parameters`.
+
+        With no time column, a period keeps the sessions that did something in it. With no position column, a branch
+        keeps the sessions that were ever on it.
+        """
+        in_project = path_ends_with("project", ":project")
+        branch = setting_at("branch", session_column, position_column or "")
         conditions = (
             (self.session, f"{session_column} IN {_WITH_SUBAGENTS if self.subagents else '(:session)'}"),
-            (self.project, f"{session_column} IN {_IN_PROJECT}"),
+            (self.project, f"{session_column} IN (SELECT session_id FROM sessions WHERE {in_project})"),
+            (self.branch, f"{session_column} IN {_ON_BRANCH}"),
+            (position_column and self.branch, f"{branch} = :branch"),
             (time_column and self.since, f"{time_column} >= :since"),
             (time_column and self.until, f"{time_column} < :until"),
             (None if time_column else self.since or self.until, f"{session_column} IN {_ACTIVE}"),
@@ -65,11 +70,27 @@ class Filters(NamedTuple):
         return {
             "session": self.session,
             "project": project,
+            "branch": self.branch,
             "since": _utc(self.since) or "",
             "until": _utc(self.until) or "~",  # After every time.
             **{f"tag_key_{number}": key for number, (key, _) in enumerate(self.tags)},
             **{f"tag_value_{number}": value for number, (_, value) in enumerate(self.tags)},
         }
+
+
+def path_ends_with(path: str, ending: str) -> str:
+    """SQL for whether a path is another, or ends with it at a separator."""
+    return f"({path} = {ending} OR substr({path}, -length({ending}) - 1) IN ('/' || {ending}, '\\' || {ending}))"
+
+
+def setting_at(name: str, session_id: str, position: str) -> str:
+    """SQL for the branch or the permission mode that was in force just before a position of a session."""
+    # The inner names are its own, so that a caller's plain `session_id` and `position` mean the caller's.
+    return f"""(
+        SELECT setting FROM (
+            SELECT session_id AS set_in, position AS set_at, value AS setting FROM settings WHERE name = '{name}'
+        ) WHERE set_in = {session_id} AND set_at < {position} ORDER BY set_at DESC LIMIT 1
+    )"""
 
 
 def _utc(moment: datetime | None) -> str | None:

@@ -1,9 +1,10 @@
-"""Full-text search. The index finds the events that may match, and their own text has the last word."""
+"""Full-text search. The index finds the events that may match, and each is then checked against its own text."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from heapq import merge
 from itertools import islice
 from sqlite3 import Connection
 from typing import Any, NamedTuple
@@ -11,9 +12,10 @@ from typing import Any, NamedTuple
 from projections.events import Event
 from projections.filters import Filters
 from projections.projection import Projection
+from projections.sessions import OF_A_MESSAGE
 from projections.words import RUNS_CACHED_MAX, Term, folded, indexed, spans, terms, unfolded_offset
 
-KINDS = ("prompt", "answer", "thinking", "tool_input", "tool_output", "system")
+KINDS = ("prompt", "answer", "thinking", "tool_input", "tool_output", "system", "title")
 SNIPPET_BEFORE_MAX = 40
 SNIPPET_AFTER_MAX = 120
 
@@ -98,26 +100,58 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
 SEARCH = Projection("search", 2, _SCHEMA, _fold, deferred=True)
 
 
+# From a text to a line around what was looked for, with where each match is in that line. None if it is not there.
+_Excerpt = tuple[str, tuple[tuple[int, int], ...]]
+_Finder = Callable[[str], _Excerpt | None]
+
+
 def search(
-    db: Connection, text: str, filters: Filters, limit: int | None = None, kinds: Sequence[str] = ()
+    db: Connection, query: str | re.Pattern[str], filters: Filters, limit: int | None = None, kinds: Sequence[str] = ()
 ) -> list[Hit]:
-    """The passages that hold every word of the text, newest first. Any text is a valid query."""
-    wanted = terms(_UNREADABLE.sub("\ufffd", text))  # As `data` shows them.
-    return list(islice(_hits(db, wanted, filters, kinds or KINDS), limit)) if wanted else []
+    """The passages that hold every word of a text, or match a pattern, newest first. Any text is a valid query."""
+    find: _Finder
+    if isinstance(query, str):
+        if not (wanted := _terms(query)):
+            return []
+        find, phrases = partial(_find_words, wanted), " ".join(term.phrase for term in wanted if term.phrase)
+    else:
+        find, phrases = partial(_find_pattern, query), ""
+    titles = _title_hits(db, find, filters) if "title" in (kinds or KINDS) else []
+    passages = _hits(db, find, phrases, filters, kinds or KINDS) if set(kinds) != {"title"} else ()
+    return list(islice(merge(passages, titles, key=lambda hit: hit.occurred_at or "", reverse=True), limit))
 
 
-def _hits(db: Connection, wanted: list[Term], filters: Filters, kinds: Sequence[str]) -> Iterator[Hit]:
+def has_every_word(text: str, query: str) -> bool:
+    return all(term.pattern.search(folded(text)) for term in _terms(query))
+
+
+@lru_cache(1)
+def _terms(query: str) -> list[Term]:
+    return terms(_UNREADABLE.sub("\ufffd", query))  # As `data` shows them.
+
+
+def _title_hits(db: Connection, find: _Finder, filters: Filters) -> list[Hit]:
+    """A title that is only the start of the first prompt is left out, since the prompt is found itself."""
+    sql = f"""
+        SELECT session_id, (SELECT position FROM events WHERE session_id = sessions.session_id AND version = 1),
+            'title', NULL, started_at, title
+        FROM sessions WHERE title_rank >= {OF_A_MESSAGE} AND {filters.where("session_id")} ORDER BY started_at DESC
+    """
+    rows = db.execute(sql, filters.parameters)
+    return [Hit._make((*row, *excerpt)) for *row, title in rows if (excerpt := find(title))]
+
+
+def _hits(db: Connection, find: _Finder, phrases: str, filters: Filters, kinds: Sequence[str]) -> Iterator[Hit]:
     found: set[tuple[int, str]] = set()
-    for position, session_id, occurred_at, text_position, spilled_by in _candidates(db, wanted, filters):
+    for position, session_id, occurred_at, text_position, spilled_by in _candidates(db, phrases, filters):
         event_type, data = db.execute("SELECT type, data FROM events WHERE position = ?", (text_position,)).fetchone()
         if event_type == "spill" and (position, "tool_output") in found:  # Its preview matched already.
             continue
         for passage in _passages(event_type, json.loads(data)):
-            if passage.kind in kinds and (snippet := _snippet(passage.text, wanted)):
+            if passage.kind in kinds and (excerpt := find(passage.text)):
                 found.add((position, passage.kind))
-                matches = tuple(spans(snippet, [term.pattern for term in wanted]))
                 tool = passage.tool or spilled_by or _tool_called(db, session_id, passage.tool_use_id, position)
-                yield Hit(session_id, position, passage.kind, tool or None, occurred_at, snippet, matches)
+                yield Hit(session_id, position, passage.kind, tool or None, occurred_at, *excerpt)
 
 
 def _tool_called(db: Connection, session_id: str, tool_use_id: str | None, result_position: int) -> str | None:
@@ -125,10 +159,9 @@ def _tool_called(db: Connection, session_id: str, tool_use_id: str | None, resul
     return next((name for (name,) in db.execute(sql, (session_id, tool_use_id, result_position))), None)
 
 
-def _candidates(db: Connection, wanted: list[Term], filters: Filters) -> list[Any]:
+def _candidates(db: Connection, phrases: str, filters: Filters) -> list[Any]:
     """The events to read. A spilled output is shown as the tool result that it belongs to."""
-    phrases = " ".join(term.phrase for term in wanted if term.phrase)
-    # The index holds no punctuation, so a query of nothing else has to read the events.
+    # The index holds only words, so a pattern, or a query of nothing but punctuation, has to read the events.
     chosen = "position IN (SELECT rowid FROM search(:phrases))" if phrases else f"type IN {_TYPES}"
     sql = f"""
         WITH spilled AS MATERIALIZED (
@@ -140,18 +173,31 @@ def _candidates(db: Connection, wanted: list[Term], filters: Filters) -> list[An
         SELECT coalesce(result_position, position) AS shown, coalesce(caller, session_id) AS session,
             coalesce(answered_at, occurred_at) AS time, position, tool
         FROM events LEFT JOIN spilled USING (position)
-        WHERE {chosen} AND {filters.where("session", "time")} ORDER BY time DESC, shown DESC, type
+        WHERE {chosen} AND {filters.where("session", "time", "shown")} ORDER BY time DESC, shown DESC, type
     """
     return db.execute(sql, filters.parameters | {"phrases": phrases}).fetchall()
 
 
-def _snippet(text: str, wanted: list[Term]) -> str | None:
+def _find_words(wanted: list[Term], text: str) -> _Excerpt | None:
     """The text around the terms, where they stand together if they do. None unless it holds them all."""
     plain = folded(text)
     firsts = [found for term in wanted if (found := term.pattern.search(plain))]
     if len(firsts) < len(wanted):
         return None
     best = re.search(r"\s*".join(term.pattern.pattern for term in wanted), plain) or firsts[0]
-    start, end = (unfolded_offset(text, offset) for offset in best.span())
+    snippet = _around(text, *(unfolded_offset(text, offset) for offset in best.span()))
+    return snippet, tuple(spans(snippet, [term.pattern for term in wanted]))
+
+
+def _find_pattern(pattern: re.Pattern[str], text: str) -> _Excerpt | None:
+    if not (found := pattern.search(text)):
+        return None
+    start, end = found.start(), min(found.end(), found.start() + SNIPPET_AFTER_MAX)
+    snippet, matched = _around(text, start, end), " ".join(text[start:end].split())
+    offset = snippet.find(matched, max(0, len(_around(text[:start], start, start)) - 1))
+    return snippet, ((offset, offset + len(matched)),) if matched else ()
+
+
+def _around(text: str, start: int, end: int) -> str:
     first, last = max(0, start - SNIPPET_BEFORE_MAX), end + SNIPPET_AFTER_MAX
     return f"{'…' * (first > 0)}{' '.join(text[first:last].split())}{'…' * (last < len(text))}"

@@ -14,9 +14,10 @@ from projections.filters import HOUR_LENGTH, Filters
 from projections.projection import Projection
 
 TITLE_LENGTH_MAX = 100
+STATUSES = ("completed", "interrupted_prompt", "interrupted_turn", "empty")
 
 # Where a title came from; a higher one replaces a lower.
-_NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, _OF_A_MESSAGE, _GENERATED, _CHOSEN = range(6)
+_NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, OF_A_MESSAGE, _GENERATED, _CHOSEN = range(6)
 
 # Events about a file are not enough to make a session. Nor is a stream that begins with $, which is about the log.
 _BOOKKEEPING = ("source", "spill")
@@ -117,7 +118,7 @@ class _State:
 
     def offer_title(self, rank: int, version: int, title: str) -> None:
         # Titles of a message come from other files, in any order: their text breaks a tie.
-        current = self.title if rank == _OF_A_MESSAGE else None
+        current = self.title if rank == OF_A_MESSAGE else None
         if (rank, version, title) >= (self.title_rank, self.title_version, current or ""):
             self.title_rank, self.title_version, self.title = rank, version, title
 
@@ -143,7 +144,7 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
         if event.type not in _BOOKKEEPING and not event.session_id.startswith("$"):
             state(own.session_id).apply(db, event)
     for session_id, version, title in _match_titles(db, events):
-        state(session_id).offer_title(_OF_A_MESSAGE, version, title)
+        state(session_id).offer_title(OF_A_MESSAGE, version, title)
     db.executemany(_SAVE, map(_AS_ROW, states.values()))
     _note_hours(db, [event for event in events if event.session_id in states and _tells_time(event)])
 
@@ -212,7 +213,11 @@ def _status_of_standing(db: Connection, last: Event) -> str:
 def _title_of(prompt: dict[str, Any]) -> str:
     texts = [block["text"] for block in prompt["blocks"] if block["type"] == "text"]
     # Editors put what is open or selected before the prompt, as a block in tags.
-    text = " ".join([text for text in texts if not (text.startswith("<") and text.endswith(">"))] or texts)
+    return title_from(" ".join([text for text in texts if not (text.startswith("<") and text.endswith(">"))] or texts))
+
+
+def title_from(text: str) -> str:
+    """The start of a prompt, on one line."""
     words = " ".join(text.split(maxsplit=TITLE_LENGTH_MAX)[:TITLE_LENGTH_MAX])
     return words if len(words) <= TITLE_LENGTH_MAX else words[: TITLE_LENGTH_MAX - 1] + "…"
 

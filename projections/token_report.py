@@ -6,8 +6,9 @@ from functools import cache
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from projections.filters import Filters
-from projections.tokens import COUNTERS
+from projections.costs import REPORTED
+from projections.filters import Filters, setting_at
+from projections.usage import COUNTERS
 
 # Every zone's midnight falls on a quarter of an hour, so Python is asked about each quarter only once.
 _QUARTER_S = 15 * 60
@@ -22,7 +23,21 @@ GROUPINGS = {
     "model": ("model", "model"),
     "project": ("project", "(SELECT project FROM sessions WHERE session_id = costs.session_id)"),
     "agent": ("agent", "(SELECT agent FROM sessions WHERE session_id = costs.session_id)"),
+    "branch": ("branch", setting_at("branch", "session_id", "position")),
 }
+TAG_GROUPING = "tag:"  # With a key after it, this groups by that tag's value.
+
+# The value of a tag: the session's own, else that of its nearest ancestor that has one.
+_TAG_VALUE = """(
+    WITH RECURSIVE family (member) AS (
+        SELECT costs.session_id
+        UNION SELECT parent_session_id FROM family JOIN sessions ON sessions.session_id = member
+    ) SELECT value FROM family CROSS JOIN tags ON tags.session_id = member AND key = :{0} LIMIT 1
+)"""
+
+
+def column_name(grouping: str) -> str:
+    return grouping if grouping.startswith(TAG_GROUPING) else GROUPINGS[grouping][0]
 
 
 class TokenTotals(NamedTuple):
@@ -38,6 +53,7 @@ class TokenTotals(NamedTuple):
     cost_microdollars: int | None
     unpriced_tokens: int  # Those of models with no known price, which the cost leaves out.
     cache_hit_rate: float | None  # The share of all input that was read from the cache.
+    reported_microdollars: int = 0  # The part of the cost that is the agent's own figure, for want of a price.
 
 
 class _Sums(NamedTuple):
@@ -51,35 +67,42 @@ class _Sums(NamedTuple):
     unknown_responses: int = 0
     cost_microdollars: int | None = 0
     unpriced_tokens: int = 0
+    reported_microdollars: int = 0
 
     def totals(self) -> TokenTotals:
-        total = _sum(self[:4])
+        total = sum_known(self[:4])
         sent = (total or 0) - (self.output_tokens or 0)
         hit_rate = (self.cache_read_input_tokens or 0) / sent if sent else None
-        return TokenTotals(*self[:4], total, *self[4:], hit_rate)
+        return TokenTotals(*self[:4], total, *self[4:8], hit_rate, self.reported_microdollars)
 
 
-def token_report(db: Connection, filters: Filters, by: Sequence[str] = ()) -> list[dict[str, Any]]:
+def token_report(
+    db: Connection, filters: Filters, by: Sequence[str] = (), *, roll_up: bool = True
+) -> list[dict[str, Any]]:
     """A row for each group: its keys, then the fields of TokenTotals. With no groupings, one row.
 
-    With `filters.subagents`, a subagent has no row of its own by session: it is rolled up under its parent.
+    With `filters.subagents` and `roll_up`, a subagent has no row of its own by session: it counts under its parent.
     """
-    _define_functions(db, filters, by)
-    keys = ", ".join(by)
+    _define_functions(db, filters, roll_up=roll_up and filters.subagents and "session" in by)
+    aliases = {f"key_{number}": name for number, name in enumerate(by)}
+    values = [GROUPINGS[name][1] if name in GROUPINGS else _TAG_VALUE.format(alias) for alias, name in aliases.items()]
+    keys = ", ".join(aliases)
     # The LIMIT keeps the subquery whole, so that a response is priced once and sorted as a narrow row.
     sql = f"""
-        SELECT {"".join(f"{name}, " for name in by)} {", ".join(f"sum({name})" for name in COUNTERS)},
+        SELECT {"".join(f"{alias}, " for alias in aliases)} {", ".join(f"sum({name})" for name in COUNTERS)},
             count(*), count(*) - count(output_tokens), sum(cost_microdollars),
-            coalesce(sum({" + ".join(COUNTERS)}) FILTER (WHERE cost_microdollars IS NULL), 0)
+            coalesce(sum({" + ".join(COUNTERS)}) FILTER (WHERE cost_microdollars IS NULL), 0),
+            coalesce(sum(cost_microdollars) FILTER (WHERE price_source = '{REPORTED}'), 0)
         FROM (
-            SELECT {"".join(f"{GROUPINGS[name][1]} AS {name}, " for name in by)}
-                {", ".join(COUNTERS)}, cost_microdollars
-            FROM costs WHERE {filters.where("session_id", "occurred_at")} LIMIT -1
+            SELECT {"".join(f"{value} AS {alias}, " for value, alias in zip(values, aliases, strict=True))}
+                {", ".join(COUNTERS)}, cost_microdollars, price_source
+            FROM costs WHERE {filters.where("session_id", "occurred_at", "position")} LIMIT -1
         ) {f"GROUP BY {keys} ORDER BY {keys}" if by else ""}
     """
-    columns = [*(GROUPINGS[name][0] for name in by), *TokenTotals._fields]
+    tag_keys = {alias: name.removeprefix(TAG_GROUPING) for alias, name in aliases.items()}
+    columns = [*map(column_name, by), *TokenTotals._fields]
     rows = []
-    for row in db.execute(sql, filters.parameters):
+    for row in db.execute(sql, filters.parameters | tag_keys):
         sums = _Sums._make(row[len(by) :])
         rows.append(dict(zip(columns, (*row[: len(by)], *(sums if sums.responses else _Sums()).totals()), strict=True)))
     return rows
@@ -91,7 +114,7 @@ def token_totals(db: Connection, filters: Filters) -> TokenTotals:
 
 def grand_total(rows: Sequence[dict[str, Any]]) -> TokenTotals:
     """The totals of a report's rows, without reading the log again."""
-    return (_Sums._make(_sum([row[name] for row in rows]) for name in _Sums._fields) if rows else _Sums()).totals()
+    return (_Sums._make(sum_known([row[name] for row in rows]) for name in _Sums._fields) if rows else _Sums()).totals()
 
 
 def top_sessions(db: Connection, within: str | None = None) -> dict[str, str]:
@@ -102,15 +125,15 @@ def top_sessions(db: Connection, within: str | None = None) -> dict[str, str]:
     return {session_id: _top(session_id, parents) for session_id in parents}
 
 
-def _sum(values: Sequence[int | None]) -> int | None:
+def sum_known(values: Sequence[int | None]) -> int | None:
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 
 
-def _define_functions(db: Connection, filters: Filters, by: Sequence[str]) -> None:
+def _define_functions(db: Connection, filters: Filters, *, roll_up: bool) -> None:
     db.create_function("local_day", 1, cache(lambda quarter: _local_day(quarter, filters.tz)))
     db.create_function("monday", 1, cache(_monday))
-    tops = top_sessions(db, filters.session) if filters.subagents and "session" in by else {}
+    tops = top_sessions(db, filters.session) if roll_up else {}
     db.create_function("counted_under", 1, cache(lambda session_id: tops.get(session_id, session_id)))
 
 

@@ -17,6 +17,9 @@ from projections.projection import Projection
 STATUSES = ("ok", "error", "unknown", "unanswered", "orphan")
 STATUS = """CASE WHEN call_position IS NULL THEN 'orphan' WHEN result_position IS NULL THEN 'unanswered'
          WHEN is_error IS NULL THEN 'unknown' WHEN is_error THEN 'error' ELSE 'ok' END"""
+# A refused call has the status `error`, and a filter can also ask for it as `denied`.
+STATUS_FILTERS = (*STATUSES, "denied")
+HAS_STATUS = "(:status IS NULL OR status = :status OR denied AND :status = 'denied')"
 
 _SCHEMA = f"""
 CREATE TABLE tool_pairings (
@@ -124,7 +127,7 @@ def _resumed_pairers(db: Connection, events: Sequence[Event]) -> dict[str, Paire
             SELECT position > coalesce((SELECT position FROM latest_prompts WHERE session_id = ?1), 0),
                 '{kind}', session_id, tool_use_id, position, block
             FROM tool_pairings INDEXED BY tool_pairings_{kind}
-            WHERE session_id = ?1 AND tool_use_id IN (SELECT value FROM json_each(?2))
+            WHERE session_id = ?1 AND tool_use_id IN (SELECT value FROM json_each(?2) AS named)
               AND {"result" if kind == "unanswered" else "call"}_position IS NULL
         """
         waiting += db.execute(sql, (session_id, json.dumps(list(call_ids))))
@@ -217,27 +220,14 @@ class ToolCall(NamedTuple):
     denied: bool = False
 
 
-class ToolSummary(NamedTuple):
-    name: str
-    calls: int
-    errors: int
-    failure_rate: float | None  # Among the calls whose outcome is known.
-    unknown: int
-    unanswered: int
-    orphans: int
-    mean_duration_ms: int | None
-    max_duration_ms: int | None
-    unknown_durations: int
-
-
 def tool_calls(
     db: Connection, filters: Filters, tool: str | None = None, status: str | None = None
 ) -> Iterator[ToolCall]:
     """Calls in the order they were logged. Copies in forks are left out, except from that fork's own list."""
     sql = f"""
         SELECT {", ".join(ToolCall._fields)} FROM tool_calls
-        WHERE {_where(filters)} AND (NOT inherited OR session_id = :session)
-          AND (:tool IS NULL OR name = :tool) AND (:status IS NULL OR status = :status)
+        WHERE {calls_where(filters)} AND (NOT inherited OR session_id = :session)
+          AND (:tool IS NULL OR name = :tool) AND {HAS_STATUS}
         ORDER BY coalesce(call_position, result_position), coalesce(call_block, result_block), session_id
     """
     for row in db.execute(sql, filters.parameters | {"tool": tool, "status": status}):
@@ -257,17 +247,5 @@ def paired_results(db: Connection, session_id: str) -> dict[tuple[int, int], Pai
     return {row[:2]: PairedResult._make(row[2:]) for row in db.execute(sql, (session_id,))}
 
 
-def tool_summaries(db: Connection, filters: Filters) -> list[ToolSummary]:
-    """A row for each tool, the most used first."""
-    sql = f"""
-        SELECT name, count(call_position) AS calls, sum(status = 'error'),
-            1.0 * sum(status = 'error') / sum(status IN ('ok', 'error')),
-            sum(status = 'unknown'), sum(status = 'unanswered'), sum(status = 'orphan'),
-            CAST(round(avg(duration_ms)) AS INTEGER), max(duration_ms), count(call_position) - count(duration_ms)
-        FROM tool_calls WHERE {_where(filters)} AND NOT inherited GROUP BY name ORDER BY calls DESC, name
-    """
-    return [ToolSummary._make(row) for row in db.execute(sql, filters.parameters)]
-
-
-def _where(filters: Filters) -> str:
-    return filters.where("session_id", "coalesce(called_at, answered_at)")
+def calls_where(filters: Filters) -> str:
+    return filters.where("session_id", "coalesce(called_at, answered_at)", "coalesce(call_position, result_position)")

@@ -6,20 +6,13 @@ from sqlite3 import Connection
 
 from projections.conversation import is_prompt
 from projections.events import Event, find
+from projections.filters import setting_at
 from projections.ownership import NESTED
 from projections.projection import Projection
 from projections.usage import COUNTERS
 
 _SETTINGS = ("branch", "permission_mode")
 _OPEN = 2**63 - 1  # The end position of a session's latest turn.
-
-
-def setting_at(name: str, session_id: str, position: str) -> str:
-    """SQL for the branch or the permission mode that was in force just before a position of a session."""
-    return f"""(
-        SELECT value FROM settings WHERE settings.session_id = {session_id} AND name = '{name}'
-        AND settings.position < {position} ORDER BY settings.position DESC LIMIT 1
-    )"""
 
 
 def in_turn(rows: str, turn: str, position: str = "position") -> str:

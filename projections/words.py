@@ -19,6 +19,8 @@ _NOT_ASCII = re.compile("[^\0-\x7f][^\0-\x7f]*")  # Unlike `+`, this lets the en
 _ASCII = bytes(range(128))
 _ACCENT = re.compile("[\u0300-\u036f]")
 _TERM = re.compile(r'"([^"]*[^"\s][^"]*)"(?!\S)|\S+')
+_HASH_LENGTH_MIN = 7
+_HASH = re.compile(rf"(?=.*\d)(?=.*[a-f])[0-9a-f]{{{_HASH_LENGTH_MIN},64}}")  # Neither a number nor a word.
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
@@ -69,6 +71,8 @@ def terms(query: str) -> list[Term]:
 
 
 def _term(text: str) -> Term:
+    if _HASH.fullmatch(text):
+        return _hash_term(text)
     is_prefix = bool(re.search(r"[^\W_]\*$", text))
     text = text.strip().removesuffix("*" if is_prefix else "")
     pattern = r"\s+".join(map(re.escape, text.split()))
@@ -79,6 +83,13 @@ def _term(text: str) -> Term:
         pattern += f"{_LETTER}*" if is_prefix else f"(?!{_LETTER})"
     words = " ".join(re.findall(r"[^\W_]+", indexed(text)))
     return Term(re.compile(pattern), f'"{words}"{"*" if is_prefix else ""}' if words else None)
+
+
+def _hash_term(text: str) -> Term:
+    """A commit's hash, which finds a shorter or a longer spelling of itself."""
+    start, rest = text[:_HASH_LENGTH_MIN], text[_HASH_LENGTH_MIN:]
+    ending = "".join(f"(?:{digit}" for digit in rest) + "[0-9a-f]*" + ")?" * len(rest)
+    return Term(re.compile(f"{start[0]}(?<!{_LETTER}.){start[1:]}{ending}(?!{_LETTER})"), f'"{start}"*')
 
 
 def spans(text: str, patterns: list[re.Pattern[str]]) -> Iterator[tuple[int, int]]:

@@ -1,28 +1,52 @@
 """The `eventlog` command. Each module in `commands` is one subcommand, and is loaded only when it is used."""
 
 import gc
-import os
 import sys
+from contextlib import suppress
+from copy import copy
 from importlib import import_module
 from typing import Any
 
 import click
 
 from eventlog.cli.opening import db_option
+from eventlog.cli.streams import drop_unread_output, prepare_streams
 from eventlog.display import printable
 from eventlog.errors import EventLogError
 from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
+from eventlog.reports.filters import BadFilter
 
 _SECTIONS = {
     "Record": ("import", "watch", "append", "fork"),
     "Read": ("sessions", "replay", "diff", "tail", "search", "serve"),
-    "Count": ("tokens", "prices", "tools", "calls", "sql"),
+    "Count": ("actions", "turns", "tokens", "prices", "tools", "calls", "sql"),
     "Prove and redact": ("verify", "keygen", "checkpoint", "prove", "check", "secrets", "redact"),
     "Keep": ("backup", "restore", "export", "rebuild"),
 }
+# These can print a great deal and have nothing else to finish, so they stop when their reader does.
+_PRINTERS = ("export", "tail", "sql", "calls", "replay", "mcp")
+
+
+def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
+    """Given an option twice, click would keep the second value and drop the first without a word."""
+    probe = copy(command)
+    probe.params = [copy(each) for each in command.params]
+    single = [each for each in probe.params if isinstance(each, click.Option) and not (each.multiple or each.is_flag)]
+    for option in single:
+        option.multiple = True
+    values: dict[str, Any] = {}
+    with suppress(click.UsageError):  # The real parse reports it.
+        values = probe.make_parser(click.Context(probe, **probe.context_settings)).parse_args(list(arguments))[0]
+    for option in single:
+        if len(set(values.get(option.name or "", ()))) > 1:
+            raise click.UsageError(f"{max(option.opts, key=len)} takes one value, and was given several")
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _refuse_repeats(self, args)
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(name for names in _SECTIONS.values() for name in names)
 
@@ -48,21 +72,27 @@ class _Commands(click.Group):
 
             if meant := get_close_matches(args[0], names, 1):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {meant[0]!r}?")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            prepare_streams(stop_when_unread=name in _PRINTERS)
+            _refuse_repeats(command, rest)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()
             return result
+        except BadFilter as error:
+            raise click.BadParameter(printable(error.cause), param_hint=f"--{error.field}") from None
         except EventLogError as error:
             raise click.ClickException(printable(str(error))) from None
         except BrokenPipeError:  # The reader had enough, as `head` does.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            drop_unread_output()
             return None
         except OSError as error:
-            place = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{where}{error.strerror or error}")) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

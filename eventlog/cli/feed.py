@@ -9,7 +9,7 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from eventlog.cli.output import safe_json
-from eventlog.cli.tables import short_ids
+from eventlog.cli.tables import id_shortener
 from eventlog.cli.transcript import ROLE_COLOURS
 from eventlog.display import local_time, plural, printable
 from eventlog.log import EventLog
@@ -24,7 +24,18 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-from eventlog.model.payloads import Outcome, Payload, Repeat, SessionDetails, Source, Spill, Title, UsageReport
+from eventlog.model.payloads import (
+    Action,
+    Outcome,
+    Payload,
+    Repeat,
+    SessionDetails,
+    Source,
+    Spill,
+    Tag,
+    Title,
+    UsageReport,
+)
 from eventlog.timeline import Marker, describe
 
 LINE_CELLS_MAX = 240
@@ -40,27 +51,20 @@ def as_json_line(event: Event) -> str:
 
 class Feed:
     def __init__(self, log: EventLog, tz: tzinfo | None) -> None:
-        self._log, self._tz = log, tz
-        self._names: dict[str, str] = {}
+        self._name, self._tz = id_shortener(log), tz
 
     def print(self, event: Event) -> None:
         """A line for each block of a message, or one for any other event."""
         payload = event.payload
         time = local_time(event.occurred_at, self._tz, "%H:%M:%S") or "-"
-        place = f"{time:8}  {_one_line(self._name(event.session_id)):{_NAME_WIDTH}}  "
+        where = f"{time:8}  {_one_line(self._name(event.session_id)):{_NAME_WIDTH}}  "
         kind = f"{_one_line(payload.role if isinstance(payload, ConversationMessage) else event.type):10} "
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else LINE_CELLS_MAX
-        room = max(width - cell_len(place + kind), _TEXT_CELLS_MIN)
+        room = max(width - cell_len(where + kind), _TEXT_CELLS_MIN)
         for text in list(_texts(payload)) or [""]:
             text = _one_line(text)
             text = set_cell_size(text, room - 1) + "…" if cell_len(text) > room else text
-            click.echo(click.style(place, dim=True) + click.style(kind, fg=ROLE_COLOURS.get(kind.strip())) + text)
-
-    def _name(self, session_id: str) -> str:
-        """As `eventlog sessions` gives it. An empty file's stream is no session, and keeps its whole id."""
-        if session_id not in self._names:
-            self._names |= {session_id: session_id} | short_ids(self._log)
-        return self._names[session_id]
+            click.echo(click.style(where, dim=True) + click.style(kind, fg=ROLE_COLOURS.get(kind.strip())) + text)
 
 
 def _texts(payload: Payload | None) -> Iterator[str]:
@@ -68,7 +72,11 @@ def _texts(payload: Payload | None) -> Iterator[str]:
         case ConversationMessage():
             yield from filter(None, map(_block, payload.blocks))
         case SessionDetails():
-            yield " · ".join(filter(None, (payload.agent, payload.project)))
+            yield " · ".join(filter(None, (payload.agent, payload.project, payload.branch, payload.permission_mode)))
+        case Tag():
+            yield f"{payload.key}={payload.value or ''}"
+        case Action():
+            yield f"{payload.kind} {payload.target} ({payload.status})"
         case Title():
             yield payload.text
         case UsageReport() if payload.usage:

@@ -3,20 +3,21 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from eventlog.cli.output import warn
-from eventlog.errors import BadInput
+from eventlog.reports.filters import doubts, read_filters
+from eventlog.reports.filters import resolve_session as resolve_session
 from projections import Filters
 
 if TYPE_CHECKING:
     from eventlog.log import EventLog
 
-_CANDIDATES_SHOWN = 5
+T = TypeVar("T")
 
 
 @contextmanager
@@ -27,22 +28,6 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         install = f"pip install 'agent-eventlog[{extra}]', or pip install '.[{extra}]' in a clone"
         raise click.ClickException(f"this needs {error.name}, from the {extra} extra: {install}") from None
-
-
-def resolve_session(log: "EventLog", prefix: str) -> str:
-    """The one session that a prefix names."""
-    from eventlog.store.rows import check_id
-    from projections.sessions import ids_with_prefix
-
-    check_id("session id", prefix)
-    with log.store.connection() as db:
-        found = ids_with_prefix(db, prefix, _CANDIDATES_SHOWN + 1)
-    if not found:
-        raise BadInput(f"no session begins with {prefix}; `eventlog sessions` lists them")
-    if len(found) > 1 and found[0] != prefix:
-        more = ", …" if len(found) > _CANDIDATES_SHOWN else ""
-        raise BadInput(f"several sessions begin with {prefix}: {', '.join(found[:_CANDIDATES_SHOWN])}{more}")
-    return found[0]
 
 
 def _zone(_context: click.Context, _parameter: click.Parameter, name: str | None) -> tzinfo | None:
@@ -61,12 +46,20 @@ tz_option = click.option(
 )
 
 
-def _project(_context: click.Context, _parameter: click.Parameter, path: str | None) -> str | None:
+def absolute_if_relative(_context: click.Context, _parameter: click.Parameter, path: str | None) -> str | None:
+    """A path that begins with . or .. is taken from here. Any other is matched as it is, or by its ending."""
     return str(Path(path).resolve()) if path and path.split("/")[0] in (".", "..") else path
 
 
 project_option = click.option(
-    "--project", metavar="PATH", callback=_project, help="Only this project: its path, or its last folders."
+    "--project", metavar="PATH", callback=absolute_if_relative, help="Only this project: its path, or its last folders."
+)
+tag_filter_option = click.option(
+    "--tag",
+    "tags",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Only sessions with this tag. Repeat it to ask for several.",
 )
 
 
@@ -75,45 +68,38 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @click.option("--session", metavar="ID", help="Only this session, named by any unique prefix.")
     @project_option
-    @click.option("--since", metavar="TIME", help="From this day or time, like 2026-04-02 or 2026-04-02T09:30.")
+    @click.option("--branch", metavar="NAME", help="Only what happened on this git branch.")
+    @tag_filter_option
+    @click.option("--since", metavar="TIME", help="From this day or time: 2026-04-02T09:30, yesterday or 7d.")
     @click.option("--until", metavar="TIME", help="Through this day, or up to this time.")
     @tz_option
     @functools.wraps(command)
-    def with_filters(
-        session: str | None,
-        project: str | None,
-        since: str | None,
-        until: str | None,
-        tz: tzinfo | None,
-        **rest: Any,
-    ) -> None:
-        start, end = _moment("--since", since, tz, days_on=0), _moment("--until", until, tz, days_on=1)
-        if start and end and start >= end:
-            raise click.UsageError("--since must be earlier than --until")
-        command(filters=Filters(session, project, start, end, tz), **rest)
+    def with_filters(**options: Any) -> None:
+        typed = {name: options.pop(name) for name in ("session", "project", "since", "until", "tz", "tags", "branch")}
+        command(filters=read_filters(**typed), **options)
 
     return with_filters
 
 
-def resolved(log: "EventLog", filters: Filters) -> Filters:
-    """The filters with their session's whole id. A mistyped project is pointed out: it looks like an idle one."""
-    if filters.project is not None and not log.sessions(Filters(project=filters.project)):
-        warn(f"No session is in the project {filters.project}; `eventlog sessions` lists them.")
+def resolved(log: "EventLog", filters: Filters, tool: str | None = None) -> Filters:
+    """The filters with their session's whole id. A name that matches nothing is pointed out."""
+    with log.store.connection() as db:
+        for doubt in doubts(db, filters, tool).values():
+            warn(doubt)
     return filters if filters.session is None else filters._replace(session=resolve_session(log, filters.session))
 
 
-def _moment(option: str, text: str | None, tz: tzinfo | None, days_on: int) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        try:
-            moment = datetime.combine(date.fromisoformat(text) + timedelta(days_on), time())
-        except ValueError:
-            moment = datetime.fromisoformat(text)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=tz)).astimezone(tz)
-    except (ValueError, OverflowError):
-        cause = f"{text!r} is not a day or time like 2026-04-02 or 2026-04-02T09:30"
-        raise click.BadParameter(cause, param_hint=option) from None
+def order_options(*orders: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """`--sort` and `--limit`, for a list that is otherwise oldest first. `in_order` applies them."""
+    sort = click.option("--sort", type=click.Choice(orders), help="Put the largest first.")
+    text = "Only the first N of a sorted list, or else the latest N."
+    return lambda command: sort(click.option("--limit", type=click.IntRange(1), metavar="N", help=text)(command))
+
+
+def in_order(rows: list[T], key: Callable[[T], Any] | None, limit: int | None) -> list[T]:
+    if key is None:
+        return rows[-limit:] if limit else rows
+    return sorted(rows, key=lambda row: (key(row) is not None, key(row)), reverse=True)[:limit]
 
 
 def output_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -6,7 +6,7 @@ from datetime import date
 from typing import Any, Literal, NamedTuple
 
 from eventlog.web.periods import Period, Unit, covering, period_of
-from eventlog.web.run import Step
+from eventlog.web.run import PageStep
 
 COLOURS = 6  # Series past these share one more.
 AXIS_LABELS_MAX = 4
@@ -77,7 +77,7 @@ def _round_up(amount: int) -> float:
     return next(power * factor for factor in (1, 2, 3, 4, 5, 6, 8, 10) if power * factor >= amount)
 
 
-def run_map(steps: Sequence[Step]) -> RunMap:
+def run_map(steps: Sequence[PageStep]) -> RunMap:
     """The size of the context over a run, and where its prompts, failures and breaks are."""
     scale = MAP_WIDTH / max(len(steps) - 1, 1)  # As the slider that lies over it is spaced.
     sizes = {round(index * scale): step.context_tokens for index, step in enumerate(steps) if step.context_tokens}

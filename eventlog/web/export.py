@@ -5,14 +5,14 @@ from datetime import tzinfo
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.web.render import render
-from eventlog.web.run import Run, read_run
+from eventlog.web.run import SessionPage, read_run
 
 SUBAGENT_DEPTH_MAX = 20
 
 
 def session_html(log: EventLog, session_id: str, tz: tzinfo | None) -> str:
     """The whole session and its subagents, with no text left out."""
-    nested: dict[str, Run] = {}
+    nested: dict[str, SessionPage] = {}
     with log.store.snapshot():
         run = read_run(log, session_id)
         if run is None:

@@ -6,17 +6,19 @@ from typing import Any
 
 from starlette.responses import Response
 
-from eventlog.web import charts, queries
-from eventlog.web.text import project_labels
+from eventlog.reports import names
+from eventlog.reports import tools as tool_reports
+from eventlog.reports.sessions import session_row, session_rows
+from eventlog.web import charts
 from eventlog.web.visit import Visit
 from projections import tool_calls
 from projections.search import search
+from projections.sessions import STATUSES as SESSION_STATUSES
 from projections.token_report import TokenTotals, grand_total, token_report
 
 PAGE_ROWS = 50
 RECENT_SESSIONS = 6
 SLOWEST_CALLS = 10
-SESSION_STATUSES = ("completed", "interrupted_prompt", "interrupted_turn", "empty")
 
 
 def overview(visit: Visit) -> Response:
@@ -34,8 +36,8 @@ def overview(visit: Visit) -> Response:
             token_chart=charts.stacked_bars(rows, by, list(groups[by]), "total_tokens"),
             cost_chart=charts.stacked_bars(rows, by, list(groups[by]), "cost_microdollars"),
             colours=charts.COLOURS,
-            tools=tool_calls.tool_summaries(db, visit.filters),
-            sessions=queries.session_rows(db, visit.filters, limit=RECENT_SESSIONS),
+            tools=tool_reports.tool_summaries(db, visit.filters),
+            sessions=session_rows(db, visit.filters, limit=RECENT_SESSIONS),
             **_filter_choices(db, visit),
         )
 
@@ -55,17 +57,17 @@ def sessions(visit: Visit) -> Response:
     page = visit.number("page") or 1
     skip, agent, status = (page - 1) * PAGE_ROWS, visit.query.get("agent"), visit.query.get("status")
     with visit.log.store.snapshot() as db:
-        rows = queries.session_rows(db, visit.filters, PAGE_ROWS + 1, skip, text=text, agent=agent, status=status)
+        rows = session_rows(db, visit.filters, PAGE_ROWS + 1, skip, text=text, agent=agent, status=status)
         hits = search(db, text, visit.filters, skip + PAGE_ROWS + 1)[skip:] if text else []
         return visit.answer(
             "sessions",
             text=text,
             sessions=rows[:PAGE_ROWS],
             hits=hits[:PAGE_ROWS],
-            titles=queries.titles(db, [hit.session_id for hit in hits]),
+            titles=names.titles(db, [hit.session_id for hit in hits]),
             page=page,
             has_more=max(len(rows), len(hits)) > PAGE_ROWS,
-            agents=queries.choices(db, "agent"),
+            agents=names.agents(db),
             statuses=SESSION_STATUSES,
             **_filter_choices(db, visit),
         )
@@ -74,12 +76,12 @@ def sessions(visit: Visit) -> Response:
 def tools(visit: Visit) -> Response:
     visit.catch_up()
     with visit.log.store.snapshot() as db:
-        slowest = queries.calls(db, visit.filters, SLOWEST_CALLS, slowest=True)
+        slowest = tool_reports.calls(db, visit.filters, SLOWEST_CALLS, slowest=True)
         return visit.answer(
             "tools",
-            tools=tool_calls.tool_summaries(db, visit.filters),
+            tools=tool_reports.tool_summaries(db, visit.filters),
             calls=[call for call in slowest if call.duration_ms is not None],
-            titles=queries.titles(db, [call.session_id for call in slowest]),
+            titles=names.titles(db, [call.session_id for call in slowest]),
             **_filter_choices(db, visit),
         )
 
@@ -92,14 +94,14 @@ def calls(visit: Visit) -> Response:
     status, slowest = visit.query.get("status"), visit.query.get("order") == "slowest"
     with visit.log.store.snapshot() as db:
         skip = (page - 1) * PAGE_ROWS
-        found = queries.calls(db, visit.filters, PAGE_ROWS + 1, skip, tool=tool, status=status, slowest=slowest)
+        found = tool_reports.calls(db, visit.filters, PAGE_ROWS + 1, skip, tool=tool, status=status, slowest=slowest)
         return visit.answer(
             "calls",
             calls=found[:PAGE_ROWS],
-            titles=queries.titles(db, [call.session_id for call in found]),
+            titles=names.titles(db, [call.session_id for call in found]),
             page=page,
             has_more=len(found) > PAGE_ROWS,
-            names=queries.choices(db, "name", "tool_calls"),
+            names=names.tools(db),
             statuses=tool_calls.STATUSES,
             **_filter_choices(db, visit),
         )
@@ -107,6 +109,6 @@ def calls(visit: Visit) -> Response:
 
 def _filter_choices(db: Connection, visit: Visit) -> dict[str, Any]:
     return {
-        "projects": project_labels(queries.choices(db, "project")),
-        "only_session": queries.session_row(db, visit.filters.session),
+        "projects": names.project_labels(names.projects(db)),
+        "only_session": session_row(db, visit.filters.session),
     }

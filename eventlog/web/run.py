@@ -19,10 +19,10 @@ from eventlog.model.messages import (
     ToolUseBlock,
 )
 from eventlog.model.payloads import ApiError, Inheritance
+from eventlog.reports import session_details
+from eventlog.reports.sessions import SessionRow, related_rows, session_row
 from eventlog.session import Session
 from eventlog.timeline import Entry, timeline
-from eventlog.web import queries
-from eventlog.web.queries import SessionRow
 from projections.tool_calls import ToolCall
 
 # A page holds its steps in chunks of this many, and fetches a chunk as the reader nears it.
@@ -45,7 +45,7 @@ _NOTHING = Spent()
 
 
 @dataclass(slots=True)
-class Step:
+class PageStep:
     """One row of the page."""
 
     kind: str  # A role, or: injected, thinking, call, attachment, marker, subagent, branch.
@@ -80,16 +80,16 @@ class Step:
 
 
 @dataclass(slots=True)
-class Run:
+class SessionPage:
     session: SessionRow
     parent: SessionRow | None
     origin: SessionRow | None  # What it was forked from.
     forks: list[SessionRow]
     subagents: list[SessionRow]
-    steps: list[Step] = field(default_factory=list)
+    steps: list[PageStep] = field(default_factory=list)
 
     @property
-    def chunks(self) -> list[list[Step]]:
+    def chunks(self) -> list[list[PageStep]]:
         return [self.steps[start : start + CHUNK_STEPS] for start in range(0, len(self.steps), CHUNK_STEPS)]
 
     @property
@@ -100,7 +100,7 @@ class Run:
     def redacted_steps(self) -> int:
         return sum(step.redaction is not None for step in self.steps)
 
-    def step_at(self, position: int, block: int | None = None, text: str = "") -> Step | None:
+    def step_at(self, position: int, block: int | None = None, text: str = "") -> PageStep | None:
         """The step that shows an event or, for an event that has none, the last one before it.
 
         Of an event's several steps, it is the one with that block, or else one that holds that text.
@@ -113,18 +113,18 @@ class Run:
         return next(iter(exact or holding or showing or earlier[-1:] or self.steps), None)
 
 
-def read_run(log: EventLog, session_id: str) -> Run | None:
+def read_run(log: EventLog, session_id: str) -> SessionPage | None:
     """The run as it stands; None if there is no such session."""
     with log.store.snapshot() as db:
-        session = queries.session_row(db, session_id)
+        session = session_row(db, session_id)
         if session is None:
             return None
-        subagents = queries.related_rows(db, "parent_session_id", session_id)
-        run = Run(
+        subagents = related_rows(db, "parent_session_id", session_id)
+        run = SessionPage(
             session,
-            parent=queries.session_row(db, session.parent_session_id),
-            origin=queries.session_row(db, session.forked_from),
-            forks=[fork for fork in queries.related_rows(db, "forked_from", session_id) if fork not in subagents],
+            parent=session_row(db, session.parent_session_id),
+            origin=session_row(db, session.forked_from),
+            forks=[fork for fork in related_rows(db, "forked_from", session_id) if fork not in subagents],
             subagents=subagents,
         )
         replayed = log.session(session_id)
@@ -141,11 +141,11 @@ def read_run(log: EventLog, session_id: str) -> Run | None:
     return run
 
 
-def _steps_of(entry: Entry, session_id: str) -> Iterator[Step]:
+def _steps_of(entry: Entry, session_id: str) -> Iterator[PageStep]:
     event, message = entry.event, entry.payload
     is_shared = event.session_id != session_id
     if not isinstance(message, ConversationMessage):
-        yield Step("marker", message, event, is_inherited=is_shared)
+        yield PageStep("marker", message, event, is_inherited=is_shared)
         return
     untooled = (index for index, each in enumerate(message.blocks) if not isinstance(each, _TOOL_BLOCKS))
     for item in entry.items or (TextBlock(""),):
@@ -163,20 +163,20 @@ def _steps_of(entry: Entry, session_id: str) -> Iterator[Step]:
             kind = "injected" if message.injected else message.role
         else:
             kind = "attachment"
-        yield Step(kind, item, event, block, message.model, entry.is_retracted, is_shared or message.inherited)
+        yield PageStep(kind, item, event, block, message.model, entry.is_retracted, is_shared or message.inherited)
 
 
-def _mark(db: Connection, steps: list[Step], session: Session) -> None:
+def _mark(db: Connection, steps: list[PageStep], session: Session) -> None:
     copies = [payload for _, payload in session.with_payloads() if isinstance(payload, Inheritance)]
     inherited_ids = {event_id for each in copies for event_id in each.event_ids}
-    redactions = queries.redactions(db, session.session_id)
+    redactions = session_details.redactions(db, session.session_id)
     for step in steps:
         step.is_inherited |= step.event.event_id in inherited_ids or (step.kind == "call" and step.item.inherited)
         if redactions:
             step.redaction = next((redactions[each] for each in step.positions if each in redactions), None)
 
 
-def _attach(steps: list[Step], session: Session) -> None:
+def _attach(steps: list[PageStep], session: Session) -> None:
     attachments = {
         (event.position, index): block.attachments
         for event, payload in session.with_payloads()
@@ -189,10 +189,10 @@ def _attach(steps: list[Step], session: Session) -> None:
             step.attachments = attachments.get((step.item.result_position, step.item.result_block), ())
 
 
-def _charge_responses(db: Connection, steps: list[Step], session_id: str) -> None:
+def _charge_responses(db: Connection, steps: list[PageStep], session_id: str) -> None:
     """Put each of the session's model calls on the step where it begins."""
     positions = [step.event.position for step in steps]
-    for response in queries.responses(db, session_id) if steps else ():
+    for response in session_details.responses(db, session_id) if steps else ():
         if response.is_message:
             step = steps[min(bisect_left(positions, response.position), len(steps) - 1)]
         else:  # Usage that comes apart from its message follows it.
@@ -201,24 +201,24 @@ def _charge_responses(db: Connection, steps: list[Step], session_id: str) -> Non
         step.context_tokens = step.context_tokens or response.context_tokens
 
 
-def _with_relatives(db: Connection, run: Run, steps: list[Step]) -> list[Step]:
+def _with_relatives(db: Connection, run: SessionPage, steps: list[PageStep]) -> list[PageStep]:
     """The steps, with each subagent after the step that started it, and each fork where it branches off."""
-    following: dict[int, list[Step]] = {}
+    following: dict[int, list[PageStep]] = {}
 
     def place(kind: str, relative: SessionRow, index: int) -> None:
-        first = queries.first_event(db, relative.session_id)
-        step = Step(kind, relative, first._replace(occurred_at=relative.started_at))
+        first = session_details.first_event(db, relative.session_id)
+        step = PageStep(kind, relative, first._replace(occurred_at=relative.started_at))
         if kind == "subagent":
             step.spent = Spent(relative.tokens, relative.microdollars)
         following.setdefault(index, []).append(step)
 
     callers = _calls_by_text(steps) if run.subagents else {}
     for subagent in run.subagents:
-        calls = callers.get(queries.first_prompt(db, subagent.session_id))
+        calls = callers.get(session_details.first_prompt(db, subagent.session_id))
         place("subagent", subagent, calls.pop(0) if calls else _last_before(steps, subagent.started_at))
     positions = [step.event.position for step in steps]
     for fork in run.forks:
-        if position := queries.fork_point(db, fork.session_id):
+        if position := session_details.fork_point(db, fork.session_id):
             place("branch", fork, bisect_right(positions, position) - 1)
     merged = following.get(-1, [])
     for index, step in enumerate(steps):
@@ -226,7 +226,7 @@ def _with_relatives(db: Connection, run: Run, steps: list[Step]) -> list[Step]:
     return merged
 
 
-def _calls_by_text(steps: list[Step]) -> dict[str | None, list[int]]:
+def _calls_by_text(steps: list[PageStep]) -> dict[str | None, list[int]]:
     """The calls that pass each text. A subagent's first prompt is an argument of the call that started it."""
     calls: dict[str | None, list[int]] = {}
     for index, step in enumerate(steps):
@@ -236,7 +236,7 @@ def _calls_by_text(steps: list[Step]) -> dict[str | None, list[int]]:
     return calls
 
 
-def _last_before(steps: list[Step], moment: str | None) -> int:
+def _last_before(steps: list[PageStep], moment: str | None) -> int:
     """The index of the last step at or before a time. What has no time goes at the end."""
     times = [(index, step.event.occurred_at) for index, step in enumerate(steps) if step.event.occurred_at]
     if moment is None or not times:

@@ -8,10 +8,12 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
-from eventlog.web import queries, text
+from eventlog.reports import session_details
+from eventlog.reports.sessions import session_row
+from eventlog.web import text
 from eventlog.web.export import session_html
 from eventlog.web.render import url
-from eventlog.web.run import Run, read_run
+from eventlog.web.run import SessionPage, read_run
 from eventlog.web.visit import Visit
 
 RUNS_KEPT = 8
@@ -21,15 +23,15 @@ class Runs:
     """The runs that were read last, since a page asks for its run again with each chunk."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, tuple[str, Run]] = OrderedDict()
+        self._kept: OrderedDict[str, tuple[str, SessionPage]] = OrderedDict()
         self._lock = Lock()
 
-    def current(self, visit: Visit) -> tuple[str, Run]:
+    def current(self, visit: Visit) -> tuple[str, SessionPage]:
         """The run that the request names, as it is now, and its stamp."""
         visit.catch_up("costs")
         session_id = visit.session_id("id")
         with self._lock, visit.log.store.snapshot() as db:
-            stamp = queries.stamp(db, session_id)
+            stamp = session_details.stamp(db, session_id)
             kept_stamp, kept = self._kept.pop(session_id, (None, None))
             run = kept if kept_stamp == stamp else read_run(visit.log, session_id)
             if run is None:
@@ -40,7 +42,7 @@ class Runs:
         return stamp, run
 
 
-def _current(visit: Visit) -> tuple[str, Run]:
+def _current(visit: Visit) -> tuple[str, SessionPage]:
     runs: Runs = visit.request.app.state.runs
     return runs.current(visit)
 
@@ -84,7 +86,7 @@ def download(visit: Visit) -> Response:
 def event(visit: Visit) -> Response:
     found = _event(visit)
     with visit.log.store.connection() as db:
-        if queries.session_row(db, found.session_id) is None:  # A redaction, or a file with no conversation.
+        if session_row(db, found.session_id) is None:  # A redaction, or a file with no conversation.
             return RedirectResponse(f"/events/{found.position}/data")
     return RedirectResponse(url("/session", id=found.session_id, event=found.position))
 

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
@@ -121,17 +120,6 @@ def _leaves(value: Any) -> Iterator[str]:
                 pending += reversed(items)
             case leaf:
                 yield leaf if isinstance(leaf, str) else json.dumps(leaf)
-
-
-def project_labels(projects: Sequence[str]) -> dict[str, str]:
-    """For each project, as few of its last folders as tell it from the others, in the order of those labels."""
-    folders = {project: re.split(r"[/\\]", project.rstrip("/\\")) for project in projects}
-    endings = {project: ["/".join(path[-n:]) for n in range(1, len(path) + 1)] for project, path in folders.items()}
-    uses = Counter(chain.from_iterable(endings.values()))
-    labels = {
-        project: next((each for each in own if each and uses[each] == 1), project) for project, own in endings.items()
-    }
-    return dict(sorted(labels.items(), key=lambda item: item[1].lower()))
 
 
 def as_json(value: Any) -> str:

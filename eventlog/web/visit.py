@@ -1,7 +1,7 @@
 """One request: its parameters, the log that it reads, and its answer."""
 
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import tzinfo
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from eventlog.errors import StorageError
+from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
+from eventlog.reports.filters import UnknownSession, read_filters, resolve_session
 from eventlog.web.render import render, url
 from projections import Filters
-from projections.sessions import ids_with_prefix
 
 NUMBER_DIGITS_MAX = 15
 SHARED_FILTERS = ("session", "project", "since", "until")
@@ -45,29 +45,20 @@ class Visit:
 
     def session_id(self, name: str) -> str:
         """The session that a parameter names: as in commands, by its id or any unique prefix."""
-        prefix = self.query.get(name, "")
-        with self.log.store.connection() as db:
-            found = ids_with_prefix(db, prefix, 2) if prefix else []
-        if not found:
-            raise HTTPException(404, f"There is no session {prefix}.")
-        if len(found) > 1 and found[0] != prefix:
-            raise HTTPException(400, f"Several sessions begin with {prefix}.")
-        return found[0]
+        try:
+            return resolve_session(self.log, self.query.get(name, " "))
+        except BadInput as error:
+            raise HTTPException(404 if isinstance(error, UnknownSession) else 400, str(error)) from None
 
     @cached_property
     def filters(self) -> Filters:
-        since, until = self._midnight("since", days_on=0), self._midnight("until", days_on=1)
         session = self.session_id("session") if "session" in self.query else None
-        return Filters(session, self.query.get("project"), since, until, self.tz, subagents=True)
-
-    def _midnight(self, name: str, days_on: int) -> datetime | None:
-        if name not in self.query:
-            return None
+        project, since, until, branch = map(self.query.get, ("project", "since", "until", "branch"))
+        tags = filter(None, self.request.query_params.getlist("tag"))
         try:
-            day = date.fromisoformat(self.query[name]) + timedelta(days_on)
-            return datetime.combine(day, time(), self.tz).astimezone(UTC)
-        except (ValueError, OverflowError):
-            raise HTTPException(400, f"{name} must be a day like 2026-04-02.") from None
+            return read_filters(session, project, since, until, self.tz, tags, branch)._replace(subagents=True)
+        except BadInput as error:
+            raise HTTPException(400, str(error)) from None
 
     def here(self, **changes: Any) -> str:
         """The address of this page, with some parameters changed."""

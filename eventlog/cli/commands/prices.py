@@ -47,7 +47,12 @@ def command(file: BinaryIO | None, clear: bool, output: str) -> None:
     if output != "table":
         print_data(output, ListedPrice._fields, prices)
     elif prices:
-        print_table(_HEADINGS, map(_row, prices), squeeze=("model",))
+        print_table(
+            _HEADINGS,
+            map(_row, prices),
+            squeeze=("model", "when"),
+            optional=("source", "1h write", "cache write", "cache read"),
+        )
     else:
         warn("The log has no responses to price yet.")
     if prices and (unused := names - {price.priced_as for price in prices if price.source == PRICE_FILE}):
@@ -63,6 +68,7 @@ def _read(file: BinaryIO) -> PriceList:
 
 def _row(price: ListedPrice) -> list[object]:
     conditions = (
+        price.tier,
         price.since and f"from {price.since}",
         price.hours and f"{price.hours} UTC",
         price.input_tokens_from and f"over {price.input_tokens_from - 1:,} tokens",

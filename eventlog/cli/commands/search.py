@@ -1,3 +1,4 @@
+import shutil
 import sys
 from difflib import get_close_matches
 from itertools import takewhile
@@ -7,8 +8,9 @@ import click
 from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import filter_options, output_options, resolved
 from eventlog.cli.output import print_data, print_json_array, warn
-from eventlog.cli.tables import UNKNOWN, short_ids
+from eventlog.cli.tables import UNKNOWN, id_shortener
 from eventlog.display import local_time, printable
+from eventlog.reports.filters import read_pattern
 from projections import Filters
 from projections.search import KINDS, Hit, search
 
@@ -34,18 +36,25 @@ class _Search(click.Command):
 )
 @click.argument("words", metavar="TEXT...", nargs=-1, required=True)
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS), help="Only this kind of text; repeatable.")
+@click.option("--regex", is_flag=True, help="Take TEXT as a regular expression. This reads every message.")
 @click.option(
     "--limit", type=click.IntRange(0), default=50, metavar="N", help="At most N hits; 0 for all. Default: 50."
 )
 @filter_options
 @output_options
 @db_option
-def command(words: tuple[str, ...], kinds: tuple[str, ...], limit: int, filters: Filters, output: str) -> None:
-    """Find text in prompts, answers, thinking and tool calls, newest first.
+def command(
+    words: tuple[str, ...], kinds: tuple[str, ...], regex: bool, limit: int, filters: Filters, output: str
+) -> None:
+    """Find text in prompts, answers, thinking, tool calls and titles, newest first.
 
     A hit holds every word, whatever its case and accents. Put "a phrase" in double quotes, and a star
     after the start of a word, as in round*. A word like -rf or --force is text; put -- before one
     that could be taken for an option below.
+
+    \b
+    eventlog search "connection refused" --since 7d
+    eventlog search --regex 'v2\\.[0-9]+' --kind prompt
     """
     text = " ".join(words)
     if not text.strip():
@@ -53,16 +62,22 @@ def command(words: tuple[str, ...], kinds: tuple[str, ...], limit: int, filters:
     log = open_for_reading("search")
     filters = resolved(log, filters)._replace(subagents=True)
     with log.store.snapshot() as db:
-        found = search(db, text, filters, min(limit + 1, sys.maxsize) if limit else None, kinds)
+        found = search(
+            db,
+            read_pattern("regex", text) if regex else text,
+            filters,
+            min(limit + 1, sys.maxsize) if limit else None,
+            kinds,
+        )
     hits = found[: limit or None]
     if output == "json":
         print_json_array(hit._asdict() for hit in hits)
     elif output == "csv":
         print_data(output, Hit._fields[:-1], (hit[:-1] for hit in hits))
     elif hits:
-        short = short_ids(log)
+        short = id_shortener(log)
         for hit in hits:
-            _print_hit(hit, short.get(hit.session_id, hit.session_id), filters)
+            _print_hit(hit, short(hit.session_id), filters)
     else:
         warn(f"Nothing matches {text}")
     if not hits and (dashed := [word for word in words if word.startswith("--")]):
@@ -75,8 +90,10 @@ def _print_hit(hit: Hit, session: str, filters: Filters) -> None:
     kind = " ".join(filter(None, (hit.kind.replace("_", " "), hit.tool)))
     heading = f"{session}  {local_time(hit.occurred_at, filters.tz) or UNKNOWN}  {kind}  position {hit.position}"
     click.secho(printable(heading).replace("\n", " "), dim=True)
-    line, reached = "  ", 0
+    line, reached = "", 0
     for start, end in hit.matches:
         line += printable(hit.snippet[reached:start]) + click.style(printable(hit.snippet[start:end]), "red", bold=True)
         reached = end
-    click.echo(line + printable(hit.snippet[reached:]))
+    line += printable(hit.snippet[reached:])
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    click.echo(click.wrap_text(line, width, "  ", "  "))

@@ -1,4 +1,5 @@
 import re
+import sys
 from typing import Any
 
 import click
@@ -12,22 +13,27 @@ from projections.projection import declared
 
 
 @click.command("sql")
-@click.argument("sql", metavar="QUERY")
+@click.argument("sql", metavar="[QUERY]", required=False)
 @click.option(
     "-p", "--param", "parameters", type=(str, str), multiple=True, metavar="NAME VALUE",
     help="The text for :NAME in the query. Use CAST(:NAME AS INTEGER) for a number.",
 )  # fmt: skip
 @output_options
 @db_option
-def command(sql: str, parameters: tuple[tuple[str, str], ...], output: str) -> None:
+def command(sql: str | None, parameters: tuple[tuple[str, str], ...], output: str) -> None:
     """Run one read-only SQL query. Ctrl-C stops it.
 
-    The tables are sessions, messages, responses, token_totals, costs, tool_calls and events.
+    With no QUERY, or with -, it is read from standard input. The tables are sessions, turns, actions, messages,
+    responses, token_totals, costs, tool_calls, tags and events. It also has median() and REGEXP.
 
     \b
     eventlog sql "select name, input from tool_calls where status = :s" -p s error
     eventlog sql "pragma table_info(tool_calls)"
     """
+    if sql is None and sys.stdin.isatty():
+        raise click.UsageError("give a query, or pipe one in")
+    if sql is None or sql == "-":
+        sql = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
     log = open_for_reading(*_needed_by(sql))
     values = {name.removeprefix(":"): value for name, value in parameters}
     with query(log.path, sql, values) as (columns, rows):
@@ -39,7 +45,11 @@ def command(sql: str, parameters: tuple[tuple[str, str], ...], output: str) -> N
             def cell(value: Any) -> Any:  # A year or an id must not get a thousands separator.
                 return Number(str(value)) if isinstance(value, int | float) else plain(value)
 
-            print_table(columns, ([cell(value) for value in row] for row in rows))
+            print_table(
+                columns,
+                ([cell(value) for value in row] for row in rows),
+                squeeze=columns if sys.stdout.isatty() else (),
+            )
 
 
 def _needed_by(sql: str) -> list[str]:

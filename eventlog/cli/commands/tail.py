@@ -9,10 +9,11 @@ import click
 
 from eventlog.cli.feed import Feed, as_json_line
 from eventlog.cli.opening import db_option, open_for_reading
-from eventlog.cli.options import project_option, resolved, tz_option
+from eventlog.cli.options import project_option, resolved, tag_filter_option, tz_option
 from eventlog.export.selection import selected
 from eventlog.log import FOLLOW_POLL_S, EventLog
 from eventlog.model.event import Event
+from eventlog.reports.filters import read_filters
 from projections import Filters
 
 _EVENTS_SHOWN = 10
@@ -21,6 +22,7 @@ _EVENTS_SHOWN = 10
 @click.command("tail")
 @click.option("--session", metavar="ID", help="Only this session and its subagents, named by any unique prefix.")
 @project_option
+@tag_filter_option
 @click.option(
     "-n",
     "--last",
@@ -36,6 +38,7 @@ _EVENTS_SHOWN = 10
 def command(
     session: str | None,
     project: str | None,
+    tags: tuple[str, ...],
     last: int | None,
     after: int | None,
     no_follow: bool,
@@ -46,7 +49,7 @@ def command(
     if last is not None and after is not None:
         raise click.UsageError("give --last or --after, not both")
     log = open_for_reading()
-    filters = resolved(log, Filters(session, project, subagents=True))
+    filters = resolved(log, read_filters(session, project, tags=tags)._replace(subagents=True))
 
     def is_shown(event: Event) -> bool:
         return as_json or event.type != "record"  # Those say nothing, and can outnumber the rest.

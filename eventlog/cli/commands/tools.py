@@ -2,11 +2,11 @@ import click
 
 from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import filter_options, output_options, resolved
-from eventlog.cli.output import print_data, warn
-from eventlog.cli.tables import Number, duration, print_table
+from eventlog.cli.output import print_data
+from eventlog.cli.tables import Number, duration, note, print_table
 from eventlog.display import plural
+from eventlog.reports.tools import ToolSummary, tool_summaries
 from projections import Filters
-from projections.tool_calls import ToolSummary, tool_summaries
 
 
 @click.command("tools")
@@ -14,7 +14,13 @@ from projections.tool_calls import ToolSummary, tool_summaries
 @output_options
 @db_option
 def command(filters: Filters, output: str) -> None:
-    """Show each tool's calls, failure rate and duration."""
+    """Show each tool's calls, failure rate and duration.
+
+    A call that a person or a policy refused is counted as denied, and not as failed.
+
+    \b
+    eventlog tools --since 7d --project .
+    """
     log = open_for_reading()
     with log.store.connection() as db:
         tools = tool_summaries(db, resolved(log, filters))
@@ -27,17 +33,19 @@ def command(filters: Filters, output: str) -> None:
             tool.calls,
             tool.errors,
             None if tool.failure_rate is None else Number(f"{tool.failure_rate:.1%}"),
+            tool.denied,
             tool.unanswered,
             duration(tool.mean_duration_ms),
             duration(tool.max_duration_ms),
         )
         for tool in tools
     ]
-    print_table(("tool", "calls", "failed", "failure rate", "unanswered", "mean", "longest"), rows, squeeze=("tool",))
+    headings = ("tool", "calls", "failed", "failure rate", "denied", "unanswered", "mean", "longest")
+    print_table(headings, rows, squeeze=("tool",), optional=("longest", "unanswered"))
     notes = {
         ("call", "with an unknown outcome"): sum(tool.unknown for tool in tools),
         ("call", "with an unknown duration"): sum(tool.unknown_durations for tool in tools),
         ("result", "with no call"): sum(tool.orphans for tool in tools),
     }
     if said := [f"{plural(count, noun)} {what}" for (noun, what), count in notes.items() if count]:
-        warn(f"{'; '.join(said)}.")
+        note(f"{'; '.join(said)}.")

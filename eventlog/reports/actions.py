@@ -1,0 +1,94 @@
+"""What was done to the world, and which prompt led to it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from sqlite3 import Connection
+from typing import TYPE_CHECKING, NamedTuple
+
+from eventlog.model.payloads import TOOLS_STREAM, ToolMapping
+from eventlog.reports.filters import BadFilter, check_choices, read_pattern
+from eventlog.reports.turns import starting_turn
+from projections import Filters
+from projections.actions import KINDS, STATUSES
+from projections.filters import path_ends_with
+
+if TYPE_CHECKING:
+    from eventlog.log import EventLog
+
+
+class ActionReport(NamedTuple):
+    session_id: str
+    position: int
+    turn_position: int | None
+    occurred_at: str | None
+    actor: str
+    kind: str
+    target: str | None
+    status: str
+    exit_code: int | None
+    tool: str | None
+    permission_mode: str | None
+    prompt: str | None  # What the person asked. For a subagent's action, the prompt that started the subagent.
+
+
+class ActionFilters(NamedTuple):
+    kinds: Sequence[str] = ()
+    statuses: Sequence[str] = ()
+    file: str | None = None  # A file's whole path, or its last parts.
+    commit: str | None = None  # A hash, shorter or longer than the one that git printed.
+    regex: str | None = None  # Searched for in the target.
+
+
+def actions(
+    db: Connection, filters: Filters, only: ActionFilters, limit: int | None = None, skip: int = 0
+) -> list[ActionReport]:
+    """Actions, newest first."""
+    check_choices("kind", only.kinds, KINDS)
+    check_choices("status", only.statuses, STATUSES)
+    if only.commit is not None and not re.fullmatch(r"[0-9a-fA-F]{4,64}", only.commit):
+        raise BadFilter("commit", f"{only.commit!r} is not a hash like 6706f44")
+    pattern = None if only.regex is None else read_pattern("regex", only.regex)
+    conditions = (
+        (True, filters.where("session_id", "occurred_at", "position")),
+        (only.kinds, f"kind IN ({', '.join(map(repr, only.kinds))})"),
+        (only.statuses, f"status IN ({', '.join(map(repr, only.statuses))})"),
+        (only.file is not None, f"kind IN ('read', 'edit') AND {path_ends_with('target', ':file')}"),
+        (only.commit, "kind = 'commit' AND (instr(target, lower(:commit)) = 1 OR instr(lower(:commit), target) = 1)"),
+    )
+    sql = f"""
+        SELECT {", ".join(ActionReport._fields[:-1])} FROM actions
+        WHERE {" AND ".join(condition for is_given, condition in conditions if is_given)}
+        ORDER BY occurred_at DESC, position DESC, number DESC
+    """
+    rows = db.execute(sql, filters.parameters | {"file": only.file, "commit": only.commit})
+    found = (ActionReport._make((*row, None)) for row in rows)
+    matching = (each for each in found if pattern is None or pattern.search(each.target or ""))
+    return list(_with_prompts(db, list(islice(islice(matching, skip, None), limit))))
+
+
+def _with_prompts(db: Connection, found: list[ActionReport]) -> Iterator[ActionReport]:
+    prompts: dict[int | None, str | None] = {None: None}
+    sql = "SELECT prompt FROM turns WHERE session_id = ? AND position = ?"
+    for action in found:
+        if action.turn_position is not None and action.turn_position not in prompts:
+            turn = starting_turn(db, action.session_id, action.turn_position)
+            prompts[action.turn_position] = next((prompt for (prompt,) in db.execute(sql, turn)), None)
+        yield action._replace(prompt=None if action.actor == "person" else prompts[action.turn_position])
+
+
+def files_changed(db: Connection, session_id: str) -> dict[int | None, list[str]]:
+    """The files that each turn of a session edited, its subagents included, by the turn's position."""
+    changed: dict[int | None, dict[str, None]] = {}
+    edits = actions(db, Filters(session_id, subagents=True), ActionFilters(["edit"], ["ok", "unknown"]))
+    for edit in reversed(edits):
+        if edit.target and edit.turn_position:
+            _, position = starting_turn(db, edit.session_id, edit.turn_position, within=session_id)
+            changed.setdefault(position, {})[edit.target] = None
+    return {position: list(paths) for position, paths in changed.items()}
+
+
+def map_tool(log: "EventLog", tool: str, kind: str | None, argument: str | None = None) -> None:
+    """Say what every call of a tool does, in the past and from now on. With no kind, its calls are no actions."""
+    check_choices("map", [kind], KINDS)
+    log.append(TOOLS_STREAM, ToolMapping(tool, kind, argument))
