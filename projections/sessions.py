@@ -20,7 +20,7 @@ STATUSES = ("completed", "interrupted_prompt", "interrupted_turn", "empty")
 _NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, OF_A_MESSAGE, _GENERATED, _CHOSEN = range(6)
 
 # Events about a file are not enough to make a session. Nor is a stream that begins with $, which is about the log.
-_BOOKKEEPING = ("source", "spill")
+_BOOKKEEPING = ("source", "spill", "withdrawal")
 
 # These say nothing of when the conversation took place. A tag can be added a year later.
 _TIMELESS = (*_BOOKKEEPING, "record", "tag", "totals")
@@ -54,13 +54,15 @@ CREATE TABLE message_titles (
     message_id TEXT, title TEXT, PRIMARY KEY (message_id, title)
 ) WITHOUT ROWID;
 
+CREATE TABLE withdrawn (position INTEGER PRIMARY KEY);
+
 CREATE VIEW messages AS
 SELECT position, session_id, version, json_extract(data, '$.role') AS role,
     (SELECT group_concat(json_extract(value, '$.text'), char(10)) FROM json_each(data, '$.blocks')
      WHERE json_extract(value, '$.type') = 'text') AS text,
     occurred_at, json_extract(data, '$.model') AS model,
     coalesce(json_extract(data, '$.injected'), 0) AS injected
-FROM events WHERE type = 'message';
+FROM events WHERE type = 'message' AND position NOT IN withdrawn;
 """
 
 
@@ -143,6 +145,10 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
     for own, event in with_shared_history(db, events):
         if event.type not in _BOOKKEEPING and not event.session_id.startswith("$"):
             state(own.session_id).apply(db, event)
+    db.executemany(
+        "INSERT OR IGNORE INTO withdrawn SELECT position FROM events WHERE event_id = ?",
+        [(event_id,) for event in events if event.type == "withdrawal" for event_id in event.form["event_ids"]],
+    )
     for session_id, version, title in _match_titles(db, events):
         state(session_id).offer_title(OF_A_MESSAGE, version, title)
     db.executemany(_SAVE, map(_AS_ROW, states.values()))

@@ -12,6 +12,7 @@ RESERVED_PREFIX = "$"
 REDACTIONS_STREAM = "$redactions"
 PRICES_STREAM = "$prices"
 TOOLS_STREAM = "$tools"
+REPARSES_STREAM = "$reparses"
 MASK = "[REDACTED]"
 
 ActionKind = Literal["command", "read", "edit", "fetch", "search", "commit"]
@@ -182,7 +183,25 @@ class Source:
     path: str
     format: str | None  # None for an empty file.
     generation: int
+    revision: int | None = attrs.field(default=None, kw_only=True)  # Of the parser that read it.
+    # These two tell the file from another of its name once its content is redacted.
+    origin: str | None = attrs.field(default=None, kw_only=True)  # A hash of the path that it was read from.
+    size: int | None = attrs.field(default=None, kw_only=True)  # In bytes when first read, if it ended a line.
     masked: bool = False  # Text that was redacted from an earlier generation was masked on the way in.
+
+
+@attrs.frozen(field_transformer=checked)
+class Withdrawal:
+    """An older parser misread these events. Readers act as if they were never logged; any corrected ones follow."""
+
+    event_ids: tuple[str, ...] = attrs.field(converter=as_tuple)
+
+
+@attrs.frozen(field_transformer=checked)
+class Reparse:
+    """Every earlier source was read again, with these revisions of the parsers, by the name of their format."""
+
+    revisions: dict[str, Any] = attrs.field(hash=False)
 
 
 @attrs.frozen(field_transformer=checked)
@@ -247,6 +266,8 @@ Payload = (
     | Repeat
     | Redaction
     | Source
+    | Withdrawal
+    | Reparse
     | Spill
     | OtherRecord
     | DamagedRecord
@@ -273,6 +294,8 @@ EVENT_TYPES: dict[type, str] = {
     Repeat: "repeat",
     Redaction: "redaction",
     Source: "source",
+    Withdrawal: "withdrawal",
+    Reparse: "reparse",
     Spill: "spill",
     OtherRecord: "record",
     DamagedRecord: "damaged",
