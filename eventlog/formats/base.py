@@ -130,6 +130,7 @@ class Agent(NamedTuple):
     formats: Sequence[type[Format]]
     folders: Callable[[], Sequence[Folder]] = tuple  # Where it would write on this machine, even if they don't exist.
     credentials: Sequence[str] = ()  # The names of files that are never opened, wherever they are.
+    resume: str | None = None  # The command that carries a restored session on, with {id} for the session.
     tools: Mapping[str, Tool] = {}  # What its tools do, by name. After a change, raise TOOLS_VERSION in built_in.py.
 
 

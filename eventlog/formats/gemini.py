@@ -220,4 +220,11 @@ _TOOLS = {
     "google_web_search": acts_on("search", "query"),
 }
 
-AGENT = Agent("Gemini CLI", (GeminiDocument, GeminiLines), _folders, credentials=("oauth_creds.json",), tools=_TOOLS)
+AGENT = Agent(
+    "Gemini CLI",
+    (GeminiDocument, GeminiLines),
+    _folders,
+    credentials=("oauth_creds.json",),
+    resume="gemini --resume {id}",
+    tools=_TOOLS,
+)

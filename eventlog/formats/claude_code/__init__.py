@@ -37,5 +37,6 @@ AGENT = Agent(
     (ClaudeCodeSpill, ClaudeCodeSubagentMeta, ClaudeCode),
     _folders,
     credentials=(".credentials.json",),
+    resume="claude --resume {id}",
     tools=_TOOLS,
 )

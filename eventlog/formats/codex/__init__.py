@@ -21,4 +21,4 @@ _TOOLS = {
     "view_image": acts_on("read", "path"),
 }
 
-AGENT = Agent("Codex CLI", (Codex,), _folders, credentials=("auth.json",), tools=_TOOLS)
+AGENT = Agent("Codex CLI", (Codex,), _folders, credentials=("auth.json",), resume="codex resume {id}", tools=_TOOLS)
