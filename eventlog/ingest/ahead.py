@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from eventlog.errors import EventLogError
 from eventlog.ingest.exported import is_export
-from eventlog.ingest.files import ChangedFile
-from eventlog.ingest.source import Identity
-from eventlog.ingest.transcript import Reading, Transcript
+from eventlog.ingest.files import ChangedFile, database_format
+from eventlog.ingest.reading import Identity
+from eventlog.ingest.transcript import FileResult, FileTranscript
 from eventlog.log import EventLog
 from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
 from eventlog.store.rows import SealedEvent
@@ -30,13 +30,12 @@ _NICENESS = 10  # There is one writer, so it must never wait for a core.
 
 
 class ReadAhead(NamedTuple):
-    """What a file adds, provided that its session is still at `version`."""
+    """What a file adds, provided that its streams are still at `versions`."""
 
-    session_id: str
-    version: int
+    versions: dict[str, int]
     events: list[SealedEvent]
     notices: list[tuple[int | None, str]]
-    reading: Reading
+    result: FileResult
 
 
 Task = list[tuple[ChangedFile, ReadAhead | None]]
@@ -92,17 +91,18 @@ def _read_all(log_path: Path, files: list[ChangedFile]) -> Task:
 
 
 def _read(log: EventLog, changed: ChangedFile) -> ReadAhead | None:
-    if changed.size > FILE_BYTES_MAX or changed.file.path != changed.file.plain_path:
+    if changed.size > FILE_BYTES_MAX or changed.file.path != changed.file.plain_path or database_format(changed.file.path):
         return None
     notices: list[tuple[int | None, str]] = []
     try:
         with changed.file.open() as stream:
             if is_export(stream):
                 return None
-            identity = Identity.of(changed.file, stream, None)
-            transcript = Transcript(log, identity, stream, changed.sighting.source_event_id)
+            identity = Identity.of(changed.file, stream)
+            transcript = FileTranscript(log, identity, stream, changed.seen.source_event_id)
             records = transcript.new_events(stream, lambda line, text: notices.append((line, text)))
-            events = [event for record in records for event in record]
+            # Sending a form to the writer costs more than parsing its `data` again there.
+            events = [event._replace(form=None) for record in records for event in record]
     except (OSError, EventLogError):
         return None  # The writer will meet the same trouble, and report it.
-    return ReadAhead(transcript.session_id, transcript.version, events, notices, transcript.reading)
+    return ReadAhead(transcript.versions, events, notices, transcript.result)

@@ -12,14 +12,16 @@ from typing import BinaryIO, NamedTuple
 import zstandard
 
 from eventlog.errors import BadInput
+from eventlog.formats.base import Format
 from eventlog.formats.detect import detect, records
-from eventlog.formats.registry import AGENTS
+from eventlog.formats.registry import AGENTS, FORMATS
 from eventlog.store.store import Store
 
 # A file written this recently could change again without its times changing.
 _SETTLED_AFTER_NS = 2 * 10**9
 _PACKED_CHUNK_BYTES = 4096  # Small, since a chunk can unpack to many thousand times its size.
 _BUFFER_BYTES = 2**17
+DATABASE_FORMATS = [each for each in FORMATS if "read_database" in vars(each)]
 _CREDENTIALS = {".env", *(name for agent in AGENTS for name in agent.credentials)}
 
 
@@ -58,13 +60,18 @@ def _unpack(stream: BinaryIO) -> Iterator[bytes]:
         raise BadInput("it can't be unpacked: it is cut short")
 
 
+def database_format(path: Path) -> type[Format] | None:
+    """The format of an agent's database, which is read row by row rather than as a file."""
+    return next((each for each in DATABASE_FORMATS if each.claims(path)), None)
+
+
 def files_of(path: Path, store: Store, on_error: Callable[[OSError], None]) -> Iterator[SourceFile]:
     """The files in a folder; or a file, with those that belong with it."""
     if path.is_dir():
         yield from files_under(path, path, on_error)
         return
     root, companions = path.parent, []
-    if not reason_not_to_open(path, store):
+    if not reason_not_to_open(path, store) and not database_format(path):
         file = SourceFile(path, root)
         # Importing the file will report any trouble with it.
         with suppress(OSError, BadInput), file.open() as stream:
@@ -101,7 +108,11 @@ def reason_not_to_open(path: Path, store: Store) -> str | None:
     return None if path.is_file() else "it is not a regular file; to import a pipe, use -"
 
 
-class Sighting(NamedTuple):
+def path_hash(path: Path) -> bytes:
+    return hashlib.sha256(os.fsencode(path)).digest()[:16]
+
+
+class SeenFile(NamedTuple):
     """How a file looked when it was imported. It only saves reading the file again, and can be dropped."""
 
     path_hash: bytes
@@ -109,14 +120,14 @@ class Sighting(NamedTuple):
     source_event_id: str | None = None
 
     @classmethod
-    def of(cls, path: Path, status: os.stat_result) -> "Sighting":
+    def of(cls, path: Path, status: os.stat_result) -> "SeenFile":
         is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_AFTER_NS
         signature = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        return cls(hashlib.sha256(os.fsencode(path)).digest()[:16], signature if is_settled else "")
+        return cls(path_hash(path), signature if is_settled else "")
 
-    def previous(self, store: Store) -> "Sighting | None":
+    def previous(self, store: Store) -> "SeenFile | None":
         rows = store.fetch("SELECT * FROM seen_files WHERE path_hash = ?", (self.path_hash,))
-        return Sighting(*rows[0]) if rows else None
+        return SeenFile(*rows[0]) if rows else None
 
     def save(self, store: Store) -> None:
         store.fetch("INSERT OR REPLACE INTO seen_files VALUES (?, ?, ?)", self)
@@ -126,5 +137,5 @@ class ChangedFile(NamedTuple):
     """A file that may have something new."""
 
     file: SourceFile
-    sighting: Sighting  # As it looks now, with the source event that it matched before.
+    seen: SeenFile  # As it looks now, with the source event that it matched before.
     size: int

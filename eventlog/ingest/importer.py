@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from eventlog.errors import BadInput, VersionConflict
 from eventlog.ingest.exported import Export, is_export
-from eventlog.ingest.files import ChangedFile, Sighting, SourceFile, files_of, reason_not_to_open
+from eventlog.ingest.files import ChangedFile, SeenFile, SourceFile, database_format, files_of, reason_not_to_open
 from eventlog.ingest.forks import inheritances
-from eventlog.ingest.source import Identity, Unfinished
+from eventlog.ingest.decision import Change
+from eventlog.ingest.reading import Identity, Unfinished, stream_name
+from eventlog.formats.base import Format
+from eventlog.audit.erasure import reset_projections
+from eventlog.store.sources import Generation, source_key
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Notify, Tally
-from eventlog.ingest.transcript import Reading, Transcript
+from eventlog.ingest.transcript import FileResult, FileTranscript, PushedTranscript, opening
 from eventlog.log import EventLog
-from eventlog.store.rows import SealedEvent
+from eventlog.store.rows import SealedEvent, check_session_id
 
 if TYPE_CHECKING:
     from eventlog.ingest.ahead import Task
@@ -65,7 +69,8 @@ class Importer:
     ) -> None:
         self._log, self._store, self._workers = log, log.store, workers
         self._tally = Tally(on_notice, on_progress)
-        self._bookmarks: dict[Path, Transcript] = {}
+        self._bookmarks: dict[Path, FileTranscript] = {}
+        self._rows_read: dict[tuple[Path, str], int] = {}  # By database and session: a hash of the rows last imported.
 
     @property
     def summary(self) -> ImportSummary:
@@ -111,10 +116,10 @@ class Importer:
         except OSError as error:
             self._tally.unreadable(error)
             return None
-        sighting = Sighting.of(file.path, status)
-        previous = sighting.previous(self._store)
+        seen = SeenFile.of(file.path, status)
+        previous = seen.previous(self._store)
         is_twin = file.path != file.plain_path and not file.is_named and file.plain_path.exists()
-        if is_twin or (previous and sighting.signature and previous.signature == sighting.signature):
+        if is_twin or (previous and seen.signature and previous.signature == seen.signature):
             self._tally.finish(events=0)
             return None
         if reason := reason_not_to_open(file.path, self._store):
@@ -122,34 +127,37 @@ class Importer:
                 self._tally.skip(file, reason)
             return None
         last_seen = previous.source_event_id if previous else None
-        return ChangedFile(file, sighting._replace(source_event_id=last_seen), status.st_size)
+        return ChangedFile(file, seen._replace(source_event_id=last_seen), status.st_size)
 
     def _import_task(self, task: "Task") -> None:
         """Commit together the files that were read ahead. Any whose session has moved since is read again."""
         written, left = [], []
         with self._log.transaction():
             for changed, ahead in task:
-                if ahead and self._store.version(ahead.session_id) == ahead.version:
-                    self._store.insert(ahead.events)
+                if ahead and all(self._store.version(name) == at for name, at in ahead.versions.items()):
+                    self._log.write(ahead.events)
                     written.append((changed, ahead))
                 else:
                     left.append(changed)
             self._log.fold(deferred=True)  # Now, while the workers parse, rather than alone at the end.
-            marks = [self._close(ahead.session_id, ahead.reading, changed) for changed, ahead in written]
+            marks = [self._close(ahead.result, changed) for changed, ahead in written]
         for (changed, ahead), inherited in zip(written, marks, strict=True):
             notify = self._tally.notifier(changed.file)
             for notice in ahead.notices:
                 notify(*notice)
             self._tally.add(ahead.events + inherited)
-            self._tally.finish(len(ahead.events), is_rewritten=ahead.reading.is_rewritten)
+            self._tally.finish(len(ahead.events), is_rewritten=ahead.result.change is Change.REWRITTEN)
             self._tally.advance(changed.size)
         for changed in left:
             self._import_file(changed)
 
     def _import_file(self, changed: ChangedFile) -> None:
         try:
-            with changed.file.open() as stream:
-                self._import(changed, stream, None)
+            if found := database_format(changed.file.path):
+                self._import_database(changed.file, found)
+            else:
+                with changed.file.open() as stream:
+                    self._import(changed, stream, None)
         except Unfinished:
             self._tally.notifier(changed.file)(1, STILL_BEING_WRITTEN)
             self._tally.finish(events=0)
@@ -173,50 +181,72 @@ class Importer:
                 continue
             if changed:
                 self._bookmarks = dict([*self._bookmarks.items(), (changed.file.path, transcript)][-BOOKMARKS_MAX:])
-            self._tally.finish(self.summary.events - events_before, is_rewritten=transcript.reading.is_rewritten)
+            is_rewritten = transcript.decision.change is Change.REWRITTEN
+            self._tally.finish(self.summary.events - events_before, is_rewritten=is_rewritten)
             return
         self.summary.failed += 1
         notify(None, "another writer keeps changing its session; import it again later")
 
-    def _transcript(self, changed: ChangedFile | None, stream: BinaryIO, session: str | None) -> Transcript:
+    def _transcript(self, changed: ChangedFile | None, stream: BinaryIO, session: str | None) -> FileTranscript:
         if changed is None:
-            return Transcript(self._log, Identity.of(None, stream, session), stream, None)
+            return FileTranscript(self._log, Identity.of(None, stream, session), stream, None)
         bookmark = self._bookmarks.pop(changed.file.path, None)
         if bookmark and bookmark.go_on(stream):
             return bookmark
-        return Transcript(self._log, Identity.of(changed.file, stream, None), stream, changed.sighting.source_event_id)
+        return FileTranscript(self._log, Identity.of(changed.file, stream), stream, changed.seen.source_event_id)
 
     def _import_transcript(
-        self, transcript: Transcript, changed: ChangedFile | None, stream: BinaryIO, notify: Notify
+        self, transcript: FileTranscript, changed: ChangedFile | None, stream: BinaryIO, notify: Notify
     ) -> None:
         for batch, is_last in _batches(transcript.new_events(stream, notify)):
             with self._log.transaction():
-                self._store.expect({transcript.session_id: transcript.version})
-                self._store.insert(batch)
+                self._log.write(batch, expect=transcript.versions)
                 if is_last:
                     self._log.fold()
-                    batch += self._close(transcript.session_id, transcript.reading, changed)
-                transcript.version = self._store.version(transcript.session_id)
+                    batch += self._close(transcript.result, changed)
+                transcript.versions[transcript.session_id] = self._store.version(transcript.session_id)
             self._tally.add(batch, bytes_into_file=stream.tell())
 
-    def _close(self, session_id: str, reading: Reading, changed: ChangedFile | None) -> list[SealedEvent]:
+    def _close(self, result: FileResult, changed: ChangedFile | None) -> list[SealedEvent]:
         """In the transaction of a file's last events, once they are folded. Returns the events that it adds."""
-        if marks := inheritances(self._log, session_id):
-            self._store.insert(marks)
+        if marks := inheritances(self._log, result.session_id):
+            self._log.write(marks)
         if changed:
-            signature = changed.sighting.signature if reading.is_whole else ""
-            Sighting(changed.sighting.path_hash, signature, reading.source_event_id).save(self._store)
+            signature = changed.seen.signature if result.is_whole else ""
+            SeenFile(changed.seen.path_hash, signature, result.source_event_id).save(self._store)
         return marks
+
+    def _import_database(self, file: SourceFile, found: type[Format]) -> None:
+        """Keep the rows that the log lacks. A database changes in its WAL, so its size and times tell nothing."""
+        events_before = self.summary.events
+        for session_id, rows in found.read_database(file.path) or ():
+            if self._rows_read.get((file.path, session_id)) == (digest := hash(repr(rows))):
+                continue
+            check_session_id(session_id)
+            path = stream_name(session_id)
+            generation = Generation(source_key(session_id, f"{found.name}/{path}"), 1)
+            with self._log.transaction():
+                events = [] if generation.has_events(self._store) else [opening(generation, found, session_id, path)]
+                transcript = PushedTranscript(self._log, generation, found(session_id, file.path), "id")
+                transcript.catch_up()
+                events += [event for record in transcript.new_events(rows) for event in record]
+                self._log.write(events)
+            self._rows_read[file.path, session_id] = digest
+            self._tally.add(events)
+        self._tally.finish(self.summary.events - events_before)
 
     def _import_export(self, stream: BinaryIO, notify: Notify) -> None:
         export = Export(self._log, stream)
         for batch, _ in _batches(export.new_events(notify)):
-            with self._log.transaction() as db:
+            with self._log.transaction(fold=False) as db:
                 if export.log_id and self._store.position == 0:
                     db.execute("UPDATE log SET log_id = ?", (export.log_id,))
                 batch = [event for event in batch if not self._store.find(event.event_id)]  # Another import's.
-                self._store.insert(batch)
+                self._log.write(batch)
+                if any(event.type == "withdrawal" for event in batch):
+                    reset_projections(db, self._log.projections)
             self._tally.add(batch, bytes_into_file=stream.tell())
+        self._log.catch_up()
         self.summary.failed += not export.is_whole
 
 

@@ -1,117 +1,205 @@
-"""Matching a rewritten source to what the log already holds, by the sequence of its messages."""
+"""Finding what a transcript says that its session already has from another source or an earlier generation."""
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Iterable, Iterator
 from heapq import merge
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple, Self
 
+import attrs
+
+from eventlog.ingest.reading import ParsedRecord, Part
+from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
+from eventlog.model.masking import Unmasked, unmask
+from eventlog.model.messages import COUNTERS
 from eventlog.model.payloads import MASK, REDACTIONS_STREAM
-from eventlog.store.sources import Generation
 from eventlog.store.store import Store
+from projections.events import withdrawn
+from projections.matching import LoggedMessages, already_logged
 
 # The other types describe a file or point at events, and say nothing that could be said twice.
-MATCHED_TYPES = ("message", "session", "title", "usage", "outcome", "request", "error", "compaction", "spill")
+UNMATCHED_TYPES = ("source", "record", "damaged", "retraction", "repeat", "inheritance", "fork", "withdrawal")
 
 _IDS = ("message_id", "response_id", "response_key")
+
+# Which part of a transcript: the number of its record, and its index among that record's parts.
+PartKey = tuple[int, int]
 
 
 class Fingerprint(NamedTuple):
     type: str
     content: bytes
-    shape: bytes  # Only what redaction leaves alone.
+    shape: bytes  # Of only what redaction leaves alone.
     is_unique: bool  # It has an id or a time, so an equal one is the same one wherever it stands.
     is_counted: bool  # An edited copy would add its tokens or tool calls a second time.
 
     @classmethod
-    def of(cls, event_type: str, data: str, occurred_at: str | None) -> "Fingerprint":
+    def of(cls, session_id: str, event_type: str, data: str, occurred_at: str | None) -> Self:
         form = from_data(data)
-        form.pop("model", None)  # claw-code gives only the session's latest, so it changes between snapshots.
-        form.pop("inherited", None)
         blocks = [(block["type"], block.get("id"), block.get("tool_use_id")) for block in form.get("blocks", ())]
-        shape = [event_type, occurred_at, blocks, *(form.get(key) for key in ("role", "usage", *_IDS))]
+        usage = "usage" in form and [form["usage"].get(name) for name in COUNTERS]
+        shape = [session_id, event_type, occurred_at, blocks, usage, *map(form.get, ("role", *_IDS))]
         is_unique = occurred_at is not None or any(key in form for key in _IDS)
         is_counted = ("usage" in form and not is_unique) or any(any(ids) for _, *ids in blocks)
-        return cls(event_type, _digest([event_type, occurred_at, form]), _digest(shape), is_unique, is_counted)
+        return cls(event_type, _digest([shape, _content(form)]), _digest(shape), is_unique, is_counted)
 
 
-class Held(NamedTuple):
+@attrs.define(eq=False)
+class Logged:
+    """An event that a transcript could say again."""
+
     event_id: str
     fingerprint: Fingerprint
-    is_masked: bool
+    masked_data: str | None  # Set if some of it was redacted.
+    order: int = 0  # When it was last said.
+    is_retracted: bool = False
 
     @property
-    def is_message(self) -> bool:
-        return self.fingerprint.type == "message"
+    def type(self) -> str:
+        return self.fingerprint.type
+
+    @property
+    def key(self) -> bytes:
+        return self.fingerprint.shape if self.masked_data else self.fingerprint.content
 
 
-class Matches(NamedTuple):
-    """An index is that of a fingerprint among the new ones."""
+@attrs.define
+class Matches:
+    same: dict[PartKey, Logged] = attrs.Factory(dict)
+    edited: set[PartKey] = attrs.Factory(set)  # Logged in other words, so its tokens and calls must not count again.
+    redacted: list[tuple[str, Part]] = attrs.Factory(list)  # The logged `data` and the part, where `same` is masked.
+    new_types: set[str] = attrs.Factory(set)
+    missing_types: set[str] = attrs.Factory(set)  # Of the logged events that the transcript lacks.
+    is_doubtful: bool = False  # A part that might be a redacted event is taken as new.
 
-    same: dict[int, Held]
-    edited: set[int]  # What the log holds in other words. Its tokens and tool calls must not count again.
-    unmatched: set[str]  # The types of those that the log doesn't hold.
-    missed: set[str]  # The types of the held events that are not among them.
-
-
-NO_MATCHES = Matches({}, set(), set(), set())
-
-
-def held_events(store: Store, session_ids: Iterable[str]) -> list[Held]:
-    """The events of some sessions that a source could say again, in the order that they were last said."""
-    masked = {
-        target["event_id"]
-        for redaction in store.read(session_id=REDACTIONS_STREAM)
-        for target in from_data(redaction.data)["targets"]
-    }
-    held: dict[str, Held] = {}
-    remasked: tuple[str, ...] = ()  # The generations that were masked on the way in.
-    for event in merge(*(store.read(session_id=session_id) for session_id in session_ids)):
-        if event.type in MATCHED_TYPES:
-            fingerprint = Fingerprint.of(event.type, event.data, event.occurred_at)
-            is_masked = event.event_id in masked or (event.event_id.startswith(remasked) and MASK in event.data)
-            held[event.event_id] = Held(event.event_id, fingerprint, is_masked)
-        elif event.type == "source" and from_data(event.data).get("masked"):
-            remasked += (Generation.of_event(event.event_id).prefix,)
-        elif event.type == "repeat":
-            held |= {each: held.pop(each) for each in from_data(event.data)["event_ids"] if each in held}
-    return list(held.values())
+    def last_compaction(self) -> PartKey:
+        """Messages from before a logged compaction must not be put back into the conversation."""
+        return max((key for key, logged in self.same.items() if logged.type == "compaction"), default=(0, 0))
 
 
-def match(held: Sequence[Held], new: Sequence[Fingerprint]) -> Matches:
-    """Pair each held event with at most one new one. Two prompts that say "yes" stay two."""
-    old_keys = [each.fingerprint.shape if each.is_masked else each.fingerprint.content for each in held]
-    known = set(old_keys)
-    new_keys = [each.content if each.content in known else each.shape for each in new]
-    runs = SequenceMatcher(None, old_keys, new_keys).get_matching_blocks()
-    pairs = {run.b + step: run.a + step for run in runs for step in range(run.size)}
-    messages = {new_index: old_index for new_index, old_index in pairs.items() if held[old_index].is_message}
-    first_old, last_new = min(messages.values(), default=len(held)), max(messages, default=-1)
+class Matcher:
+    """Matches the records of one generation, all at once or as they come, with the events that it has learnt."""
 
-    def pair_leftovers(old_side: Sequence[bytes], new_side: dict[int, bytes]) -> dict[int, int]:
-        """The log's order is not always the file's: an earlier edit went to the log's end."""
-        unpaired: dict[bytes, list[int]] = defaultdict(list)
-        for old_index in sorted(set(range(len(held))) - set(pairs.values())):
-            unpaired[old_side[old_index]].append(old_index)
-        found = {}
-        for index, key in new_side.items():
-            # What follows all that survived is new, even if it reads like something that was dropped before.
-            earliest = first_old if index > last_new and not new[index].is_unique else 0
-            choices = [] if index in pairs else [each for each in unpaired[key] if each >= earliest]
-            if choices:
-                unpaired[key].remove(choices[0])
-                found[index] = choices[0]
-        return found
+    def __init__(self, *, has_redactions: bool) -> None:
+        self._has_redactions = has_redactions
+        self.by_id: dict[str, Logged] = {}
+        self._index: LoggedMessages[Logged] = LoggedMessages()
+        self._counted: LoggedMessages[Logged] = LoggedMessages()  # By shape.
+        self._taken: set[Logged] = set()
+        self._last: Logged | None = None
 
-    pairs |= pair_leftovers(old_keys, dict(enumerate(new_keys)))
-    counted = {index: each.shape for index, each in enumerate(new) if each.is_counted}
-    edited = pair_leftovers([each.fingerprint.shape for each in held], counted)
-    unmatched = {each.type for index, each in enumerate(new) if index not in pairs}
-    missed = {held[old_index].fingerprint.type for old_index in set(range(len(held))) - set(pairs.values())}
-    return Matches({index: held[old_index] for index, old_index in pairs.items()}, set(edited), unmatched, missed)
+    def learn(self, events: Iterable[Event]) -> Self:
+        for event in events:
+            if event.type in ("retraction", "repeat"):
+                for logged in filter(None, map(self.by_id.get, from_data(event.data)["event_ids"])):
+                    logged.is_retracted = event.type == "retraction"
+                    if not logged.is_retracted:
+                        self._say(logged)
+            elif event.type not in UNMATCHED_TYPES:
+                fingerprint = Fingerprint.of(event.session_id, event.type, event.data, event.occurred_at)
+                is_masked = self._has_redactions and MASK in event.data
+                logged = Logged(event.event_id, fingerprint, event.data if is_masked else None)
+                self.by_id[event.event_id] = logged
+                self._say(logged)
+                if fingerprint.is_counted:
+                    self._counted.add([(fingerprint.shape, logged)])
+        return self
+
+    def _say(self, logged: Logged) -> None:
+        self._index.add([(logged.key, logged)], after=self._last)
+        logged.order = self._last.order + 1 if self._last else 0
+        self._last = logged
+
+    def match(self, records: Iterable[ParsedRecord], *, trust_masks: bool = True, by_ids: bool = False) -> Matches:
+        """Without `trust_masks`, a redacted event that has no id or time matches nothing: anything could fit it.
+
+        With `by_ids` no event without an id or a time matches, for records that come too few at once to show an order.
+        """
+        matches = Matches()
+        if not self.by_id:
+            return matches
+        new: dict[PartKey, Fingerprint] = {}
+        maybe_redacted: dict[PartKey, Part] = {}
+        for record in records:
+            for index, part in enumerate(record.parts):
+                if part.type not in UNMATCHED_TYPES:
+                    fingerprint = Fingerprint.of(part.session_id, part.type, part.data, part.draft.occurred_at)
+                    if fingerprint.is_unique or not by_ids:
+                        new[record.number, index] = fingerprint
+                    if fingerprint.shape in self._index.by_key:
+                        maybe_redacted[record.number, index] = part
+        keys = {key: each.content if each.content in self._index.by_key else each.shape for key, each in new.items()}
+        for key, logged in _without_new_ending(self._pair(self._index, keys)):
+            if logged.masked_data and key in maybe_redacted:
+                if not compare_data(logged.masked_data, maybe_redacted[key].data).fits:
+                    continue
+                if not (trust_masks or logged.fingerprint.is_unique):
+                    matches.is_doubtful = True
+                    continue
+                matches.redacted.append((logged.masked_data, maybe_redacted[key]))
+            matches.same[key] = logged
+        self._taken.update(matches.same.values())
+        counted = {key: each.shape for key, each in new.items() if each.is_counted and key not in matches.same}
+        for key, logged in _without_new_ending(self._pair(self._counted, counted) | matches.same):
+            if key not in matches.same and (trust_masks or logged.fingerprint.is_unique or not logged.masked_data):
+                matches.edited.add(key)
+                self._taken.add(logged)
+        matches.new_types = {each.type for key, each in new.items() if key not in matches.same and key not in matches.edited}
+        if not by_ids:
+            matches.missing_types = {each.type for each in self.by_id.values() if each not in self._taken}
+        return matches
+
+    def _pair(self, index: LoggedMessages[Logged], keys: dict[PartKey, bytes]) -> dict[PartKey, Logged]:
+        found = already_logged(index, list(keys.values()), taken=self._taken, oldest_first=True)
+        return {key: logged for key, logged in zip(keys, found, strict=True) if logged}
+
+
+def _without_new_ending(pairs: dict[PartKey, Logged]) -> list[tuple[PartKey, Logged]]:
+    """After a compaction, a new "yes" at the end of the file is not the "yes" that was dropped from its start."""
+    ordered = sorted(pairs.items())
+    messages = [(key, logged) for key, logged in ordered if logged.type == "message"]
+    runs = groupby(enumerate(messages), key=lambda each: each[1][1].order - each[0])
+    longest = max(([pair for _, pair in run] for _, run in runs), key=len, default=None)
+    if not longest:
+        return ordered
+    end = longest[-1][0]
+    oldest_kept = min(logged.order for key, logged in messages if key <= end)
+    return [
+        (key, logged)
+        for key, logged in ordered
+        if key <= end or logged.order >= oldest_kept or logged.fingerprint.is_unique or logged.type != "message"
+    ]
+
+
+def logged_events(store: Store, session_ids: Iterable[str], after: int = 0) -> Iterator[Event]:
+    """The events of some sessions in log order, without those that a reparse has withdrawn."""
+    streams = []
+    for session_id in session_ids:
+        with store.connection() as db:
+            gone = withdrawn(db, session_id)
+        streams.append(_except(store.read(after, session_id), gone))
+    return merge(*streams)
+
+
+def _except(events: Iterable[Event], event_ids: set[str]) -> Iterator[Event]:
+    return (event for event in events if event.event_id not in event_ids)
+
+
+def has_redactions(store: Store) -> bool:
+    """In a log with no redaction, a mask is only text that somebody wrote."""
+    return store.version(REDACTIONS_STREAM) > 0
+
+
+def compare_data(masked_data: str, data: str) -> Unmasked:
+    """Compare what a redacted event says with what its possible original says."""
+    return unmask(_content(from_data(masked_data)), _content(from_data(data)))
+
+
+def _content(form: dict[str, Any]) -> Any:
+    """What an event says. A message's other fields change between copies, and with better parsers."""
+    return form.get("blocks") or {key: value for key, value in form.items() if key not in ("model", "inherited")}
 
 
 def _digest(value: Any) -> bytes:

@@ -6,23 +6,57 @@ Each is a source like an imported file. Deleting one starts an empty generation,
 import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from eventlog.errors import BadInput
-from eventlog.formats.claude_code.files import subagent_session_id
-from eventlog.ingest.mirror_writer import MirrorWriter, entries_after
-from eventlog.log import EventLog
-from eventlog.model.codec import encode
-from eventlog.model.fields import Record
-from eventlog.model.payloads import REDACTIONS_STREAM, Retraction, Source
-from eventlog.model.times import now
-from eventlog.store.rows import check_session_id, new_event_id, seal
-from eventlog.store.sources import Generation, generations_in, source_key
+import attrs
 
-FORMAT = "claude-agent-sdk"
-# A writer remembers a little of every line. One that was dropped reads its transcript again.
-WRITERS_KEPT_MAX = 64
+from eventlog.errors import BadInput
+from eventlog.formats.base import Draft
+from eventlog.formats.claude_code.files import subagent_session_id
+from eventlog.formats.claude_code.transcript import ClaudeCode
+from eventlog.ingest.transcript import PushedTranscript, opening, pushed_lines
+from eventlog.log import EventLog
+from eventlog.model.fields import Record, text_at
+from eventlog.model.messages import ConversationMessage
+from eventlog.model.payloads import REDACTIONS_STREAM, Retraction, SessionDetails, Title, UsageReport
+from eventlog.model.times import now
+from eventlog.store.rows import check_session_id, seal_payload
+from eventlog.store.sources import Generation, source_key, sources_in
+from eventlog.store.store import Store
+
+# An open transcript remembers a little of every line. One that was dropped is read again.
+OPEN_TRANSCRIPTS_MAX = 64
+
+
+class SdkEntries(ClaudeCode):
+    """The lines of a transcript, with what the SDK adds to them."""
+
+    name = "claude-agent-sdk"
+
+    def __init__(self, session_id: str, store: Store) -> None:
+        super().__init__(session_id, Path())
+        self._store = store
+        self._is_fork = False
+
+    def parse(self, record: Record) -> list[Draft]:
+        drafts = super().parse(record)
+        if record.get("type") == "agent_metadata" and (description := text_at(record, "description")):
+            drafts.append(Draft(Title(description, generated=True)))
+        # The SDK forks by copying lines under new uuids. Their tokens stay with the original, if the log has it.
+        if (original := text_at(record, "forkedFrom", "sessionId")) and self._store.version(original):
+            drafts = [_inherited(draft) for draft in drafts]
+            if not self._is_fork:
+                self._is_fork = True
+                drafts.append(Draft(SessionDetails(forked_from=original)))
+        return drafts
+
+
+def _inherited(draft: Draft) -> Draft:
+    if isinstance(draft.payload, ConversationMessage | UsageReport):
+        return draft._replace(payload=attrs.evolve(draft.payload, inherited=True))
+    return draft
 
 
 class Address(NamedTuple):
@@ -48,7 +82,7 @@ class Address(NamedTuple):
 
     @property
     def source_key(self) -> str:
-        return source_key(self.session_id, f"{FORMAT}/{self.path}")
+        return source_key(self.session_id, f"{SdkEntries.name}/{self.path}")
 
 
 class Mirrored(NamedTuple):
@@ -66,7 +100,7 @@ class Mirror:
 
     def __init__(self, log: EventLog) -> None:
         self._log = log
-        self._writers: dict[Address, MirrorWriter] = {}  # The least recently used first.
+        self._open: dict[Address, PushedTranscript] = {}  # The least recently used first.
 
     def append(self, address: Address, entries: Sequence[Record]) -> None:
         """Add the entries that the transcript lacks, all or none."""
@@ -76,22 +110,24 @@ class Mirror:
         if not entries:
             return
         # Taken out, and put back only after the commit: after a failure it would remember lines that are not there.
-        writer = self._caught_up(address, self._writers.pop(address, None))
+        transcript = self._caught_up(address, self._open.pop(address, None))
         with self._log.transaction():
             if self._generation(address) is None:
                 self._start(address, 1)
-            writer = self._caught_up(address, writer)  # The first time did the long part, outside the write lock.
-            writer.write(entries)
-        self._writers[address] = writer
-        if len(self._writers) > WRITERS_KEPT_MAX:
-            del self._writers[next(iter(self._writers))]
+            transcript = self._caught_up(
+                address, transcript
+            )  # The first time did the long part, outside the write lock.
+            self._log.write([event for record in transcript.new_events(entries) for event in record])
+        self._open[address] = transcript
+        if len(self._open) > OPEN_TRANSCRIPTS_MAX:
+            del self._open[next(iter(self._open))]
 
     def entries(self, address: Address) -> list[Record]:
-        """The transcript. An entry that was sent again with changes stands in its first place, as it was last."""
+        """The transcript. An entry that was sent again with changes keeps its place, and has its latest content."""
         with self._log.store.snapshot():
             generation = self._generation(address)
-            entries = entries_after(self._log.store, generation, 0) if generation else ()
-            return list({each.uuid or number: each.entry for number, each in enumerate(entries)}.values())
+            entries = map(json.loads, pushed_lines(self._log.store, generation) if generation else ())
+            return list({text_at(each, "uuid") or number: each for number, each in enumerate(entries)}.values())
 
     def delete(self, address: Address) -> None:
         """Empty a transcript and, with a main one, those of its subagents."""
@@ -116,16 +152,13 @@ class Mirror:
 
     def _sources(self, in_session_id: str = "") -> Iterator[tuple[str, str, str]]:
         """The session, source key and path of each generation."""
-        sql = """
-            SELECT session_id, event_id, data FROM events INDEXED BY source_events
-            WHERE type = 'source' AND instr(session_id, ?) AND data ->> 'format' = ? ORDER BY position
-        """
-        for session_id, event_id, data in self._log.store.fetch(sql, (in_session_id, FORMAT)):
-            yield session_id, Generation.of_event(event_id).source_key, json.loads(data)["path"]
+        for generation, event, source in sources_in(self._log.store):
+            if source.format == SdkEntries.name and in_session_id in event.session_id:
+                yield event.session_id, generation.source_key, source.path
 
     def _generation(self, address: Address) -> Generation | None:
-        key, generations = address.source_key, generations_in(self._log.store, address.session_id)
-        return next((each for each in generations if each.source_key == key), None)
+        key, sources = address.source_key, sources_in(self._log.store, address.session_id)
+        return next((each for each, _, _ in reversed(sources) if each.source_key == key), None)
 
     def _find(self, address: Address) -> Mirrored | None:
         generation = self._generation(address)
@@ -141,25 +174,23 @@ class Mirror:
         written_at_ms = round(datetime.fromisoformat(rows[0][0]).timestamp() * 1000)
         return Mirrored(address, generation, written_at_ms, rows[0][1], self._log.store.version(REDACTIONS_STREAM))
 
-    def _caught_up(self, address: Address, writer: MirrorWriter | None) -> MirrorWriter:
+    def _caught_up(self, address: Address, transcript: PushedTranscript | None) -> PushedTranscript:
         generation = self._generation(address) or Generation(address.source_key, 1)
-        if writer is None or writer.generation != generation:
-            writer = MirrorWriter(self._log.store, address.session_id, generation)
-        writer.catch_up()
-        return writer
+        if transcript is None or transcript.generation != generation or transcript.is_outdated:
+            transcript = PushedTranscript(
+                self._log, generation, SdkEntries(address.session_id, self._log.store), "uuid"
+            )
+        transcript.catch_up()
+        return transcript
 
     def _start(self, address: Address, number: int) -> None:
-        event_id = Generation(address.source_key, number).event_id()
-        self._log.store.insert(
-            [seal(address.session_id, event_id, *encode(Source(address.path, FORMAT, number)), None)]
-        )
+        self._log.write([opening(Generation(address.source_key, number), SdkEntries, address.session_id, address.path)])
 
     def _clear_sessions(self, generation: Generation) -> None:
         """Early versions kept subagents in the main transcript, so it may have written to several sessions."""
-        sql = "SELECT DISTINCT session_id FROM events WHERE event_id > ?1 AND event_id < ?1 || 'a'"
-        for (session_id,) in self._log.store.fetch(sql, (generation.prefix,)):
+        for session_id in generation.session_ids(self._log.store):
             live = tuple(logged.event.event_id for logged in self._log.session(session_id).live)
-            self._log.store.insert([seal(session_id, new_event_id(), *encode(Retraction("clear", live)), now())])
+            self._log.write([seal_payload(session_id, Retraction("clear", live), now())])
 
 
 def _escaped(name: str) -> str:

@@ -1,173 +1,360 @@
-"""Working out the events that one transcript adds to a log. It reads the log, and writes nothing."""
+"""Working out the events that a transcript adds to a log. Nothing here writes.
 
-from collections.abc import Iterator
-from itertools import count
+Every way in is a Transcript: a file or a stream, lines that an SDK pushes, and the rows of another program's database.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, count, islice
 from typing import BinaryIO, NamedTuple
 
 import attrs
 
-from eventlog.formats.base import Draft
-from eventlog.ingest.files import is_rotated
-from eventlog.ingest.matching import MATCHED_TYPES, NO_MATCHES, Matches
-from eventlog.ingest.parsing import ParsedRecord, Part, to_part
+from eventlog.formats.base import Draft, Format
+from eventlog.ingest.decision import Change, decide
+from eventlog.ingest.matching import Logged, Matcher, Matches, PartKey, logged_events
+from eventlog.ingest.reading import Identity, ParsedRecord, Part, RecordReader
 from eventlog.ingest.remasking import Remasker
-from eventlog.ingest.source import Identity, find_place, match_with_log, matched_parts
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, Notify
 from eventlog.log import EventLog
+from eventlog.model.event import Event
+from eventlog.model.fields import Record, objects, text_at
+from eventlog.model.jsontext import dump_json, from_data
+from eventlog.model.masking import blank_record, unmask
 from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import Compaction, DamagedRecord, OtherRecord, Payload, Repeat, Retraction, Source
-from eventlog.store.rows import SealedEvent, seal
+from eventlog.model.payloads import (
+    MASK,
+    REDACTIONS_STREAM,
+    Compaction,
+    DamagedRecord,
+    OtherRecord,
+    Payload,
+    Repeat,
+    Retraction,
+    Source,
+)
+from eventlog.store.rows import SealedEvent, check_size, seal, seal_payload
+from eventlog.store.sources import Generation
+from eventlog.store.store import Store
+from projections.events import withdrawn
+
+MAYBE_REDACTED = "it may be a copy of redacted content, but could be new, so it is kept; if it is a copy, redact it again"
+# A line that repeats a redacted message can come just before that message, so this many are read before any is masked.
+_RECORDS_READ_AHEAD = 500
 
 
-class Reading(NamedTuple):
-    """What is known of a transcript once it has been read."""
+class FileResult(NamedTuple):
+    """What is known of a file once it has been read."""
 
+    session_id: str
     source_event_id: str
-    is_rewritten: bool
+    change: Change
     is_whole: bool  # False if a last line was left for later.
 
 
+class _InLoggedRecord(NamedTuple):
+    """Where to look for a message of a record that was logged earlier, perhaps by another parser."""
+
+    record: int
+    ordinal: int  # Among the record's messages that were new.
+
+
 class Transcript:
-    """A file and its place in the log, which holds for as long as its session stays at `version`."""
+    """One generation of a source, and what has to be remembered of its earlier records."""
+
+    def __init__(self, log: EventLog, generation: Generation, reader: RecordReader) -> None:
+        self._log, self.generation, self.reader = log, generation, reader
+        self.session_id = reader.parser.session_id
+        # What it works out is right only while these streams stay at these versions.
+        self.versions = {name: log.store.version(name) for name in (self.session_id, REDACTIONS_STREAM)}
+        self._remasker = Remasker(log.store, reader.parser.layout) if self.versions[REDACTIONS_STREAM] else None
+        self._event_ids: dict[str, str | _InLoggedRecord] = {}  # By message id or label.
+        self._withdrawn: dict[str, set[str]] = {}  # By session.
+
+    def pass_over(self, record: ParsedRecord, matches: Matches) -> None:
+        """Take note of a record that is already logged."""
+        ordinals = count()
+        for index, draft in enumerate(record.drafts):
+            if isinstance(draft.payload, ConversationMessage):
+                logged = matches.same.get((record.number, index))
+                found = logged.event_id if logged else _InLoggedRecord(record.number, next(ordinals))
+                if label := draft.label or draft.payload.message_id:
+                    self._event_ids[label] = found
+
+    def new_parts(
+        self,
+        record: ParsedRecord,
+        matches: Matches,
+        is_repeated: Callable[[PartKey, Logged], bool],
+        *,
+        is_older_copy: bool = False,
+        id_suffix: str = "",
+    ) -> dict[int, Part]:
+        """What a record adds, by part number. Messages that are already logged give way to a Repeat, or to nothing."""
+        parts: dict[int, Part] = {}
+        repeats: dict[int, list[str]] = {}  # Each run of logged messages, by the number of its first.
+        run = None
+        for index, part in enumerate(record.parts):
+            payload, logged = part.draft.payload, matches.same.get((record.number, index))
+            if isinstance(payload, ConversationMessage):
+                if label := part.draft.label or payload.message_id:
+                    own_id = self.generation.event_id(record.number, index) + id_suffix
+                    self._event_ids[label] = logged.event_id if logged else own_id
+                if logged and not is_older_copy and is_repeated((record.number, index), logged):
+                    run = index if run is None else run
+                    parts.setdefault(run, part)
+                    repeats.setdefault(run, []).append(logged.event_id)
+                elif (record.number, index) in matches.edited:
+                    part = part.changed(inherited=True)
+            if logged:
+                continue
+            run = None
+            if not isinstance(payload, Retraction | Repeat):
+                parts[index] = part
+            elif not is_older_copy:
+                parts[index] = part.changed(event_ids=tuple(filter(None, map(self._event_id, payload.event_ids))))
+        parts |= {run: parts[run].saying(Repeat(tuple(event_ids))) for run, event_ids in repeats.items()}
+        return parts or {0: self._part(OtherRecord("known"))}
+
+    def _event_id(self, label: str) -> str | None:
+        found = self._event_ids.get(label)
+        if not isinstance(found, _InLoggedRecord):
+            return found
+        messages = [event for event in self._logged_from(found.record) if event.type == "message"]
+        named = [event for event in messages if from_data(event.data).get("message_id") == label]
+        return next((event.event_id for event in named or messages[found.ordinal :]), None)
+
+    def _logged_from(self, record: int) -> list[Event]:
+        events = self.generation.events(self._log.store, record)
+        for session_id in {event.session_id for event in events} - self._withdrawn.keys():
+            with self._log.store.connection() as db:
+                self._withdrawn[session_id] = withdrawn(db, session_id)
+        return [event for event in events if event.event_id not in self._withdrawn[event.session_id]]
+
+    def _learn_redacted(self, masked: bytes, record: ParsedRecord) -> None:
+        """Learn what was redacted from the logged record, given its original."""
+        if self._remasker:
+            self._remasker.learn_record(masked, record.raw)
+            events = self._logged_from(record.number)
+            for kind in {event.type for event in events if MASK in event.data}:
+                parts = [part for part in record.parts if part.type == kind]
+                for event, part in zip((event for event in events if event.type == kind), parts, strict=False):
+                    self._remasker.learn_event(event.data, part)
+
+    def _with_copies_learnt(self, records: Iterator[ParsedRecord], matches: Matches) -> Iterator[ParsedRecord]:
+        if not self._remasker:
+            yield from records
+            return
+        for masked_data, part in matches.redacted:
+            self._remasker.learn_event(masked_data, part)
+        while some := list(islice(records, _RECORDS_READ_AHEAD)):
+            for record in some:
+                self._remasker.learn_copies(record)
+            yield from some
+
+    def _part(self, payload: Payload) -> Part:
+        return Part.of(Draft(payload), self.session_id)
+
+    def _sealed(self, record: int, parts: dict[int, Part], raw: bytes | None = None) -> list[SealedEvent]:
+        if self._remasker:
+            masked, parts = self._remasker.mask(raw or b"", parts)
+            raw = raw and masked
+        events = []
+        for number, (draft, session_id, kind, data, form) in parts.items():
+            event_id = self.generation.event_id(record, number)
+            events.append(seal(session_id, event_id, kind, data, draft.occurred_at, raw, form))
+            raw = None  # A record's first event carries its bytes.
+        return events
+
+
+class FileTranscript(Transcript):
+    """A file or a stream, which is seen whole each time and compared with the log by its bytes."""
 
     def __init__(self, log: EventLog, identity: Identity, stream: BinaryIO, last_seen: str | None) -> None:
-        self._log, self._identity = log, identity
-        self.session_id = identity.session_id
-        self.version = log.store.version(self.session_id)
-        self._place = find_place(log.store, identity, stream, last_seen)
-        self._matches = self._match(stream)
-        # Only the file that the log last saw at this path has the last word. Another may be an old backup.
-        self._is_same_file = last_seen is not None and last_seen.startswith(self._place.generation.source_key)
-        self._predates_compaction = is_rotated(identity.path.name) and "compaction" in self._matches.missed
-        says_nothing_new = bool(self._matches.same) and "message" not in self._matches.unmatched
-        self._is_older_copy = self._predates_compaction or (
-            says_nothing_new and not (self._is_same_file and self._place.generation.number > 1)
-        )
-        # Held messages that a held compaction follows must not come back to life.
-        compactions = (index for index, held in self._matches.same.items() if held.fingerprint.type == "compaction")
-        self._compacted_through = max(compactions, default=-1)
-        self._remasker = self._find_redacted_text(stream)
-        self._reader = identity.reader()
-        self._indexes = count()  # Of the parts that can be matched.
-        self._event_ids: dict[str, str] = {}  # By message id or label.
+        versions = {name: log.store.version(name) for name in (identity.session_id, REDACTIONS_STREAM)}
+        self.decision = decide(log.store, identity, stream, last_seen)
+        super().__init__(log, self.decision.generation, identity.reader())
+        self.versions = versions  # From before the decision, so that a write during it is noticed.
+        self._has_format = identity.format is not None
 
     @property
-    def reading(self) -> Reading:
-        place = self._place
-        return Reading(place.generation.event_id(), place.is_rewritten, self._reader.unfinished_line is None)
+    def result(self) -> FileResult:
+        is_whole = self.reader.unfinished_line is None
+        return FileResult(self.session_id, self.generation.event_id(), self.decision.change, is_whole)
 
     def go_on(self, stream: BinaryIO) -> bool:
         """Get ready to read just what the file has gained, if nothing else has changed."""
-        if not self._place.has_more or self._matches.same or not self._identity.format:
+        if self.decision.change is Change.UNCHANGED or self.decision.matches.same or not self._has_format:
             return False
-        self._place = self._place._replace(is_new=False, is_rewritten=False)
-        return self._log.store.version(self.session_id) == self.version and self._reader.can_go_on(stream)
+        self.decision = attrs.evolve(self.decision, change=Change.GROWN, source=None, is_doubtful=False)
+        is_current = all(self._log.store.version(name) == version for name, version in self.versions.items())
+        return is_current and self.reader.can_go_on(stream)
 
     def new_events(self, stream: BinaryIO, notify: Notify) -> Iterator[list[SealedEvent]]:
         """The events of each record that the log lacks. Those of one record must be committed together."""
-        place = self._place
-        if not place.has_more:
+        decision, matches = self.decision, self.decision.matches
+        if decision.change is Change.UNCHANGED:
             return
-        live = self._live() if place.is_new and self._predates_compaction else ()
-        if place.is_new:
+        live = self._live() if decision.source and decision.predates_compaction else ()
+        if decision.change is Change.REWRITTEN:
+            notify(None, f"earlier content changed; the log keeps both, this as generation {self.generation.number}")
+        if decision.is_doubtful:
+            notify(None, MAYBE_REDACTED)
+        records = self._with_copies_learnt(self._new_records(stream), matches)
+        first = list(islice(records, 1))  # Reading it shows whether anything is masked on the way in.
+        if decision.source:
             yield self._opening()
-        if place.is_rewritten:
-            notify(None, f"earlier content changed; the log keeps both, this as generation {place.generation.number}")
-        for record in self._reader.read(stream, place.known_lengths):
-            parts = self._resolve(record)
-            if record.number <= len(place.known_lengths):
-                continue
+        compaction, is_older_copy = matches.last_compaction(), decision.change is Change.OLDER_COPY
+        for record in chain(first, records):
+            parts = self.new_parts(
+                record, matches, lambda key, _: key > compaction, is_older_copy=is_older_copy
+            )
             for warning in record.warnings:
                 notify(record.line, warning)
             for part in parts.values():
                 if isinstance(part.draft.payload, DamagedRecord):
                     notify(record.line, f"{part.draft.payload.cause}; kept as a damaged record")
-            yield self._sealed(record.number, parts or {0: self._part(OtherRecord("known"))}, record.raw)
+            yield self._sealed(record.number, parts, record.raw)
         if live:  # What was recovered from before the compaction is history: the conversation stays as it was.
-            yield self._sealed(0, {2: self._part(Compaction()), 3: self._part(Repeat(live))}, None)
-        if self._reader.unfinished_line:
-            notify(self._reader.unfinished_line, STILL_BEING_WRITTEN)
+            yield self._sealed(0, {2: self._part(Compaction()), 3: self._part(Repeat(live))})
+        if self.reader.unfinished_line:
+            notify(self.reader.unfinished_line, STILL_BEING_WRITTEN)
 
-    def _match(self, stream: BinaryIO) -> Matches:
-        """Matching reads the file once more, so it is done only where the log holds something to match."""
-        generation = self._place.generation
-        if not self._place.has_more or self._identity.layout == "text":
-            return NO_MATCHES
-        sql = f"""
-            SELECT 1 FROM events WHERE session_id = :session AND type IN {MATCHED_TYPES}
-            AND substr(event_id, 1, length(:prefix)) != :prefix AND (type = 'message' OR :number > 1) LIMIT 1
-        """
-        parameters = {"session": self.session_id, "prefix": generation.prefix, "number": generation.number}
-        if not self._log.store.fetch(sql, parameters):
-            return NO_MATCHES
-        return match_with_log(self._log.store, self._identity, stream, self._place)
-
-    def _find_redacted_text(self, stream: BinaryIO) -> Remasker | None:
-        masked = {index: held.event_id for index, held in self._matches.same.items() if held.is_masked}
-        if not masked:
-            return None
-        parts = enumerate(matched_parts(self._identity, stream, self._place))
-        pairs = ((self._log.store.find(masked[index]), part) for index, part in parts if index in masked)
-        return Remasker((stored.event.data, part.data) for stored, part in pairs if stored)
+    def _new_records(self, stream: BinaryIO) -> Iterator[ParsedRecord]:
+        """The records that the generation lacks. The parser must see the others too, since later ones depend on them."""
+        store, lengths = self._log.store, self.decision.logged_lengths
+        stored = self.generation.stored_records(store)
+        for record in self.reader.read(stream, lengths):
+            if record.number <= len(lengths):
+                self.pass_over(record, self.decision.matches)
+                if self._remasker and (masked := next(stored).record or b"") != record.raw:
+                    self._learn_redacted(masked, record)
+                continue
+            if self._remasker and self.reader.parser.layout == "document":
+                for earlier in self.generation._replace(number=self.generation.number - 1).stored_records(store):
+                    self._remasker.learn_record(earlier.record or b"", record.raw)
+            yield record
 
     def _opening(self) -> list[SealedEvent]:
-        identity, generation = self._identity, self._place.generation
-        format_name = identity.format.name if identity.format else None
-        source = Source(identity.relative_path, format_name, generation.number, masked=self._remasker is not None)
-        parts = {0: self._part(source)}
-        # What a compaction removed from the file was not taken back.
-        kept = {held.event_id for held in self._matches.same.values() if held.is_message}
-        has_last_word = self._is_same_file or (kept and not self._is_older_copy)
-        if self._place.is_rewritten and has_last_word and "compaction" not in self._matches.unmatched:
-            gone = [each for each in self._live() if each.startswith(generation.source_key) and each not in kept]
+        assert self.decision.source
+        is_masked = self._remasker is not None and self._remasker.has_learnt
+        parts = {0: self._part(attrs.evolve(self.decision.source, masked=is_masked))}
+        if self.decision.retracts:
+            kept = {logged.event_id for logged in self.decision.matches.same.values()}
+            gone = [each for each in self._live() if each.startswith(self.generation.source_key) and each not in kept]
             if gone:
                 parts[1] = self._part(Retraction("edit", tuple(gone)))
-        return self._sealed(0, parts, None)
+        return self._sealed(0, parts)
 
     def _live(self) -> tuple[str, ...]:
         return tuple(logged.event.event_id for logged in self._log.session(self.session_id).live)
 
-    def _resolve(self, record: ParsedRecord) -> dict[int, Part]:
-        """The record's parts by number: those that the log holds give way to a Repeat, and ids become event ids."""
-        parts: dict[int, Part] = {}
-        repeated: dict[int, list[str]] = {}  # Each run of held messages, by the number of its first.
-        run = None
-        for number, part in enumerate(record.parts):
-            payload = part.draft.payload
-            index = next(self._indexes) if part.type in MATCHED_TYPES else -1
-            held = self._matches.same.get(index)
-            if isinstance(payload, ConversationMessage) and (label := part.draft.label or payload.message_id):
-                event_id = held.event_id if held else self._place.generation.event_id(record.number, number)
-                self._event_ids[label] = event_id
-            if held and held.is_message and not self._is_older_copy and index > self._compacted_through:
-                run = number if run is None else run
-                parts.setdefault(run, part)
-                repeated.setdefault(run, []).append(held.event_id)
-            elif not held:
-                run = None
-                if isinstance(payload, Retraction | Repeat):
-                    if self._is_older_copy:
-                        continue
-                    ids = tuple(self._event_ids[each] for each in payload.event_ids if each in self._event_ids)
-                    part = self._changed(part, attrs.evolve(payload, event_ids=ids))
-                elif index in self._matches.edited and isinstance(payload, ConversationMessage):
-                    part = self._changed(part, attrs.evolve(payload, inherited=True))
-                parts[number] = part
-        return parts | {run: self._changed(parts[run], Repeat(tuple(ids))) for run, ids in repeated.items()}
 
-    def _part(self, payload: Payload) -> Part:
-        return to_part(Draft(payload), self.session_id)
+class PushedTranscript(Transcript):
+    """Records that arrive one by one, from an SDK or a database. Each that the log lacks is kept as a line of JSON.
 
-    def _changed(self, part: Part, payload: Payload) -> Part:
-        return to_part(part.draft._replace(payload=payload), self.session_id)
+    It remembers what it needs of earlier lines, so adding one costs the same however many there are.
+    """
 
-    def _sealed(self, record: int, parts: dict[int, Part], raw: bytes | None) -> list[SealedEvent]:
-        events = []
-        if self._remasker:
-            raw = raw and self._remasker.record(raw)
-            parts = {number: part._replace(data=self._remasker.data(part.data)) for number, part in parts.items()}
-        for number, part in parts.items():
-            event_id = self._place.generation.event_id(record, number)
-            events.append(seal(part.session_id, event_id, part.type, part.data, part.draft.occurred_at, raw))
-            raw = None  # A record's first event carries its bytes.
-        return events
+    def __init__(self, log: EventLog, generation: Generation, parser: Format, id_key: str) -> None:
+        """A record's id is under `id_key`. A record without one may rightly come twice."""
+        super().__init__(log, generation, RecordReader(parser))
+        self._id_key = id_key
+        self._digests: list[bytes] = []  # Of each record.
+        self._indexes: dict[bytes, int] = {}  # In `_digests`, of the records that have an id.
+        self._redacted: dict[str | None, bytes] = {}  # By id: the masked line.
+        self._matcher = Matcher(has_redactions=self._remasker is not None)
+        self._positions = {self.session_id: 0}  # By session: how far the matcher has learnt.
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a redaction or a reparse has changed what it remembers."""
+        store = self._log.store
+        newer = store.read(self._positions[self.session_id], self.session_id) if self._digests else ()
+        was_reparsed = any(event.type == "withdrawal" for event in newer)
+        return was_reparsed or store.version(REDACTIONS_STREAM) != self.versions[REDACTIONS_STREAM]
+
+    def catch_up(self) -> None:
+        """Take in what others have written."""
+        for session_id in self._positions:
+            self._learn_session(session_id)
+        for raw in pushed_lines(self._log.store, self.generation, len(self._digests)):
+            entry = json.loads(raw)
+            record = self._read(entry, raw)
+            self.pass_over(record, self._match(record))
+            if self._remasker and MASK.encode() in raw and (record_id := text_at(entry, self._id_key)):
+                self._redacted[record_id] = raw
+
+    def new_events(self, entries: Sequence[Record]) -> Iterator[list[SealedEvent]]:
+        """The events of each entry that the log lacks. Call it inside a transaction, after `catch_up` in it."""
+        lines = [_line(entry) for entry in objects(list(entries))]
+        entries = [json.loads(line) for line in lines]  # As they will be read back.
+        if self._is_retry(list(map(_digest, entries))):
+            return
+        for entry, line in zip(entries, lines, strict=True):
+            record_id = text_at(entry, self._id_key)
+            if self._remasker and (masked := self._redacted.get(record_id)):
+                if blank_record(masked) == masked:  # It stays masked whole, however it has changed.
+                    entry = json.loads(line := blank_record(line))
+                if self._remasker.learn_record(masked, line, is_same_record=True):
+                    continue
+            if _digest(entry) not in self._indexes:
+                record = self._read(entry, line)
+                matches = self._match(record)
+                [record] = self._with_copies_learnt(iter([record]), matches)
+                yield self._sealed(record.number, self.new_parts(record, matches, _is_retracted), line)
+
+    def _is_retry(self, digests: list[bytes]) -> bool:
+        """Only its neighbours can tell that an entry with no id was sent before."""
+        starts = (self._indexes[digest] - index for index, digest in enumerate(digests) if digest in self._indexes)
+        start = next(starts, -1)
+        return start >= 0 and self._digests[start : start + len(digests)] == digests
+
+    def _read(self, entry: Record, line: bytes) -> ParsedRecord:
+        self._digests.append(_digest(entry))
+        if text_at(entry, self._id_key):
+            self._indexes[self._digests[-1]] = len(self._digests) - 1
+        return self.reader.parse(line)
+
+    def _match(self, record: ParsedRecord) -> Matches:
+        for session_id in {draft.session_id or self.session_id for draft in record.drafts} - self._positions.keys():
+            self._learn_session(session_id)
+        return self._matcher.match([record], by_ids=True)
+
+    def _learn_session(self, session_id: str) -> None:
+        """Its messages from elsewhere: from the transcript's file, or from before the transcript was deleted."""
+        for event in logged_events(self._log.store, [session_id], self._positions.setdefault(session_id, 0)):
+            self._positions[session_id] = event.position
+            if event.type in ("retraction", "repeat") or not self.generation.holds(event.event_id):
+                self._matcher.learn([event])
+
+
+def opening(generation: Generation, pushed: type[Format], session_id: str, path: str) -> SealedEvent:
+    """The source event that starts a generation of pushed records."""
+    source = Source(path, pushed.name, generation.number, revision=pushed.revision)
+    return seal_payload(session_id, source, None, generation.event_id())
+
+
+def pushed_lines(store: Store, generation: Generation, skipped: int = 0) -> Iterator[bytes]:
+    """The lines of a pushed transcript, but for the first few."""
+    for number in count(skipped + 1):
+        stored = store.find(generation.event_id(number))
+        if stored is None or (raw := stored.record) is None:
+            return
+        yield raw
+
+
+def _is_retracted(_key: PartKey, logged: Logged) -> bool:
+    return logged.is_retracted
+
+
+def _line(entry: Record) -> bytes:
+    """The bytes that Claude Code writes to its file, so that an import can see that it has nothing to add."""
+    line = f"{dump_json(entry)}\n".encode(errors="backslashreplace")  # Half an emoji becomes its JSON escape.
+    check_size(line.decode())
+    return line
+
+
+def _digest(entry: Record) -> bytes:
+    return hashlib.sha256(json.dumps(entry, sort_keys=True).encode()).digest()[:16]

@@ -2,24 +2,29 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 from eventlog.errors import BadInput
 from eventlog.model.jsontext import from_data, to_data
 from eventlog.model.payloads import MASK
 
 SECRET_LENGTH_MIN = 4
+# Terminals and the viewer hide these, so a secret that they split is shown whole. grep also writes "erase to the end".
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*[mK]")
 
 # What folds and the importer depend on, by its key in an event's form and in a block's. It is never masked.
 _EVENT_STRUCTURE = frozenset(
     {"role", "usage", "model", "response_id", "request_id", "response_key", "message_id", "parent_id", "tool_use_id"}
     | {"parent_session_id", "forked_from", "event_id", "event_ids", "reason", "targets", "format", "name", "prices"}
+    | {"origin", "revisions", "key", "models", "actor", "status", "action_id", "tool", "argument"}
 )
 _BLOCK_STRUCTURE = frozenset({"type", "id", "tool_use_id", "spill"})
 # What reports group by. A secret is masked here too, but blanking an event leaves these.
 _LABELS = frozenset(
     {"agent", "project", "path", "api", "kind", "trigger", "stop_reason", "name", "tool_name", "media_type"}
+    | {"value", "branch", "permission_mode"}
 )
 
 # In JSON that others wrote: the keys that make up its format, as against keys that are data, such as paths.
@@ -43,6 +48,7 @@ _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"
 # Each level of nesting doubles the backslashes. The bound keeps a long run of them from slowing a search.
 _BACKSLASHES_MAX = 64
 _ESCAPE = rf"\\(?:\\|u005[cC]){{0,{_BACKSLASHES_MAX}}}"
+_COLOUR_CODES = rf"(?:(?:\x1b|{_ESCAPE}u001[bB])\[[0-9;:]*+[mK])*+"
 _PADDING = "\ufeff \t\r\n"
 _NOT_JSON = object()
 
@@ -51,7 +57,7 @@ class Masker:
     """Replaces secrets with MASK. `keep` holds ids and counters that must stay wherever they are repeated."""
 
     def __init__(self, secrets: Iterable[str], keep: Collection[str] = ()) -> None:
-        longest_first = sorted(set(secrets), key=len, reverse=True)
+        longest_first = sorted({COLOUR_CODE.sub("", secret) for secret in secrets}, key=len, reverse=True)
         if not longest_first or len(longest_first[-1]) < SECRET_LENGTH_MIN:
             raise BadInput(f"the text to redact must have at least {SECRET_LENGTH_MIN} characters")
         if any(secret in MASK for secret in longest_first):
@@ -118,11 +124,113 @@ def blank_record(raw: bytes, *, is_plain: bool = False) -> bytes:
     return _encoded(_blank_document(_decoded(raw), is_plain))
 
 
+def blank_within(raw: bytes, texts: Collection[str], names: Collection[tuple[str, ...]]) -> bytes:
+    """A document with some of its content masked: these whole texts, and the objects with these names."""
+
+    def masked(value: Any, key: str) -> Any:
+        if isinstance(value, dict):
+            return _blank(value) if _name_of(value) in names else {k: masked(item, k) for k, item in value.items()}
+        if isinstance(value, list):
+            return [masked(item, "") for item in value]
+        return _blank(value, key) if isinstance(value, str) and value.strip() in texts else value
+
+    value = _parsed(_decoded(raw))
+    if value is _NOT_JSON or (new := masked(value, "")) == value:
+        return raw
+    return json.dumps(new, separators=(",", ":")).encode()
+
+
+def blanked_objects(raw: bytes) -> set[tuple[str, ...]]:
+    """The names of the messages in a document that have all of their content masked."""
+    names, pending = set(), [_parsed(_decoded(raw))]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict) and (name := _name_of(value)):
+            if _blank(value) == value and MASK in repr(value):
+                names.add(name)
+        elif isinstance(value, dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+    return names
+
+
+def _name_of(message: dict[str, Any]) -> tuple[str, ...] | None:
+    """A message's id and time, in the formats that keep a whole session in one document."""
+    ids = [str(message[key]) for key in ("id", "uuid", "step_id") if key in message]
+    return (*ids, str(message.get("timestamp"))) if ids else None
+
+
+class Unmasked(NamedTuple):
+    """What comparing masked content with its possible original shows."""
+
+    fits: bool  # The two are equal, apart from what stands in place of the masks.
+    secrets: list[str]  # What stands in place of masks within a text.
+    whole_texts: list[str]  # What stands in place of texts that are nothing but a mask.
+
+
+def unmask(masked: Any, value: Any) -> Unmasked:
+    """Compare two JSON values, or two source records."""
+    if isinstance(masked, bytes):
+        texts = _decoded(masked).strip(_PADDING), _decoded(value).strip(_PADDING)
+        masked, value = texts if _parsed(texts[0]) is _NOT_JSON else map(_parsed, texts)
+    fits, secrets, whole_texts = True, [], []
+    for old, new in _differences(masked, value, ""):
+        if old == MASK:
+            whole_texts += [new] if isinstance(new, str) else []
+        elif isinstance(old, str) and isinstance(new, str) and (hidden := _in_place_of_masks(old, new)):
+            secrets += hidden
+        else:
+            fits = False
+    return Unmasked(fits, secrets, whole_texts)
+
+
+def _differences(masked: Any, value: Any, key: str) -> Iterator[tuple[Any, Any]]:
+    """The values that differ. Blanking also drops a tool's own objects and the keys that are data."""
+    if masked == value or (masked in ({}, []) and key in _FOREIGN_CONTENT):
+        return
+    if isinstance(masked, dict) and isinstance(value, dict):
+        for name in masked.keys() | value.keys():
+            if name in masked and name in value:
+                yield from _differences(masked[name], value[name], name)
+            elif _FIELD_NAME.fullmatch(name):
+                yield None, name
+    elif isinstance(masked, list) and isinstance(value, list):
+        for pair in zip_longest(masked, value):
+            yield from _differences(*pair, "")
+    elif isinstance(masked, str) and isinstance(value, str) and f'"{MASK}"' in masked:
+        # JSON within a string, where a masked number has gained quotes.
+        inner = _parsed(masked), _parsed(value)
+        is_json = all(isinstance(each, dict | list) for each in inner) and not _in_place_of_masks(masked, value)
+        yield from _differences(*inner, "") if is_json else [(masked, value)]
+    else:
+        yield masked, value
+
+
+def _in_place_of_masks(masked: str, text: str) -> list[str] | None:
+    """What the text has where `masked` has masks; None if the two differ anywhere else."""
+    first, *pieces = masked.split(MASK)
+    if not pieces or not text.startswith(first) or not text[len(first) :].endswith(pieces[-1]):
+        return None
+    rest, hidden = text[len(first) : len(text) - len(pieces[-1])], []
+    for piece in filter(None, pieces[:-1]):
+        # A secret may hold the very characters that follow it, but not as its first few.
+        if (end := rest.find(piece, min(SECRET_LENGTH_MIN, len(rest) - len(piece)))) < 0:
+            return None
+        hidden.append(rest[:end])
+        rest = rest[end + len(piece) :]
+    return [*hidden, rest]
+
+
 def strings_in(document: str | bytes) -> set[str]:
     """The string values in a JSON document, decoded, without the white space around them."""
     tokens = _JSON_TOKEN.finditer(document if isinstance(document, str) else _decoded(document))
     values = (_parsed(token[1]) for token in tokens if token[1] and not token[2])
     return {value.strip() for value in values if isinstance(value, str)}
+
+
+def quoted_by_copies(data: str) -> set[str]:
+    """A message's whole texts and call ids. Agents write it again for their screens, in records that have these."""
+    blocks = from_data(data).get("blocks", ())
+    return {block.get(key, "").strip() for block in blocks for key in ("text", "thinking", "id", "tool_use_id")} - {""}
 
 
 def structural_values(data: str) -> list[str]:
@@ -178,16 +286,16 @@ def _blank(value: Any, key: str = "") -> Any:
 
 
 def _spellings(secret: str) -> str:
-    """A pattern for the secret as it is, or escaped as JSON any number of times, with either line ending."""
+    """A pattern for the secret as it is, or escaped as JSON any number of times, with any line ending or colours."""
     pieces = []
     for piece in re.findall(r"\\+|\r?\n|.", secret, re.DOTALL):
         if piece[0] == "\\":
             pieces.append(rf"(?:\\(?:u005[cC])*){{{len(piece)},{len(piece) * _BACKSLASHES_MAX}}}")
         elif piece[-1] == "\n":
-            pieces += [_character("\r"), "?", _character("\n")]
+            pieces.append("{}?{}".format(*map(_character, "\r\n")))
         else:
             pieces.append(_character(piece))
-    return "".join(pieces)
+    return _COLOUR_CODES.join(pieces)
 
 
 def _character(character: str) -> str:

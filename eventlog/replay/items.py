@@ -4,9 +4,9 @@ Nothing is cached. Reading goes backwards and stops once it has enough, so it co
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, takewhile
+from operator import attrgetter
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -15,14 +15,15 @@ import attrs
 from eventlog.apis.responses.exact_items import to_items, to_message
 from eventlog.formats.base import Draft
 from eventlog.log import EventLog
-from eventlog.model.codec import encode
 from eventlog.model.fields import Record, objects
 from eventlog.model.jsontext import check_nesting, dump_json, from_data, readable
 from eventlog.model.messages import ContentBlock, ConversationMessage, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import Payload, Repeat, Retraction, SessionDetails
 from eventlog.model.times import now
-from eventlog.store.rows import check_session_id, new_event_id, seal
+from eventlog.store.rows import check_session_id, seal_payload
+from projections.conversation import standing
 from projections.events import Event, find, history
+from projections.matching import LoggedMessages, already_logged
 
 AGENT = "openai-agents"
 # What the SDK answers for a tool that raised. Any other output may be a failure too, so its outcome is unknown.
@@ -69,13 +70,13 @@ class ItemList:
         check_nesting(items)
         messages = [to_message(item) for item in items]
         with self._log.transaction() as db:
-            removed = self._just_removed(db)
+            put_back = already_logged(self._just_removed(db), list(map(_key, items)), oldest_first=True)
             new_calls, drafts = set(runs), []
-            for item, message in zip(items, messages, strict=True):
+            for message, event_id in zip(messages, put_back, strict=True):
                 block = message.blocks[0] if message.blocks else None
                 is_new = _call_id(block) in new_calls
-                if not is_new and (event_ids := removed.get(_key(item))):
-                    drafts.append(Draft(Repeat((event_ids.pop(),)), now()))
+                if not is_new and event_id:
+                    drafts.append(Draft(Repeat((event_id,)), now()))
                     continue
                 is_copy = not is_new and self._is_counted(db, block)
                 if isinstance(block, ToolUseBlock) and not is_copy:
@@ -94,40 +95,27 @@ class ItemList:
     def _insert(self, drafts: list[Draft]) -> None:
         if drafts and not self._log.store.version(self._session_id):
             drafts.insert(0, Draft(SessionDetails(agent=AGENT)))
-        sealed = [seal(self._session_id, new_event_id(), *encode(each.payload), each.occurred_at) for each in drafts]
-        self._log.store.insert(sealed)
+        self._log.write([seal_payload(self._session_id, each.payload, each.occurred_at) for each in drafts])
 
     def _backwards(self, db: Connection) -> Iterator[Event]:
         return history(db, self._session_id, self._log.store.version(self._session_id), backwards=True)
 
     def _live(self, db: Connection) -> Iterator[Event]:
-        """The messages that stand, newest first. The last word on each is the first that this meets."""
-        settled: set[str] = set()
-        for event in self._backwards(db):
-            if event.type in ("message", "compaction") and event.event_id not in settled:
-                yield event
-            if event.type == "compaction" or (event.type == "retraction" and event.form["reason"] == "clear"):
-                return
-            if event.type in ("retraction", "repeat"):
-                for event_id in reversed(event.form["event_ids"]):
-                    is_back = event.type == "repeat" and event_id not in settled
-                    settled.add(event_id)
-                    if is_back and (message := find(db, event_id, event.position)):
-                        yield message
+        """The messages that stand, newest first."""
+        return standing(self._backwards(db), lambda event_id: find(db, event_id, self._log.position + 1))
 
-    def _just_removed(self, db: Connection) -> dict[str, list[str]]:
-        """By item, the messages removed since the last new one, the oldest last. The same words later on are new."""
-        settled: set[str] = set()
+    def _just_removed(self, db: Connection) -> LoggedMessages[str]:
+        """The messages removed since the last new one, by event id. The same words later on are a new message."""
+        decided: set[str] = set()
         removed = []
         for event in takewhile(lambda event: event.type in ("retraction", "repeat"), self._backwards(db)):
             if event.type == "retraction":
-                removed += [find(db, each, event.position) for each in event.form["event_ids"] if each not in settled]
-            settled.update(event.form["event_ids"])
-        by_item = defaultdict(list)
-        for message in sorted(filter(None, removed), key=lambda message: -message.position):
-            if message.type == "message" and len(items := _items(message)) == 1:
-                by_item[_key(items[0])].append(message.event_id)
-        return by_item
+                removed += [find(db, each, event.position) for each in event.form["event_ids"] if each not in decided]
+            decided.update(event.form["event_ids"])
+        messages = sorted((each for each in removed if each and each.type == "message"), key=attrgetter("position"))
+        logged: LoggedMessages[str] = LoggedMessages()
+        logged.add((_key(items[0]), each.event_id) for each in messages if len(items := _items(each)) == 1)
+        return logged
 
     def _is_counted(self, db: Connection, block: ContentBlock | None) -> bool:
         """Whether this is a call or result that was removed and is back, later or in other words."""

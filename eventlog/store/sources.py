@@ -1,18 +1,28 @@
-"""The generations of imported files that a log holds. Their event ids tie each one's records together."""
+"""The generations of imported files in a log. An event's id names its source, generation and record."""
 
 import hashlib
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from eventlog.model.event import Event
 from eventlog.model.payloads import Source
 from eventlog.store.rows import StoredEvent
-from eventlog.store.store import Store
+from eventlog.store.store import EVENT_COLUMNS, SELECT_STORED, Store
 
+# A reparse gives a corrected event the id of the original, this mark and a number.
+CORRECTION_MARK = "~"
+
+_IMPORTED_ID = re.compile(r"([0-9a-f]+):([0-9]{1,18}):([1-9][0-9]{0,18}):[0-9]+(?:~[0-9]+)?")
+_SOURCE_ID = re.compile(r"[^:]+:[0-9]{1,18}:0:0")
+_RECORDS_PER_PAGE = 50
 _IN_GENERATION = "event_id > :prefix AND event_id < :prefix || 'a'"  # A digit follows the prefix.
 _RECORDS = f"events JOIN sources USING (position) WHERE {_IN_GENERATION}"
 
 
 class Generation(NamedTuple):
+    """One version of a source. Adding lines to a file keeps its generation; changing earlier ones starts the next."""
+
     source_key: str
     number: int
 
@@ -35,10 +45,6 @@ class Generation(NamedTuple):
     def has_events(self, store: Store) -> bool:
         return bool(store.fetch(f"SELECT 1 FROM events WHERE {_IN_GENERATION} LIMIT 1", {"prefix": self.prefix}))
 
-    def source(self, store: Store) -> Source | None:
-        stored = store.find(self.event_id())
-        return payload if stored and isinstance(payload := stored.event.payload, Source) else None
-
     def extent(self, store: Store) -> tuple[int, int | None]:
         """How many records it has, and the position of the last."""
         [(count, last)] = store.fetch(f"SELECT count(*), max(position) FROM {_RECORDS}", {"prefix": self.prefix})
@@ -47,20 +53,41 @@ class Generation(NamedTuple):
     def stored_records(self, store: Store) -> Iterator[StoredEvent]:
         """The events that carry the generation's records, in the file's order."""
         sql = f"SELECT position FROM {_RECORDS} ORDER BY +position"
-        for (position,) in store.fetch(sql, {"prefix": self.prefix}):
-            if stored := store.at(position):
-                yield stored
+        positions = [position for (position,) in store.fetch(sql, {"prefix": self.prefix})]
+        for start in range(0, len(positions), _RECORDS_PER_PAGE):
+            page = positions[start : start + _RECORDS_PER_PAGE]
+            sql = f"{SELECT_STORED} WHERE position IN ({','.join('?' * len(page))}) ORDER BY position"
+            yield from map(StoredEvent.of_row, store.fetch(sql, page))
+
+    def session_ids(self, store: Store) -> list[str]:
+        """The sessions that it has given events to. A transcript may include its subagents."""
+        sql = f"SELECT DISTINCT session_id FROM events WHERE {_IN_GENERATION}"
+        return [session_id for (session_id,) in store.fetch(sql, {"prefix": self.prefix})]
+
+    def events(self, store: Store, record: int) -> list[Event]:
+        """The events that came from one record, in log order. Withdrawn ones are included."""
+        sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {_IN_GENERATION} ORDER BY +position"
+        return [*map(Event._make, store.fetch(sql, {"prefix": f"{self.prefix}{record}:"}))]
+
+
+def record_of(event_id: str) -> tuple[Generation, int] | None:
+    """The generation and the number of the record that an event came from; None if it came from no record."""
+    found = _IMPORTED_ID.fullmatch(event_id)
+    return (Generation(found[1], int(found[2])), int(found[3])) if found else None
+
+
+def original_id(event_id: str) -> str:
+    """An event's id without what a reparse added to it."""
+    original, mark, number = event_id.rpartition(CORRECTION_MARK)
+    return original if mark and number.isdecimal() else event_id
 
 
 def source_key(session_id: str, file_name: str) -> str:
-    """A source is known by its session and its base name, never by its folder."""
+    """A source is known by its session and its base name, so a file may move to another folder."""
     return hashlib.sha256(f"{session_id}/{file_name}".encode(errors="surrogatepass")).hexdigest()[:20]
 
 
-def generations_in(store: Store, session_id: str) -> list[Generation]:
-    """The generations of every source of a session, the newest first."""
-    sql = """
-        SELECT event_id FROM events INDEXED BY source_events
-        WHERE session_id = ? AND type = 'source' AND event_id GLOB '*:[0-9]*:0:0' ORDER BY position DESC
-    """
-    return [Generation.of_event(event_id) for (event_id,) in store.fetch(sql, (session_id,))]
+def sources_in(store: Store, session_id: str | None = None) -> list[tuple[Generation, Event, Source]]:
+    """Every generation of a session's sources, or of the whole log's, with its source event. The oldest come first."""
+    events = (event for event in store.of_type("source", session_id) if _SOURCE_ID.fullmatch(event.event_id))
+    return [(Generation.of_event(each.event_id), each, cast(Source, each.payload)) for each in events]

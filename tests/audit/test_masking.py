@@ -69,7 +69,7 @@ def test_of_all_the_fields_that_events_have_only_these_are_content():
         for field in attrs.fields(payload_class)
         if "str" in str(field.type) and "dict" not in str(field.type) and MASK in blank_data(to_data({field.name: "x"}))
     }
-    assert masked == {"title.text", "error.text", "compaction.summary", "spill.text", "damaged.cause"}
+    assert masked == {"action.target", "title.text", "error.text", "compaction.summary", "spill.text", "damaged.cause"}
 
 
 def test_a_blank_record_keeps_structure_and_usage_but_nothing_that_a_tool_was_given():

@@ -5,7 +5,7 @@ from io import BytesIO
 from eventlog import import_transcripts
 from eventlog.errors import BadInput
 from eventlog.formats.detect import detect, records
-from eventlog.ingest.parsing import RecordReader
+from eventlog.ingest.reading import RecordReader
 from eventlog.model.codec import decode
 from eventlog.timeline import timeline
 from tests.support import projected, rows, stored_bytes

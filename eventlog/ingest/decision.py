@@ -1,0 +1,235 @@
+"""Deciding what a file is to the log: new, unchanged, grown, an older copy, or rewritten."""
+
+import os
+import re
+from collections.abc import Sequence
+from enum import Enum, auto
+from itertools import accumulate
+from pathlib import PurePosixPath
+from typing import BinaryIO, NamedTuple
+
+import attrs
+
+from eventlog.formats.tiling import next_tile
+from eventlog.ingest.files import is_rotated
+from eventlog.ingest.matching import UNMATCHED_TYPES, Matcher, Matches, has_redactions, logged_events
+from eventlog.ingest.reading import Identity
+from eventlog.model.jsontext import RECORD_BYTES_MAX, readable
+from eventlog.model.masking import blank_record, unmask
+from eventlog.model.payloads import MASK, Source
+from eventlog.store.rows import StoredEvent
+from eventlog.store.sources import Generation, source_key, sources_in
+from eventlog.store.store import Store
+
+_ID_OR_TIME = re.compile(rb'"(?:uuid|message_id|response_id|timestamp)"\s*:\s*"?[\w-]')
+
+
+class Change(Enum):
+    NEW = auto()  # The log has no records of this source.
+    UNCHANGED = auto()  # The log has all of its bytes. It may have been moved, renamed or cut short.
+    GROWN = auto()  # It begins with a logged generation, and has more.
+    OLDER_COPY = auto()  # Its bytes are new, but it shows the conversation as it was earlier, and must not change it.
+    REWRITTEN = auto()  # Its earlier content changed, so it starts a generation.
+
+
+@attrs.frozen
+class Decision:
+    change: Change
+    generation: Generation
+    source: Source | None = None  # The event that opens the generation, if the log lacks it.
+    logged_lengths: Sequence[int] = ()  # Of the file's first records, which the generation already has.
+    matches: Matches = attrs.Factory(Matches)
+    retracts: bool = False  # Whether the messages that the file no longer has leave the conversation.
+    predates_compaction: bool = False
+    is_doubtful: bool = False  # It might be a copy of redacted content, and is taken as new.
+
+
+class _Overlap(NamedTuple):
+    """What a file has in common with a generation, when neither contradicts the other."""
+
+    lengths: list[int]
+    has_more: bool
+    is_doubtful: bool = False
+
+
+def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | None) -> Decision:
+    """`last_seen` is the source event that the file at this path matched before, if any."""
+    sources = {generation: source for generation, _, source in reversed(sources_in(store, identity.session_id))}
+    name = PurePosixPath(identity.relative_path).name
+    shared_key, own_key = (source_key(identity.session_id, each) for each in (name, f"{identity.origin}/{name}"))
+    key = own_key if any(each.source_key == own_key for each in sources) else shared_key
+    own = [generation for generation in sources if generation.source_key == key]
+    same_file = [each for each in own if _is_same_file(identity, each, sources[each], last_seen)]
+    # A renamed copy adds nothing either. Side files are told apart by their names alone.
+    others = [each for each in sources if each not in own] if identity.format and identity.layout != "text" else []
+    if identity.format and identity.format.shares_ids:
+        namesakes = {
+            each: source for name in _namesakes(store, identity) for each, _, source in sources_in(store, name)
+        }
+        sources, others = sources | namesakes, [*others, *namesakes]
+    had_records = is_doubtful = False
+    for generation in own + others:
+        overlap = _compare(store, generation, sources[generation], identity, stream, generation in same_file)
+        is_own = generation.source_key == key
+        had_records |= is_own and (overlap is None or bool(overlap.lengths))
+        if overlap is None or overlap.is_doubtful:
+            is_doubtful |= overlap is not None and is_own
+        elif not overlap.has_more:
+            if is_own and generation != own[0] and last_seen == own[0].event_id():
+                break  # This very file went back to what it was: that is a rewrite too.
+            return Decision(Change.UNCHANGED, generation)
+        elif is_own and _can_grow(sources[generation], identity, overlap):
+            grown = Decision(Change.GROWN, generation, logged_lengths=overlap.lengths)
+            return _with_matches(grown, store, identity, stream, is_same_file=bool(same_file), was_seen=bool(last_seen))
+
+    path, number = identity.relative_path, own[0].number + 1 if own else 1
+    if had_records and not same_file and _lies_beside(identity, sources[own[0]]):
+        key, number, had_records = own_key, 1, False
+        if any(source.path == path for source in sources.values()):  # Both must have a path to be restored to.
+            path = readable(f"{identity.path.parents[path.count('/')].name or identity.origin}/{path}")
+    while Generation(key, number).has_events(store):  # Part of an export can bring records without their source event.
+        number += 1
+    format_name, revision = (identity.format.name, identity.format.revision) if identity.format else (None, None)
+    size = _whole_size(stream, identity.layout)
+    source = Source(path, format_name, number, revision=revision, origin=identity.origin, size=size)
+    change = Change.REWRITTEN if had_records else Change.NEW
+    decision = Decision(change, Generation(key, number), source, is_doubtful=is_doubtful)
+    was_seen = bool(last_seen and last_seen.startswith(key))
+    return _with_matches(decision, store, identity, stream, is_same_file=bool(same_file), was_seen=was_seen)
+
+
+def _with_matches(
+    decision: Decision, store: Store, identity: Identity, stream: BinaryIO, *, is_same_file: bool, was_seen: bool
+) -> Decision:
+    """Compare the file's messages with those that its sessions have from elsewhere."""
+    generation = decision.generation
+    if identity.layout == "text" or not _has_other_events(store, identity.session_id, generation):
+        return decision
+    records = identity.reader().read(stream, decision.logged_lengths)
+    session_ids = {draft.session_id or identity.session_id for record in records for draft in record.drafts}
+    events = (each for each in logged_events(store, session_ids) if not generation.holds(each.event_id))
+    matches = (
+        Matcher(has_redactions=has_redactions(store))
+        .learn(events)
+        .match(
+            identity.reader().read(stream, decision.logged_lengths),
+            trust_masks=identity.names_its_session or (is_same_file and not decision.is_doubtful),
+        )
+    )
+    predates_compaction = is_rotated(identity.path.name) and "compaction" in matches.missing_types
+    says_nothing_new = bool(matches.same) and "message" not in matches.new_types
+    # Trust deletions only from the file last imported at this path, or one that goes further. Another may be a backup.
+    if predates_compaction or (says_nothing_new and not (was_seen and generation.number > 1)):
+        decision = attrs.evolve(decision, change=Change.OLDER_COPY)
+    is_trusted = was_seen or any(logged.type == "message" for logged in matches.same.values())
+    return attrs.evolve(
+        decision,
+        matches=matches,
+        # What a compaction removed from the file was not taken back.
+        retracts=decision.change is Change.REWRITTEN and is_trusted and "compaction" not in matches.new_types,
+        predates_compaction=predates_compaction,
+        is_doubtful=matches.is_doubtful or (decision.is_doubtful and not matches.redacted),
+    )
+
+
+def _has_other_events(store: Store, session_id: str, generation: Generation) -> bool:
+    """Matching reads the file again, so it is done only where the log has something to match."""
+    sql = f"""
+        SELECT 1 FROM events WHERE session_id = :session AND type NOT IN {UNMATCHED_TYPES}
+        AND substr(event_id, 1, length(:prefix)) != :prefix AND (type = 'message' OR :number > 1) LIMIT 1
+    """
+    return bool(store.fetch(sql, {"session": session_id, "prefix": generation.prefix, "number": generation.number}))
+
+
+def _is_same_file(identity: Identity, generation: Generation, source: Source, last_seen: str | None) -> bool:
+    if last_seen == generation.event_id():
+        return True
+    # The first release kept no origin, so there the path has to do.
+    return (
+        source.origin == identity.origin if source.origin or source.revision else source.path == identity.relative_path
+    )
+
+
+def _lies_beside(identity: Identity, source: Source) -> bool:
+    """Whether a file that differs from a source of its name is another file, rather than a later state of that one."""
+    return identity.origin is not None and (source.path != identity.relative_path or not identity.names_its_session)
+
+
+def _namesakes(store: Store, identity: Identity) -> list[str]:
+    sql = "SELECT session_id FROM sessions WHERE session_id = :id OR session_id BETWEEN :id || '@' AND :id || 'A'"
+    rows = store.fetch(sql, {"id": identity.session_id.partition("@")[0]})
+    return [name for (name,) in rows if name != identity.session_id]
+
+
+def _can_grow(source: Source, identity: Identity, overlap: _Overlap) -> bool:
+    """A file that was blank had no format, and a document is never added to."""
+    return (source.format is None) == (identity.format is None) and (identity.layout == "lines" or not overlap.lengths)
+
+
+def _whole_size(stream: BinaryIO, layout: str) -> int | None:
+    """The size of the file, unless its last line is unfinished."""
+    size = stream.seek(0, os.SEEK_END)
+    stream.seek(max(0, size - 1))
+    return size if layout != "lines" or stream.read(1) == b"\n" else None
+
+
+def _compare(
+    store: Store, generation: Generation, source: Source, identity: Identity, stream: BinaryIO, is_same_file: bool
+) -> _Overlap | None:
+    """None if the file differs. An older, shorter copy of it doesn't."""
+    stream.seek(0)
+    lengths: list[int] = []
+    # Other content could fit a masked record that has no id or time, until an equal record after it settles that.
+    unsure: list[bytes] = []
+    has_more = None
+    for stored in generation.stored_records(store):
+        record = stored.record or b""
+        found = stream.read(len(record))
+        if found == record:
+            if _was_cut_short(stored, record, stream):
+                return None
+            unsure = unsure if record.isspace() else []
+        elif record.startswith(found) and identity.layout == "lines":
+            has_more = False
+            break
+        else:
+            if not (stored.is_masked or (MASK.encode() in record and has_redactions(store))):
+                return None
+            stream.seek(-len(found), os.SEEK_CUR)
+            found = _record_in_place_of(record, stream, identity.layout)
+            if not _fits(record, found, source, identity.layout):
+                return None
+            unsure = [] if identity.layout != "text" and _ID_OR_TIME.search(record) else [*unsure, record]
+        lengths.append(len(found))
+    is_doubtful = bool(unsure) and (
+        (source.size is not None and source.size not in accumulate(lengths, initial=0))
+        or not (is_same_file or identity.names_its_session or any(blank_record(each) != each for each in unsure))
+    )
+    return _Overlap(lengths, bool(stream.read(1)) if has_more is None else has_more, is_doubtful)
+
+
+def _fits(masked: bytes, raw: bytes, source: Source, layout: str) -> bool:
+    if unmask(masked, raw).fits:
+        return True
+    # A secret that spanned several JSON values changed the record's structure, so compare the two as plain text.
+    is_comparable = blank_record(masked) != masked if layout == "lines" else len(raw) == source.size
+    texts = (each.decode(errors="replace").replace(f'"{MASK}"', MASK) for each in (masked, raw))
+    return is_comparable and unmask(*texts).fits
+
+
+def _was_cut_short(stored: StoredEvent, record: bytes, stream: BinaryIO) -> bool:
+    """A stream that ended in mid-line left a damaged record. With the rest of the line, the file is another."""
+    if stored.event.type != "damaged" or record.endswith(b"\n") or len(record) > RECORD_BYTES_MAX:
+        return False
+    following = stream.read(1)
+    stream.seek(-len(following), os.SEEK_CUR)
+    return bool(following.strip(b"\r\n"))
+
+
+def _record_in_place_of(masked: bytes, stream: BinaryIO, layout: str) -> bytes:
+    raw = next_tile(stream, layout)
+    if layout != "lines" or masked.endswith(b"\n"):
+        return raw
+    line = raw.rstrip(b"\r\n")  # Its line end came later, and belongs to the next record.
+    stream.seek(len(line) - len(raw), os.SEEK_CUR)
+    return line
