@@ -15,6 +15,7 @@ from detect_secrets.plugins.base import RegexBasedDetector
 from detect_secrets.plugins.jwt import JwtTokenDetector
 
 from eventlog.log import EventLog
+from eventlog.model.masking import COLOUR_CODE
 from eventlog.model.payloads import MASK
 
 # Shorter values are mostly placeholders and words, and masking one everywhere would harm other text.
@@ -44,6 +45,10 @@ _PATTERNS = [(kind, re.compile(pattern, re.ASCII)) for kind, pattern in _MORE_PA
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(.{40,16000}?)(?:-----END|\Z)", re.DOTALL)
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}(?=\s*$|\\)", re.MULTILINE)
 _KEYWORD = re.compile("|".join(keyword.DENYLIST))
+# A header, in any notation. A placeholder such as YOUR_API_KEY or $TOKEN has no digit, or begins with a sign.
+_AUTHORIZATION = re.compile(
+    r"authorization\W{1,8}(bearer|basic|token)\s+(?=[\w.~+/-]*[\d=])([\w.~+/-]{12,}=*)", re.IGNORECASE | re.ASCII
+)
 _PASSWORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?![$/])[^\s<>(){}\[\]\\,;`]+")
 
 _WORTH_A_LOOK = re.compile(r"[\w+/=-]{20}|://\S+@|AKC|AP[\dA-F]", re.ASCII)
@@ -70,6 +75,7 @@ def find_secrets(log: EventLog) -> list[Credential]:
     for stored in log.store.read_stored():
         record = (stored.record or b"").decode("utf-8-sig", "replace")
         for text in dict.fromkeys(_strings([stored.event.data, record])):
+            text = COLOUR_CODE.sub("", text)
             matches = list(_private_keys(text))
             for line in text.split("\n"):
                 matches += (remembered if len(line) <= _REMEMBERED_LINE_LENGTH_MAX else _in_line)(line)
@@ -88,7 +94,7 @@ def _strings(value: Any) -> Iterator[str]:
         if isinstance(value, dict):
             pending += value.values()
             for key, item in value.items():
-                is_named = isinstance(item, str) and _KEYWORD.search(key.lower())
+                is_named = isinstance(item, str) and (_KEYWORD.search(key.lower()) or "authorization" in key.lower())
                 yield f'{key}: "{item}"' if is_named else key
         elif isinstance(value, list):
             pending += value
@@ -110,6 +116,10 @@ def _in_line(line: str) -> list[tuple[str, str]]:
     line = _BLOB.sub(" ", line)
     found = list(_by_form(line)) if _WORTH_A_LOOK.search(line) else []
     found += [(keyword.KeywordDetector.secret_type, value) for value in _by_name(line)]
+    headers = (match for match in _AUTHORIZATION.finditer(line) if not is_sequential_string(match[2]))
+    found += [
+        ("Bearer Token" if match[1].lower() == "bearer" else "Authorization Header", match[2]) for match in headers
+    ]
     return [(kind, value) for kind, value in found if len(value) >= _LENGTH_MIN and MASK not in value]
 
 

@@ -11,18 +11,17 @@ import attrs
 
 from eventlog.audit.erasure import erase_old_bytes, other_tables_with, reset_projections
 from eventlog.audit.findings import Problem, Problems
-from eventlog.audit.related import echoes, satellites, titles_of
+from eventlog.audit.related import other_readings, repeating_records, spills_and_records, titles_of
 from eventlog.audit.walk import Redactions, stored_at
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
-from eventlog.model.codec import encode
 from eventlog.model.event import Event
 from eventlog.model.masking import Masker, blank_data, blank_record, structural_values
 from eventlog.model.payloads import REDACTIONS_STREAM, RedactedEvent, Redaction
 from eventlog.model.times import now
 from eventlog.store.hashing import SALT_BYTES, commit
 from eventlog.store.records import pack
-from eventlog.store.rows import StoredEvent, new_event_id, seal
+from eventlog.store.rows import StoredEvent, seal_payload
 
 # Keeps a redaction event within the size limit, whatever its targets' ids are.
 TARGETS_PER_EVENT_MAX = 20_000
@@ -67,11 +66,11 @@ def redact(
     *,
     text: str | Iterable[str] | None = None,
     positions: Iterable[int] | None = None,
-    session: str | None = None,
+    session: str | Iterable[str] | None = None,
     reason: str | None = None,
     preview: bool = False,
 ) -> RedactionReport:
-    """Mask a text (or several) everywhere, or all the content of some events or of a session. It can't be undone.
+    """Mask a text (or several) everywhere, or all the content of some events or sessions. It can't be undone.
 
     With `preview`, only report what would happen. Unless the report is `ok`, some of the content is still there.
     """
@@ -80,19 +79,20 @@ def redact(
     secrets = [text] if isinstance(text, str) else list(text or ())
     if text is not None and Masker(secrets).finds(reason or ""):
         raise BadInput("the reason holds the text to redact, and would put it back in the log")
+    sessions = [session] if isinstance(session, str) else list(session or ())
     Redaction((), reason)  # Refuse a wrong type before anything is changed.
     with log.store.snapshot() if preview else log.transaction() as db:
         problems = Problems()
-        plan = _plan_text(log, secrets, problems) if text is not None else _plan_whole(log, db, positions, session)
+        plan = _plan_text(log, secrets, problems) if text is not None else _plan_whole(log, db, positions, sessions)
         changes = _changes(db, plan, problems)
-        masked = [_place(event) for event, _ in changes] if preview else _apply(log, db, changes, reason)
+        masked = [_masked_event(event) for event, _ in changes] if preview else _apply(log, db, changes, reason)
         lagging = reset_projections(db, log.projections) if masked and not preview else []
         for table in other_tables_with(db, plan.masker) if plan.masker else ():
             problems.add(f"the table {table} holds the text, and is not eventlog's to change")
     remaining = problems.listed
     if unlisted := problems.count - len(remaining):
         remaining.append(Problem(f"and {unlisted:,} more"))
-    # Even with nothing left to mask: an earlier run may have been stopped, or held up by a reader.
+    # Even with nothing left to mask: an earlier run may have been stopped, or blocked by a reader.
     if not preview and (obstacle := erase_old_bytes(log, lagging)):
         remaining.append(Problem(obstacle))
     return RedactionReport(masked=tuple(masked), remaining=tuple(remaining))
@@ -104,7 +104,7 @@ def _plan_text(log: EventLog, secrets: list[str], problems: Problems) -> _Plan:
     for stored in log.store.read_stored():
         event = stored.event
         try:
-            if not _holds(finder, event, _Content(event.data, stored.record)):
+            if not _contains(finder, event, _Content(event.data, stored.record)):
                 continue
             values = [*_envelope(event), *structural_values(event.data)]
         except (StorageError, ValueError, TypeError):
@@ -121,13 +121,12 @@ def _plan_text(log: EventLog, secrets: list[str], problems: Problems) -> _Plan:
     return _Plan(positions, mask, masker)
 
 
-def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, session: str | None) -> _Plan:
-    if session is None:
-        whole = set(positions or ())
-    elif rows := db.execute("SELECT position FROM events WHERE session_id = ?", (session,)).fetchall():
-        whole = {position for (position,) in rows} | titles_of(db, session)
-    else:
-        raise BadInput(f"there is no session {session}")
+def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, sessions: list[str]) -> _Plan:
+    whole = set(positions or ())
+    for session in sessions:
+        if not (own := log.store.positions(session)):
+            raise BadInput(f"there is no session {session}")
+        whole |= {*own, *titles_of(db, session)}
 
     def events() -> Iterator[Event]:
         for position in whole:
@@ -138,10 +137,12 @@ def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, 
                 raise BadInput(f"the event at position {position} is a redaction, which can't itself be redacted")
             yield event
 
-    spills, carriers = satellites(db, events())
+    if not sessions:  # A session has its corrections, and the records that repeat its messages, among its own events.
+        whole |= other_readings(db, events())
+    spills, carriers = spills_and_records(db, events())
     whole |= spills
-    if session is None:  # A session has all of its records among its events.
-        carriers |= echoes(db, events(), whole | carriers)
+    if not sessions:
+        carriers |= repeating_records(db, events(), whole | carriers)
 
     def mask(event: Event, record: bytes | None) -> _Content:
         data = blank_data(event.data) if event.position in whole else event.data
@@ -157,11 +158,11 @@ def _changes(db: Connection, plan: _Plan, problems: Problems) -> Iterator[tuple[
         stored = stored_at(db, position)
         event = stored.event
         if not (old := _if_whole(stored, redactions)):
-            # A redaction commits to what it leaves, so it would make the damage look lawful.
+            # A redaction commits to what it leaves, so it would make the damage look intended.
             problems.add("it is damaged, and masking it would hide that", position, event.session_id)
             continue
         new = old if event.type == "redaction" else plan.mask(event, old.record)
-        if plan.masker and _holds(plan.masker, event, new):
+        if plan.masker and _contains(plan.masker, event, new):
             what = "a redaction event" if event.type == "redaction" else "an id, key, role, model or counter"
             problems.add(f"the text is in {what}, which is never masked", position, event.session_id)
         if new != old:
@@ -188,12 +189,12 @@ def _apply(
             db.execute("UPDATE events SET data = ?, salt = ? WHERE position = ?", (data, salt, event.position))
             if record is not None:
                 db.execute("UPDATE sources SET record = ? WHERE position = ?", (pack(record, data), event.position))
-            masked.append(_place(event))
+            masked.append(_masked_event(event))
             targets.append(RedactedEvent(event.event_id, commit(salt, data, record).hex()))
     for start in range(0, len(targets), TARGETS_PER_EVENT_MAX):
         redaction = Redaction(tuple(targets[start : start + TARGETS_PER_EVENT_MAX]), reason)
-        log.store.insert([seal(REDACTIONS_STREAM, new_event_id(), *encode(redaction), now())])
-    db.execute("DELETE FROM seen_files")  # What it remembers of a file is about the old bytes.
+        log.write([seal_payload(REDACTIONS_STREAM, redaction, now())])
+    db.execute("UPDATE seen_files SET signature = ''")  # A file's size would tell how long the masked text was.
     return masked
 
 
@@ -209,7 +210,7 @@ def _unguarded(db: Connection, *names: str) -> Iterator[None]:
         db.execute(found[name])  # As it was found: mending a guard would hide that it was tampered with.
 
 
-def _holds(masker: Masker, event: Event, content: _Content) -> bool:
+def _contains(masker: Masker, event: Event, content: _Content) -> bool:
     return masker.finds("\0".join([*_envelope(event), content.data])) or masker.finds(content.record or b"")
 
 
@@ -217,5 +218,5 @@ def _envelope(event: Event) -> list[str]:
     return [event.session_id, event.event_id, event.type, event.occurred_at or "", event.recorded_at]
 
 
-def _place(event: Event) -> MaskedEvent:
+def _masked_event(event: Event) -> MaskedEvent:
     return MaskedEvent(event.position, event.session_id, event.type)

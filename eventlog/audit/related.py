@@ -1,22 +1,21 @@
 """Where else an event's content lies: one source record can give several events, and of several sessions."""
 
-import re
 from collections.abc import Iterable, Iterator, Set
+from functools import cache
 from sqlite3 import Connection
 
 from eventlog.audit.walk import stored_at
 from eventlog.errors import StorageError
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
-from eventlog.model.masking import strings_in
+from eventlog.model.masking import quoted_by_copies, strings_in
 from eventlog.store.rows import StoredEvent
+from eventlog.store.sources import CORRECTION_MARK, original_id, record_of
 from eventlog.store.store import EVENT_COLUMNS
+from projections.events import withdrawn
 
-# An imported event's id ends in its part of a record; the rest names the record.
-_IMPORTED_ID = re.compile(r"([0-9a-f]+:\d+:[1-9]\d*):\d+")
 _NESTED_LINE = b'"agent_progress"'  # Claude Code repeats a subagent's lines in its parent's file.
 _OF_A_RECORD = "event_id > :record || ':' AND event_id < :record || ';'"
-_ECHOED_KEYS = ("text", "thinking", "id", "tool_use_id")
 
 
 def speaks_of_others(db: Connection, event: Event, record: bytes | None) -> bool:
@@ -37,7 +36,24 @@ def _is_about_others(db: Connection, event: Event, session_id: str) -> bool:
     return bool(form.get("nested"))
 
 
-def satellites(db: Connection, events: Iterable[Event]) -> tuple[set[int], set[int]]:
+def other_readings(db: Connection, events: Iterable[Event]) -> set[int]:
+    """The positions of these events as a reparse found them or left them: withdrawn, corrected, or appended again."""
+    positions: set[int] = set()
+    gone = cache(lambda session_id: withdrawn(db, session_id))
+    sql = "SELECT position FROM events WHERE event_id = ?1 OR event_id BETWEEN ?1 || ?2 || '0' AND ?1 || ?2 || ':'"
+    for event in events:
+        if not record_of(event.event_id):
+            positions.update(row[0] for row in db.execute(sql, (original_id(event.event_id), CORRECTION_MARK)))
+            continue
+        parts, quotes = list(_parts(db, event)), quoted_by_copies(event.data)
+        positions.update(part.position for part in parts if part.event_id in gone(part.session_id))
+        if event.event_id in gone(event.session_id):
+            same = (part for part in parts if part.data == event.data or quotes & quoted_by_copies(part.data))
+            positions.update(part.position for part in same)
+    return positions
+
+
+def spills_and_records(db: Connection, events: Iterable[Event]) -> tuple[set[int], set[int]]:
     """The positions of the tool outputs that these events spilled, and of the events that carry their records."""
     event_ids, session_ids = set(), set()
     spills: set[str | None] = set()
@@ -46,7 +62,7 @@ def satellites(db: Connection, events: Iterable[Event]) -> tuple[set[int], set[i
         session_ids.add(event.session_id)
         if event.type == "message":
             spills.update(block.get("spill") for block in from_data(event.data)["blocks"])
-    sql = "SELECT position, data ->> 'name' FROM events WHERE type = 'spill'"
+    sql = "SELECT position, json_extract(data, '$.name') FROM events WHERE type = 'spill'"
     parts = {position for position, name in db.execute(sql) if name in spills} if any(spills) else set()
     # A rewritten file holds a message again, under an event that only points at the first.
     sql = "SELECT event_id, data FROM events WHERE session_id = ? AND type = 'repeat'"
@@ -57,29 +73,28 @@ def satellites(db: Connection, events: Iterable[Event]) -> tuple[set[int], set[i
     return parts, {position for record in records for (position,) in db.execute(sql, {"record": record})}
 
 
-def echoes(db: Connection, events: Iterable[Event], known: Set[int]) -> set[int]:
-    """The positions, beyond those `known`, of the source records that repeat these messages out of sight.
+def repeating_records(db: Connection, events: Iterable[Event], known: Set[int]) -> set[int]:
+    """The positions, beyond those `known`, of the source records that repeat these messages without giving an event.
 
     Agents write a message again for their screens and queues. Such a record holds the whole of a text, or the id of
     a call, which no message that came from it shows.
     """
-    signs: dict[str, set[str]] = {}
+    quotes: dict[str, set[str]] = {}
     for event in events:
         if event.type == "message":
-            values = (block.get(key, "") for block in from_data(event.data)["blocks"] for key in _ECHOED_KEYS)
-            signs.setdefault(event.session_id, set()).update(filter(None, map(str.strip, values)))
+            quotes.setdefault(event.session_id, set()).update(quoted_by_copies(event.data))
     sql = "SELECT position FROM events JOIN sources USING (position) WHERE session_id = ?"
     return {
         position
-        for session_id, own in signs.items()
+        for session_id, own in quotes.items()
         for (position,) in db.execute(sql, (session_id,))
-        if position not in known and _is_echo(db, stored_at(db, position), own)
+        if position not in known and _repeats(db, stored_at(db, position), own)
     }
 
 
-def _is_echo(db: Connection, stored: StoredEvent, signs: set[str]) -> bool:
+def _repeats(db: Connection, stored: StoredEvent, quotes: set[str]) -> bool:
     try:
-        found = signs & strings_in(stored.record or b"")
+        found = quotes & strings_in(stored.record or b"")
     except StorageError:  # It can't be ruled out, so the redaction will report it as damaged.
         return True
     shown = (strings_in(part.data) for part in _parts(db, stored.event) if part.type == "message")
@@ -89,8 +104,8 @@ def _is_echo(db: Connection, stored: StoredEvent, signs: set[str]) -> bool:
 def titles_of(db: Connection, session_id: str) -> set[int]:
     """The positions of the titles that any file gives to one of the session's messages."""
     sql = """
-        SELECT position FROM events WHERE type = 'title' AND data ->> 'message_id' IN (
-            SELECT data ->> 'message_id' FROM events WHERE session_id = ? AND type = 'message'
+        SELECT position FROM events WHERE type = 'title' AND json_extract(data, '$.message_id') IN (
+            SELECT json_extract(data, '$.message_id') FROM events WHERE session_id = ? AND type = 'message'
         )
     """
     return {position for (position,) in db.execute(sql, (session_id,))}
@@ -103,5 +118,5 @@ def _parts(db: Connection, event: Event) -> Iterator[Event]:
 
 
 def _record_of(event_id: str) -> str | None:
-    found = _IMPORTED_ID.fullmatch(event_id)
-    return found[1] if found else None
+    """What the ids of the events from this event's record begin with."""
+    return event_id.rpartition(":")[0] if record_of(event_id) else None

@@ -1,7 +1,7 @@
 """Writing imported files back as they were."""
 
 import os
-import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path, PurePosixPath
@@ -9,15 +9,13 @@ from typing import Literal, NamedTuple
 
 from eventlog.errors import BadInput, EventLogError
 from eventlog.export.whole_file import whole_file
+from eventlog.formats.base import Format
+from eventlog.formats.registry import FORMATS
 from eventlog.log import EventLog
-from eventlog.model.event import Event
 from eventlog.model.jsontext import readable
-from eventlog.model.payloads import Source
-from eventlog.store.sources import Generation
-from eventlog.store.store import EVENT_COLUMNS, Store
+from eventlog.store.sources import CORRECTION_MARK, Generation, record_of, sources_in
+from eventlog.store.store import Store
 from projections import Filters
-
-_OPENS_GENERATION = re.compile(r"[^:]+:[0-9]{1,18}:0:0")
 
 
 class KeptFile(NamedTuple):
@@ -28,6 +26,8 @@ class KeptFile(NamedTuple):
     generation: Generation
     record_count: int
     last_position: int
+    format: str | None
+    other_generations: tuple[int, ...] = ()
 
 
 class Restored(NamedTuple):
@@ -36,30 +36,34 @@ class Restored(NamedTuple):
     cause: str | None = None
 
 
-def kept_files(log: EventLog, session_id: str | None = None) -> list[KeptFile]:
-    """The files of the whole log, or of a session and its subagents, each as it was last seen."""
+def kept_files(log: EventLog, session_id: str | None = None, generation: int | None = None) -> list[KeptFile]:
+    """The files of the whole log, or of a session and its subagents, each as it was last seen.
+
+    With `generation`, a file that has one of that number is given in that state instead.
+    """
     filters = Filters(session_id, subagents=True)
     sql = f"""
-        SELECT {EVENT_COLUMNS} FROM events INDEXED BY source_events
+        SELECT DISTINCT session_id FROM events INDEXED BY source_events
         WHERE type = 'source' AND {filters.where("session_id", "occurred_at")}
     """
-    generations = [
-        _kept_file(log.store, event, source)
-        for event in map(Event._make, log.store.fetch(sql, filters.parameters))
-        if _OPENS_GENERATION.fullmatch(event.event_id) and isinstance(source := event.payload, Source)
-    ]
-    last_seen = {file.generation.source_key: file for file in sorted(generations, key=attrgetter("last_position"))}
+    sources = [each for (name,) in log.store.fetch(sql, filters.parameters) for each in sources_in(log.store, name)]
+    if session_id and not sources and (first := log.store.at_version(session_id, 1)):
+        # A reparse can give a file to another session than the one that its source event is in.
+        record = record_of(first.event.event_id) if CORRECTION_MARK in first.event.event_id else None
+        sources = [each for each in sources_in(log.store) if record and each[0] == record[0]]
+    by_source: dict[str, list[KeptFile]] = defaultdict(list)
+    for each, event, source in sources:
+        record_count, last = each.extent(log.store)
+        file = KeptFile(source.path, event.session_id, each, record_count, last or event.position, source.format)
+        by_source[each.source_key].append(file)
+    chosen = []
+    for files in by_source.values():
+        file = max(files, key=lambda each: (each.generation.number == generation, each.last_position))
+        others = tuple(each.generation.number for each in files if each != file and each.record_count)
+        chosen.append(file._replace(other_generations=others))
     # A session store mirrors the agent's own file under the same path, and either may have more.
-    fullest = {
-        (file.session_id, file.path): file for file in sorted(last_seen.values(), key=attrgetter("record_count"))
-    }
+    fullest = {(file.session_id, file.path): file for file in sorted(chosen, key=attrgetter("record_count"))}
     return list(fullest.values())
-
-
-def _kept_file(store: Store, event: Event, source: Source) -> KeptFile:
-    generation = Generation.of_event(event.event_id)
-    record_count, last_position = generation.extent(store)
-    return KeptFile(source.path, event.session_id, generation, record_count, last_position or event.position)
 
 
 def restore(log: EventLog, files: Iterable[KeptFile], folder: Path) -> Iterator[Restored]:
@@ -70,7 +74,8 @@ def restore(log: EventLog, files: Iterable[KeptFile], folder: Path) -> Iterator[
     for file in sorted(files, key=lambda file: (file.record_count > 0, file.last_position), reverse=True):
         try:
             target = _target(folder, file.path)
-            records = _records(log.store, file.generation)
+            found = next((each for each in FORMATS if each.name == file.format), Format)
+            records = found.restored(_records(log.store, file.generation))
             if rival := taken.get(target):
                 # A file that was first seen empty, or too short to name its session, is two sources.
                 if not _begins_with(target, records, and_ends=False):

@@ -1,18 +1,17 @@
+import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from pathlib import Path
 
-import attrs
 import click
 
-from eventlog.cli.importing import WORKERS, in_words, say_notice
+from eventlog.cli.importing import WORKERS, in_words, print_summary, progress_bar, say_notice
 from eventlog.cli.opening import db_option, open_for_writing
-from eventlog.cli.output import print_json, warn
+from eventlog.cli.output import warn
 from eventlog.display import plural
 from eventlog.ingest.discovery import usual_folders
 from eventlog.ingest.files import SourceFile
 from eventlog.ingest.importer import Importer, import_transcripts
-from eventlog.ingest.summary import ImportSummary
+from eventlog.ingest.summary import ImportSummary, Tally
 
 
 @click.command("import")
@@ -32,18 +31,21 @@ def command(paths: tuple[str, ...], session: str | None, as_json: bool) -> None:
     if "" in paths:  # As from an unset variable. It would stand for the current folder.
         raise click.UsageError("a PATH is empty")
     summary = _import_named(paths, session) if paths else _import_usual()
-    if as_json:
-        print_json(attrs.asdict(summary, filter=attrs.filters.exclude("notices")))
-    else:
-        click.echo(in_words(summary))
-    if summary.failed:
-        raise click.exceptions.Exit(1)
+    print_summary(summary, in_words(summary), as_json=as_json)
 
 
 def _import_named(paths: tuple[str, ...], session: str | None) -> ImportSummary:
     inputs = [sys.stdin.buffer if path == "-" else path for path in dict.fromkeys(paths)]
+    if "-" not in paths and not any(map(os.path.exists, paths)):  # A mistyped path must not leave a new log behind.
+        tally = Tally(say_notice, None)
+        for path in paths:
+            try:
+                Path(path).stat()
+            except OSError as error:
+                tally.unreadable(error)
+        return tally.summary
     log = open_for_writing()
-    with _progress_bar() as on_progress:
+    with progress_bar("Importing") as on_progress:
         return import_transcripts(
             log, *inputs, session=session, workers=WORKERS, on_notice=say_notice, on_progress=on_progress
         )
@@ -63,24 +65,10 @@ def _import_usual() -> ImportSummary:
             warn(f"  {folder.path} ({folder.agent})")
         return ImportSummary()
     log = open_for_writing()
-    with _progress_bar() as on_progress:
+    with progress_bar("Importing") as on_progress:
         importer = Importer(log, say_notice, on_progress, WORKERS)
         for error in errors:
             importer.unreadable(error)
         importer.import_files(files)
         log.catch_up()
     return importer.summary
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
-
-    columns = ("Importing", BarColumn(), DownloadColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("", total=None)
-        yield lambda done, total: progress.update(task, completed=done, total=total)

@@ -18,27 +18,30 @@ from eventlog.cli.output import warn
     multiple=True,
     help="Mask all of this event's content. Repeatable.",
 )
-@click.option("--session", metavar="ID", help="Mask all of this session's content.")
+@click.option(
+    "--session", "sessions", metavar="ID", multiple=True, help="Mask all of this session's content. Repeatable."
+)
 @reason_option
 @yes_option
 @db_option
 def command(
-    text_file: str | None, positions: tuple[int, ...], session: str | None, reason: str | None, yes: bool
+    text_file: str | None, positions: tuple[int, ...], sessions: tuple[str, ...], reason: str | None, yes: bool
 ) -> None:
     """Remove content from the log for good. Structure, usage and old checkpoints stay valid.
 
     It shows what it would mask, and asks. To remove a secret, use --text-file: the other two leave
     what other messages quote.
+
+    Example: eventlog redact --session 3f2a --session 91c0 --reason "client's request"
     """
-    if [text_file, positions or None, session].count(None) != 2:
+    if [text_file, positions or None, sessions or None].count(None) != 2:
         raise click.UsageError("give one of --text-file, --position and --session")
     if text_file == "-" and sys.stdin.isatty():
         warn("Paste the text to redact, then press Enter and Ctrl-D.")
     text = None if text_file is None else read_text(text_file).strip()
     log = open_for_writing(create=False)
-    if session is not None:
-        session = resolve_session(log, session)
-        for other in log.sessions():
-            if session in (other.parent_session_id, other.forked_from):
-                warn(f"{other.session_id} is a subagent or fork of it, with events of its own that this leaves")
-    redact_with_consent(log, text=text, positions=positions or None, session=session, reason=reason, yes=yes)
+    chosen = {resolve_session(log, name) for name in sessions}
+    for other in log.sessions() if chosen else ():
+        if other.session_id not in chosen and chosen & {other.parent_session_id, other.forked_from}:
+            warn(f"{other.session_id} is a subagent or fork of it, with events of its own that this leaves")
+    redact_with_consent(log, text=text, positions=positions or None, session=chosen or None, reason=reason, yes=yes)
