@@ -253,7 +253,7 @@ class EventLog:
             return token_report.token_totals(db, Filters(session))
 
     def search(self, text: str, *, session: str | None = None, limit: int | None = None) -> list[Hit]:
-        """The prompts, answers, tool inputs and tool outputs that hold some text."""
+        """The prompts, answers, tool inputs and tool outputs that contain some text."""
         self._catch_up_if_writable("search")
         with self.store.connection() as db:
             return search.search(db, text, Filters(session), limit)
@@ -321,8 +321,8 @@ class EventLog:
                 if is_damage(error):
                     raise error
                 raise EventLogError(f"the projection {name} failed: {error!r}") from error
-        for each in removed:
-            warn(f"removed {each}, which was not eventlog's and could change what is stored or read")
+        for what in removed:
+            warn(f"removed {what}, which was not eventlog's and could change what is stored or read")
 
     def _install_projections(self) -> None:
         """Give every projection its tables, and bring up to date those that must never be stale."""

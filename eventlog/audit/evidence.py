@@ -126,7 +126,7 @@ def check_and_read(
             raise type(error)(f"line {number}: {error}") from None
     for reader in readers:
         if not 0 < reader.version == reader.header.events:
-            raise BadProof(f"the evidence should hold {reader.header.events:,} events, and holds {reader.version:,}")
+            raise BadProof(f"the evidence should have {reader.header.events:,} events, but has {reader.version:,}")
     return Evidence(
         session_id=header.session_id,
         events=sum(reader.version for reader in readers),

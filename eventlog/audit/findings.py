@@ -1,4 +1,4 @@
-"""What an audit has to say about a place in the log."""
+"""What an audit found, and where in the log."""
 
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ class Problem(NamedTuple):
     session_id: str | None = None
 
     def __str__(self) -> str:
-        place = [] if self.position is None else [f"position {self.position}"]
-        place += [] if self.session_id is None else [f"session {self.session_id}"]
-        return f"{', '.join(place)}: {self.text}" if place else self.text
+        where = [] if self.position is None else [f"position {self.position}"]
+        where += [] if self.session_id is None else [f"session {self.session_id}"]
+        return f"{', '.join(where)}: {self.text}" if where else self.text
 
 
 class Problems:
@@ -24,7 +24,7 @@ class Problems:
         self.listed: list[Problem] = []
 
     def add(self, text: str, position: object = None, session_id: object = None) -> None:
-        """The place is read from a row that is in doubt, so it may be of any type."""
+        """The position and session come from a row that may be damaged, so they may be of any type."""
         self.count += 1
         if len(self.listed) < PROBLEMS_LISTED_MAX:
             session_id = None if session_id is None else str(session_id)

@@ -10,7 +10,7 @@ EMPTY_ROOT = sha256().digest()
 
 
 class BadProof(EventLogError):
-    """A signature, a proof or a copy that does not hold."""
+    """A signature, a proof or a copy that failed its check."""
 
 
 def node(left: bytes, right: bytes) -> bytes:
@@ -105,7 +105,7 @@ def _climb(start: bytes, index: int, last: int, proof: Sequence[bytes]) -> tuple
     old = new = start
     for sibling in proof:
         if last == 0 or len(sibling) != HASH_BYTES:
-            raise BadProof("the proof is too long for its tree, or holds what is no hash")
+            raise BadProof("the proof is too long for its tree, or contains something that is not a hash")
         if index & 1 or index == last:
             old, new = node(sibling, old), node(sibling, new)
             while index and not index & 1:  # On the right edge, a node with no sibling moves up as it is.

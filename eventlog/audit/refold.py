@@ -4,10 +4,10 @@ import json
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from eventlog.audit import fulltext
 from eventlog.audit.findings import Problems
 from eventlog.audit.walk import lenient_text
 from eventlog.errors import StorageError
@@ -20,6 +20,9 @@ from projections.registry import BUILT_IN
 
 _SCRATCH_CACHE_KIB = 32 * 1024
 _SCHEMAS = ("stored", "main")
+_SHADOWS = ("data", "idx", "content", "docsize", "config")
+_LAST_ROWID = 2**62
+_STRUCTURE_ID = 10  # In the data table, the pages follow the index's own description.
 _SCRATCH_FAILURES = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_GETTEMPPATH", "SQLITE_CANTOPEN")
 
 
@@ -121,7 +124,7 @@ class Refold:
         if not altered and cursor.tables != {table.lower() for table in tables}:
             self.problems.add(f"the projection {name} lists the wrong tables as its own; {REMEDY}")
         if released and released.version is None and not altered:
-            self.unproved.append(f"the projection {name} was made with other prices, and its rows were not compared")
+            self.unproved.append(f"the projection {name} is from another release, so its rows were not compared")
             return False
         if released and released.documented:
             self._older[name] = released
@@ -155,8 +158,8 @@ class Refold:
         if f"{name}_docsize" in self._found:  # A query with no MATCH takes its rows from here.
             self._compare_table(f"{name}_docsize")
         try:
-            if not fulltext.has_same_pages(self._db, name, self._found[name].sql):
-                self._compare_rows(name, *(fulltext.terms(self._db, schema, name) for schema in _SCHEMAS))
+            if not _has_same_pages(self._db, name, self._found[name].sql):
+                self._compare_rows(name, *(_terms(self._db, schema, name) for schema in _SCHEMAS))
         except sqlite3.DatabaseError as error:
             _raise_unless_damage(error)
             self.problems.add(f"the index {name} is damaged ({error}); {REMEDY}")
@@ -183,6 +186,43 @@ class Refold:
             sql = "SELECT max(session_id) FROM events WHERE position = ?"
             (session_id,) = self._db.execute(sql, (position,)).fetchone()
         self.problems.add(text, position, session_id)
+
+
+def _has_same_pages(db: sqlite3.Connection, name: str, definition: str) -> bool:
+    """Whether a stored full-text index equals the fresh one. This is many times faster than comparing their terms.
+
+    Their pages differ with the batches that built them, so both are merged into one segment first.
+    It works on a copy of the stored index, and adds a row to the fresh one that `_terms` leaves out.
+    Raises sqlite3.DatabaseError if the stored index contradicts itself.
+    """
+    copy = f"{name}_copy"
+    db.execute(f"CREATE VIRTUAL TABLE main.{quote(copy)} {definition[definition.upper().index(' USING ') :]}")
+    tables = {table for (table,) in db.execute("SELECT name FROM main.sqlite_master")}
+    for shadow in (each for each in _SHADOWS if f"{name}_{each}" in tables):
+        target = f"main.{quote(f'{copy}_{shadow}')}"
+        db.execute(f"DELETE FROM {target}")
+        db.execute(f"INSERT INTO {target} SELECT * FROM stored.{quote(f'{name}_{shadow}')}")
+    db.execute(f"INSERT INTO main.{quote(copy)} ({quote(copy)}) VALUES ('integrity-check')")
+    return _merged_digest(db, copy) == _merged_digest(db, name)
+
+
+def _terms(db: sqlite3.Connection, schema: str, name: str) -> str:
+    """A query for every occurrence of every term in an index."""
+    table = f"temp.{quote(f'{schema}_{name}_terms')}"
+    db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5vocab({schema}, {quote(name)}, instance)")
+    return f"SELECT term, doc AS position, col, offset FROM {table} WHERE doc != {_LAST_ROWID} OR {schema == 'stored'}"
+
+
+def _merged_digest(db: sqlite3.Connection, name: str) -> bytes:
+    table = f"main.{quote(name)}"
+    (column,) = db.execute("SELECT name FROM pragma_table_info(?, 'main') LIMIT 1", (name,)).fetchone()
+    # An index of one segment would be left as it is, and the pages of a merge are cut differently.
+    db.execute(f"INSERT INTO {table} (rowid, {quote(column)}) VALUES ({_LAST_ROWID}, 'end')")
+    db.execute(f"INSERT INTO {table} ({quote(name)}) VALUES ('optimize')")
+    digest = sha256()
+    for (page,) in db.execute(f"SELECT block FROM main.{quote(f'{name}_data')} WHERE id > {_STRUCTURE_ID} ORDER BY id"):
+        digest.update(sha256(page).digest())
+    return digest.digest()
 
 
 def _raise_unless_damage(error: Exception) -> None:

@@ -57,7 +57,7 @@ def verify(log: EventLog, *, checkpoint: str | None = None, verifier: str | None
         file_check = pool.submit(_check_file, log.path)  # It runs inside SQLite, so it gets a core of its own.
         with snapshot(log.path) as db:
             walk = Walk(db)
-            size, anchor_problems = _follow(walk, anchor)
+            size, anchor_problems = _compare_with_checkpoint(walk, anchor)
             layout_problems = _check_layout(db, layout, walk)
         refold = Refold(log.path, log.projections, layout)
     found = (anchor_problems, layout_problems, walk.problems, file_check.result(), refold.problems)
@@ -83,7 +83,7 @@ def checkpoint(log: EventLog, *, key: SigningKey | None = None) -> str:
 
 
 def grow(tree: Frontier | Tree, walk: Walk) -> None:
-    """Give a tree the leaves of a log that is to be vouched for, and so must be whole."""
+    """Add a log's leaves to a tree. Raises BadProof at the first damaged event, so that no damage is ever signed."""
     for leaf in walk.leaves():
         tree.add(leaf)
         if walk.problems.count:
@@ -92,7 +92,7 @@ def grow(tree: Frontier | Tree, walk: Walk) -> None:
         raise BadProof(f"the log is damaged ({walk.problems.listed[0]}); `eventlog verify` says more")
 
 
-def _follow(walk: Walk, anchor: Checkpoint | None) -> tuple[int, Problems]:
+def _compare_with_checkpoint(walk: Walk, anchor: Checkpoint | None) -> tuple[int, Problems]:
     """How many events there are, and how they fall short of the checkpoint."""
     size, tree, problems = 0, Frontier(), Problems()
     for leaf in walk.leaves():
@@ -104,7 +104,7 @@ def _follow(walk: Walk, anchor: Checkpoint | None) -> tuple[int, Problems]:
     if anchor.origin != origin_of(walk.log_id):
         problems.add(f"the checkpoint is of another log: {anchor.origin}, not {origin_of(walk.log_id)}")
     elif size < anchor.size:
-        cause = "its tail was cut, or an older copy was put back"
+        cause = "the newest events were removed, or an older copy was put back"
         problems.add(f"the log has {size:,} events and the checkpoint {anchor.size:,}: {cause}", size + 1)
     elif tree.root() != anchor.root:
         problems.add(f"the first {anchor.size:,} events are not those of the checkpoint: history was rewritten")
@@ -175,8 +175,8 @@ def _unproved(
 ) -> list[str]:
     if anchor is None:
         return [
-            "with no checkpoint, a cut tail, an older copy put back, a history rewritten with every hash"
-            " recomputed and a forged redaction would all pass"
+            "without a checkpoint, verify can't notice that the newest events were removed, an older copy was put"
+            " back, the history was rewritten with new hashes, or a redaction was forged"
         ]
     limits = []
     if verifier is None:

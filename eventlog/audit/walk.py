@@ -22,7 +22,7 @@ STORED_TYPES = (int, str, int, str, str, str | None, str, str, bytes, bytes, byt
 
 @contextmanager
 def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
-    """The log at one moment, on a connection of its own, so that a long audit holds up no writer."""
+    """The log at one moment, on a connection of its own, so that a long audit delays no writer."""
     try:
         with closing(connect_read_only(path)) as db:
             db.text_factory = lenient_text
@@ -91,7 +91,7 @@ class Walk:
         self.problems = Problems()
         log_ids = [row[0] for row in db.execute("SELECT log_id FROM log LIMIT 2")]
         if [type(each) for each in log_ids] != [str]:
-            self.problems.add("the log table does not hold exactly one id")
+            self.problems.add("the log table does not have exactly one id")
         self.log_id = ascii(log_ids[0])[1:-1] if log_ids else ""
         self.redactions = Redactions(db, self.problems)
         self._position = 0
@@ -125,7 +125,7 @@ class Walk:
             text = "the event is missing" if missing == 1 else f"the events from here to {position - 1} are missing"
             self.problems.add(text, self._position + 1)
         elif missing < 0:
-            self.problems.add("the event stands before the start of the log", position)
+            self.problems.add("its position is before the start of the log", position)
         self._position = max(position, 0)
 
     def _check_stream(self, event: Event) -> None:
@@ -141,13 +141,13 @@ class Walk:
         try:
             leaf = leaf_hash(self.log_id, event, stored.commitment)
             if leaf != stored.leaf:
-                self._add("its envelope or commitment does not match its leaf", event)
+                self._add("its position, session, id, type, times or commitment no longer match its hash", event)
             if not self.redactions.vouch_for(stored, stored.record):
                 redaction = self.redactions.positions.get(event.event_id)
                 source = f"the redaction at {redaction} left" if redaction else "was recorded, and no redaction says so"
                 self._add(f"its content is not what {source}", event)
         except UnicodeEncodeError:
-            self._add("it holds text that is not UTF-8", event)
+            self._add("it has text that is not UTF-8", event)
         except StorageError:
             self._add("its source record can't be unpacked: the record or the event's data was changed", event)
         return leaf

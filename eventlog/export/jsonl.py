@@ -27,7 +27,6 @@ def _events(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
         with log.store.connection() as db:
             ancestors = lineage(db, filters.session, log.store.version(filters.session))[:-1]
         for session_id, version in ancestors:
-            sql = "SELECT position FROM events WHERE session_id = ? AND version = ?"
-            [(position,)] = log.store.fetch(sql, (session_id, version))
+            position = log.store.positions(session_id)[version - 1]
             parts.append(selected(log, filters._replace(session=session_id), through=position))
     return merge(*parts, key=lambda stored: stored.event.position)

@@ -140,7 +140,7 @@ class Layout:
 
 
 def released_as(name: str, version: object) -> Released | None:
-    return next((each for each in RELEASED if each.name == name and each.version in (None, version)), None)
+    return next((each for each in RELEASED if each.name == name and each.has_version(version)), None)
 
 
 def altered_since(released: Released, found: dict[str, Definition]) -> list[str]:

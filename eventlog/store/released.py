@@ -4,14 +4,24 @@ Before changing a projection that has been released, raise its version and descr
 """
 
 import hashlib
+import zlib
+from itertools import chain, product
 from typing import NamedTuple
 
 
 class Released(NamedTuple):
     name: str
-    version: int | None  # None stands for any: the version of `costs` follows the installed prices.
+    version: int | None  # None for `costs`, whose version follows the installed prices.
     definitions: dict[str, str]  # The `fingerprint` of each of its tables, views and indexes.
     documented: dict[str, str]  # The columns of each table or view that a fresh fold must still agree with.
+
+    def has_version(self, version: object) -> bool:
+        if self.version is not None:
+            return version == self.version
+        # It is a checksum of the fold's version and the release of genai-prices. Any other number was made up.
+        releases = product(range(10), range(100), range(200), range(1, 10))
+        names = (b"%d genai_prices-%d.%d.%d.dist-info" % (fold, *release) for *release, fold in releases)
+        return version in map(zlib.crc32, chain([b"%d" % fold for fold in range(1, 10)], names))
 
 
 def fingerprint(sql: str) -> str:

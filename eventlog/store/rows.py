@@ -1,4 +1,4 @@
-"""An event on its way into the file, and an event with all that the file holds for it."""
+"""An event on its way into the file, and an event as it is stored, with its hashes and source record."""
 
 import os
 import time
@@ -104,7 +104,7 @@ def check_id(what: str, value: str) -> None:
     if not 0 < len(value) <= ID_LENGTH_MAX:
         raise BadInput(f"the {what} must have 1 to {ID_LENGTH_MAX} characters")
     if not value.isprintable() and readable(value) != value:
-        raise BadInput(f"the {what} {value!r:.60} holds a NUL or is not valid Unicode")
+        raise BadInput(f"the {what} {value!r:.60} contains a NUL or is not valid Unicode")
 
 
 def check_size(data: str) -> None:

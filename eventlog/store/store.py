@@ -24,7 +24,7 @@ from eventlog.store.locking import WAIT_S, WriterLock
 from eventlog.store.rows import SealedEvent, StoredEvent
 from eventlog.store.schema import FORMAT_VERSION, migrate
 
-# Reads go a page at a time, so that a slow reader holds neither the connection nor the WAL.
+# Reads go a page at a time, so that a slow reader blocks no other thread and lets SQLite empty the WAL.
 PAGE_EVENTS_MAX = 500
 PAGE_CHARACTERS_MAX = 8 * 2**20
 

@@ -39,7 +39,7 @@ def test_a_folder_is_no_name_for_a_backup(filled, cli, tmp_path):
 
 def test_verify_exits_1_and_names_the_place(filled, cli):
     tamper(filled.path, "UPDATE events SET recorded_at = 'never' WHERE position = 7")
-    assert "position 7, session s2: its envelope" in cli("verify", code=1).stdout
+    assert "position 7, session s2: its position, session" in cli("verify", code=1).stdout
     result = json.loads(cli("verify", "--json", code=1).stdout)
     assert (result["ok"], result["problems"][0]["position"]) == (False, 7)
 

@@ -28,6 +28,8 @@ FORGERIES = {
         DROP TABLE projections; ALTER TABLE p RENAME TO projections""",
     "an edit under a lowered version": """
         UPDATE sessions SET title = 'forged'; UPDATE projections SET version = version - 1 WHERE name = 'sessions'""",
+    "prices edited under a lowered version": """
+        UPDATE prices SET input = 1; UPDATE projections SET version = version - 1 WHERE name = 'costs'""",
     "a claim to the sources": """UPDATE projections SET objects = '[["table","sources"]]' WHERE name = 'tokens'""",
     "a stranger's claim to the events": """INSERT INTO projections VALUES ('x', 1, 0, '[["table","EVENTS"]]')""",
     "a list of tables that is no list": "UPDATE projections SET objects = 'oops' WHERE name = 'tokens'",

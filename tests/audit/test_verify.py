@@ -48,7 +48,7 @@ def said(log, **options):
 def test_a_whole_log_passes_and_says_what_it_could_not_prove(filled):
     result = verify(filled)
     assert (result.ok, result.events, result.redactions) == (True, 8, ())
-    assert "cut tail" in result.unproved[0]
+    assert "newest events were removed" in result.unproved[0]
 
 
 def test_every_column_is_in_the_matrix(filled):
@@ -208,7 +208,7 @@ def test_a_search_index_built_in_other_batches_has_the_same_pages(log, monkeypat
     for number in range(40):
         log.append("s1", ConversationMessage.user_text(" ".join(f"w{number * n} common" for n in range(300))))
         log.catch_up()
-    monkeypatch.setattr(refold.fulltext, "terms", None)  # The slow way, which only a difference should need.
+    monkeypatch.setattr(refold, "_terms", None)  # The slow way, which only a difference should need.
     assert verify(log).ok
 
 
