@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+from eventlog.built_in import BUILT_IN
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, StorageError, VersionConflict, WriterBusy, warn
 from eventlog.model.event import Event
 from eventlog.model.payloads import PRICES_STREAM, TOOLS_STREAM, Fork, Payload, PriceList, ToolMapping
@@ -23,7 +24,6 @@ from eventlog.store.store import Store
 from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
 from projections.events import Event as FoldedEvent
 from projections.events import lineage, withdrawn
-from projections.registry import BUILT_IN
 from projections.search import Hit
 from projections.sessions import SessionSummary
 from projections.tool_calls import ToolCall

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from eventlog.audit.merkle import BadProof
 from eventlog.audit.verification import Verification, verify
+from eventlog.built_in import BUILT_IN
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
 from eventlog.store.connection import SALVAGE_ADVICE, connect_read_only, connect_writable, explained
 from eventlog.store.drafts import draft_folder, sync
 from projections import Projection
-from projections.registry import BUILT_IN
 
 
 def backup(log: EventLog, path: str | os.PathLike[str]) -> Verification:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from eventlog.audit.findings import Problems
 from eventlog.audit.walk import lenient_text
+from eventlog.built_in import BUILT_IN
 from eventlog.errors import StorageError
 from eventlog.store.connection import BUSY_TIMEOUT_S, connect_read_only, explained
 from eventlog.store.layout import REMEDY, Layout, altered_since, definitions, released_as
 from eventlog.store.released import Released
 from projections import Projection, projection
 from projections.projection import TRUTH, quote
-from projections.registry import BUILT_IN
 
 _SCRATCH_CACHE_KIB = 32 * 1024
 _SCHEMAS = ("stored", "main")
