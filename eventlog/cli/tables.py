@@ -17,7 +17,7 @@ from eventlog.reports import names
 UNKNOWN = "-"
 _GAP = "  "
 _CELL_LENGTH_MAX = 200
-_READABLE_WIDTH = 18  # Columns are left out before a text is cut to less than this.
+_READABLE_WIDTH = 15  # Columns are left out before a text is cut to less than this.
 _SQUEEZED_WIDTH_MIN = 6
 _CENTS_SUFFICE_MICRODOLLARS = 10 * 10**6
 
@@ -39,12 +39,13 @@ def print_table(
     rows: Iterable[Sequence[Any]],
     *,
     squeeze: Collection[str] = (),
-    optional: Sequence[str] = (),
+    optional: Sequence[str | tuple[str, ...]] = (),
     total: bool = False,
 ) -> None:
     """Print a table that fits the terminal, in which a number or an id is always whole.
 
     The columns in `squeeze` may be cut. Those in `optional` may be left out, in that order, and a note says so.
+    A tuple there names columns that would mislead without each other.
     """
     values = [headings, *rows]
     cells = [[_cell(value, cut=name in squeeze) for name, value in zip(headings, row, strict=True)] for row in values]
@@ -52,12 +53,13 @@ def print_table(
     widths = {index: max(map(cell_len, column)) for index, column in enumerate(zip(*cells, strict=True))}
     if sys.stdout.isatty():
         squeezable = [index for index, name in enumerate(headings) if name in squeeze and not numeric[index]]
-        _fit(widths, squeezable, [headings.index(name) for name in optional if name in headings])
+        groups = [(group,) if isinstance(group, str) else group for group in optional]
+        _fit(widths, squeezable, [[headings.index(name) for name in group if name in headings] for group in groups])
     for number, row in enumerate(cells):
         line = _GAP.join(_padded(row[index], width, numeric[index]) for index, width in widths.items()).rstrip()
         click.secho(line, bold=number == 0 or (total and number == len(cells) - 1) or None)
     if left_out := [name for index, name in enumerate(headings) if index not in widths]:
-        note(f"No room for {', '.join(left_out)}. Widen the window, or use --csv.")
+        note(f"No room for {', '.join(left_out)}; --csv has all.")
 
 
 def note(text: str) -> None:
@@ -67,13 +69,13 @@ def note(text: str) -> None:
         warn(line)
 
 
-def _fit(widths: dict[int, int], squeezable: list[int], optional: list[int]) -> None:
+def _fit(widths: dict[int, int], squeezable: list[int], optional: list[list[int]]) -> None:
     def excess(squeezed_to: int = sys.maxsize) -> int:
         needed = sum(min(width, squeezed_to) if index in squeezable else width for index, width in widths.items())
         return needed + len(_GAP) * (len(widths) - 1) - shutil.get_terminal_size().columns
 
-    for index in optional:
-        if excess(_READABLE_WIDTH) > 0:
+    for group in optional:
+        for index in group if excess(_READABLE_WIDTH) > 0 else ():
             del widths[index]
     remaining = [index for index in squeezable if index in widths]
     for _ in range(excess() if remaining else 0):

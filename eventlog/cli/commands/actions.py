@@ -68,4 +68,4 @@ def _print(log: EventLog, found: list[ActionReport], tz: tzinfo | None) -> None:
         for each in found
     ]
     headings = ("when", "session", "kind", "status", "target", "prompt")
-    print_table(headings, rows, squeeze=("target", "prompt"), optional=("session", "prompt"))
+    print_table(headings, rows, squeeze=("target", "prompt"), optional=("prompt", "session"))

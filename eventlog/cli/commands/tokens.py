@@ -22,7 +22,7 @@ from projections.token_report import (
 )
 
 _HEADINGS = ("input", "output", "cache write", "cache read", "total", "responses", "cache hits", "cost")
-_OPTIONAL = ("cache hits", "responses", "cache write", "cache read", "input", "output", "with subagents")
+_OPTIONAL = ("cache hits", "responses", _HEADINGS[:4], "with subagents")
 _CHOICES = f"{', '.join(GROUPINGS)} or {TAG_GROUPING}KEY"
 
 _Rows = list[dict[str, Any]]
