@@ -15,6 +15,7 @@ _EXPORTS = {
     "audit.verification": ("checkpoint", "verify"),
     "errors": ("BadInput", "EventIdConflict", "EventLogError", "StorageError", "VersionConflict"),
     "ingest.importer": ("import_transcripts",),
+    "ingest.reparsing": ("reparse",),
     "log": ("EventLog",),
     "model.event": ("Event",),
     "model.messages": (

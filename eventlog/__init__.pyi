@@ -17,6 +17,7 @@ from eventlog.errors import EventLogError as EventLogError
 from eventlog.errors import StorageError as StorageError
 from eventlog.errors import VersionConflict as VersionConflict
 from eventlog.ingest.importer import import_transcripts as import_transcripts
+from eventlog.ingest.reparsing import reparse as reparse
 from eventlog.log import EventLog as EventLog
 from eventlog.model.event import Event as Event
 from eventlog.model.messages import ContentBlock as ContentBlock

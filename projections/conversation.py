@@ -51,7 +51,7 @@ def standing(newest_first: Iterable[E], find: Callable[[str], E | None], *, whol
             for event_id in reversed(form["event_ids"]):
                 repeated = find(event_id) if event.type == "repeat" and event_id not in decided else None
                 decided.add(event_id)
-                if repeated and _can_stand(repeated):
+                if repeated and repeated.position < event.position and _can_stand(repeated):
                     yield repeated
             if form.get("reason") == "clear" and not whole:
                 return

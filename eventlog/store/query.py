@@ -1,6 +1,9 @@
 """Running a user's SQL so that it can only read."""
 
+import math
+import re
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,26 +18,52 @@ _STEPS_BETWEEN_SIGNAL_CHECKS = 10_000
 
 
 @contextmanager
-def query(path: Path, sql: str, parameters: Mapping[str, Any]) -> Iterator[tuple[list[str], Iterator[Any]]]:
-    """The column names and the streamed rows of one statement. Ctrl-C stops it."""
+def query(
+    path: Path, sql: str, parameters: Mapping[str, Any], *, seconds: float = math.inf, value_bytes: int | None = None
+) -> Iterator[tuple[list[str], Iterator[Any]]]:
+    """The column names and the streamed rows of one statement. Ctrl-C stops it, and so do the two limits."""
+    deadline = time.monotonic() + seconds
     with closing(connect_read_only(path)) as connection:
         connection.text_factory = lambda raw: raw.decode(errors="replace")
         try:
             _load_virtual_tables(connection)
+            connection.create_aggregate("median", 1, _Median)  # type: ignore[arg-type]
+            connection.create_function("regexp", 2, _regexp, deterministic=True)
+            if value_bytes:
+                connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, value_bytes)
             # A read-only connection could still ATTACH a file, or VACUUM INTO one.
             connection.set_authorizer(_authorize)
             # Python sees a signal only while Python code runs.
-            connection.set_progress_handler(lambda: 0, _STEPS_BETWEEN_SIGNAL_CHECKS)
+            connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_SIGNAL_CHECKS)
             rows = connection.execute(sql, parameters)
             yield [column[0] for column in rows.description or ()], rows
         except UnicodeEncodeError:
             raise BadInput("the query or one of its parameters is not valid Unicode") from None
         except sqlite3.Error as error:
+            if time.monotonic() > deadline:
+                raise BadInput(f"the query was stopped after {seconds:g} seconds") from None
+            if "user-defined" in str(error):
+                raise BadInput("the query failed: REGEXP needs a valid pattern, and median() needs numbers") from None
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
                 raise KeyboardInterrupt from None
             if str(error) in ("not authorized", "authorization denied"):
                 raise BadInput("only reading is allowed here: use SELECT") from None
             raise BadInput(f"the query failed: {explained(error)}") from None
+
+
+class _Median(list[float]):
+    def step(self, value: float | None) -> None:
+        if value is not None:
+            self.append(value + 0)  # Refuses text.
+
+    def finalize(self) -> float | None:
+        from statistics import median  # Slow to import.
+
+        return median(self) if self else None
+
+
+def _regexp(pattern: str | None, text: object) -> bool | None:
+    return None if pattern is None or text is None else bool(re.search(pattern, str(text)))
 
 
 def _load_virtual_tables(connection: sqlite3.Connection) -> None:

@@ -19,6 +19,9 @@ def command(session: str, expected_version: int | None, event_id: str | None) ->
 
     \b
     echo '{"role":"user","blocks":[{"type":"text","text":"2+2?"}]}' | eventlog append s1
+
+    \b
+    eventlog append s1 < messages.jsonl
     """
     try:
         messages = read_strictly(sys.stdin.buffer.read())

@@ -69,6 +69,9 @@ def command(form: str, to: str | None, no_content: bool, filters: Filters) -> No
     markdown  sessions to read
     html      one session as a page that needs no server
     parquet   tables for DuckDB and the like
+
+    \b
+    eventlog export --session 3f2a --format markdown --to notes.md
     """
     if to == "":
         raise click.BadParameter("it is empty", param_hint="--to")

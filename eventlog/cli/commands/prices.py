@@ -30,6 +30,9 @@ def command(file: BinaryIO | None, clear: bool, output: str) -> None:
     {"my-model": {"input": 3, "output": 15, "cache_read": 0.3}}
 
     A price may also give cache_write, cache_write_1h and since, a day. In a name, * stands for any text.
+
+    \b
+    eventlog prices my-prices.json
     """
     if file and clear:
         raise click.UsageError("give a file or --clear, not both")

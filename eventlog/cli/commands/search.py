@@ -1,9 +1,9 @@
-import shutil
 import sys
 from difflib import get_close_matches
 from itertools import takewhile
 
 import click
+from rich.text import Text
 
 from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import filter_options, output_options, resolved
@@ -90,10 +90,15 @@ def _print_hit(hit: Hit, session: str, filters: Filters) -> None:
     kind = " ".join(filter(None, (hit.kind.replace("_", " "), hit.tool)))
     heading = f"{session}  {local_time(hit.occurred_at, filters.tz) or UNKNOWN}  {kind}  position {hit.position}"
     click.secho(printable(heading).replace("\n", " "), dim=True)
-    line, reached = "", 0
+    snippet, reached = Text(), 0
     for start, end in hit.matches:
-        line += printable(hit.snippet[reached:start]) + click.style(printable(hit.snippet[start:end]), "red", bold=True)
+        snippet.append(printable(hit.snippet[reached:start])).append(printable(hit.snippet[start:end]), "bold red")
         reached = end
-    line += printable(hit.snippet[reached:])
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    click.echo(click.wrap_text(line, width, "  ", "  "))
+    snippet.append(printable(hit.snippet[reached:]))
+    if sys.stdout.isatty():
+        from rich.console import Console  # Slow to import.
+        from rich.padding import Padding
+
+        Console().print(Padding(snippet, (0, 0, 0, 2), expand=False))
+    else:
+        click.echo(f"  {snippet.plain}")

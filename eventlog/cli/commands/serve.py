@@ -13,7 +13,11 @@ from eventlog.cli.options import needs_extra, tz_option
 @tz_option
 @db_option
 def command(port: int | None, tz: tzinfo | None) -> None:
-    """Browse the log in a read-only viewer on this machine."""
+    """Browse the log in a read-only viewer on this machine.
+
+    \b
+    eventlog serve --port 8300
+    """
     with needs_extra("viewer"):
         from eventlog.web.server import serve
 

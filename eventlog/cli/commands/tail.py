@@ -45,7 +45,11 @@ def command(
     as_json: bool,
     tz: tzinfo | None,
 ) -> None:
-    """Show the latest events, and then each new one as it lands."""
+    """Show the latest events, and then each new one as it lands.
+
+    \b
+    eventlog tail --project . -n 50
+    """
     if last is not None and after is not None:
         raise click.UsageError("give --last or --after, not both")
     log = open_for_reading()
