@@ -13,13 +13,22 @@ from typing import TYPE_CHECKING, Literal, Self
 from eventlog.built_in import BUILT_IN
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, StorageError, VersionConflict, WriterBusy, warn
 from eventlog.model.event import Event
-from eventlog.model.payloads import PRICES_STREAM, TOOLS_STREAM, Fork, Payload, PriceList, ToolMapping
+from eventlog.model.payloads import (
+    PRICES_STREAM,
+    REDACTIONS_STREAM,
+    TOOLS_STREAM,
+    Fork,
+    Payload,
+    PriceList,
+    ToolMapping,
+)
 from eventlog.model.times import now, timestamp
 from eventlog.session import Session
 from eventlog.store.connection import is_damage
 from eventlog.store.locking import WAIT_S
 from eventlog.store.rows import SealedEvent, check_session_id, new_event_id, seal_payload
 from eventlog.store.schema import wrap
+from eventlog.store.stand_ins import StandIns
 from eventlog.store.store import Store
 from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
 from projections.events import Event as FoldedEvent
@@ -46,7 +55,7 @@ class EventLog:
     """A log file. One EventLog can be shared between threads, and one file between processes.
 
     A write waits up to `wait` seconds for another process to finish writing, and then raises StorageError.
-    `store`, `projections`, `write`, `transaction` and `fold` are for the rest of this package, and may change.
+    `store`, `projections`, `ready`, `write`, `transaction` and `fold` are for the rest of this package, and may change.
     """
 
     def __init__(
@@ -71,6 +80,7 @@ class EventLog:
         self._reported_failures: set[str] = set()
         self._unfolded: list[FoldedEvent] = []  # What the open transaction has written since it last folded.
         self._db: sqlite_utils.Database | None = None
+        self._stand_ins: StandIns | None = None
         self.store = Store(Path(path).expanduser(), read_only=read_only, synchronous=synchronous, wait_s=wait)
         try:
             if not read_only:
@@ -243,18 +253,19 @@ class EventLog:
 
     def sessions(self, filters: Filters = Filters()) -> list[SessionSummary]:  # noqa: B008
         """The sessions, oldest first, each followed by its subagents."""
+        self.ready()
         with self.store.connection() as db:
             return sessions.sessions(db, filters)
 
     def token_totals(self, *, session: str | None = None) -> token_report.TokenTotals:
         """The tokens of the whole log, or of one session without its subagents, and what they cost."""
-        self._catch_up_if_writable("costs")
+        self.ready("costs")
         with self.store.connection() as db:
             return token_report.token_totals(db, Filters(session))
 
     def search(self, text: str, *, session: str | None = None, limit: int | None = None) -> list[Hit]:
         """The prompts, answers, tool inputs and tool outputs that contain some text."""
-        self._catch_up_if_writable("search")
+        self.ready("search")
         with self.store.connection() as db:
             return search.search(db, text, Filters(session), limit)
 
@@ -264,6 +275,7 @@ class EventLog:
         """The tool calls of the whole log or of one session, each with its result."""
         if status not in (None, *tool_calls.STATUSES):
             raise BadInput(f"status must be one of {', '.join(tool_calls.STATUSES)}, not {status!r}")
+        self.ready()
         with self.store.connection() as db:
             return list(tool_calls.tool_calls(db, Filters(session), tool, status))
 
@@ -271,6 +283,8 @@ class EventLog:
         """How many events each projection has yet to fold, for those that are behind."""
         with self.store.snapshot() as db:
             end, positions = self.position, projection.cursors(db, self._named(names))
+        if self._stand_ins:
+            positions |= {name: at for name, at in self._stand_ins.positions.items() if name in positions}
         return {name: end - (position or 0) for name, position in positions.items() if position != end}
 
     def catch_up(self, *names: str) -> None:
@@ -286,12 +300,20 @@ class EventLog:
             if is_done:
                 return
 
-    def _catch_up_if_writable(self, name: str) -> None:
-        try:
-            if not self.store.read_only:
-                self.catch_up(name)
-        except WriterBusy as error:
-            warn(f"the answer leaves out the last {self.lag(name).get(name, 0):,} events: {error}")
+    def ready(self, *deferred: str) -> None:
+        """Make the projections fit to answer a question: those that are never stale, and the deferred ones named."""
+        if self.store.read_only:
+            with self.store.snapshot() as db:
+                redactions = self.store.version(REDACTIONS_STREAM)
+                if not self._stand_ins or (self._stand_ins.db, self._stand_ins.redactions) != (db, redactions):
+                    self._stand_ins = StandIns(db, redactions)
+                needed = [each for each in BUILT_IN if not each.deferred or each.name in deferred]
+                self._stand_ins.catch_up(needed, self.position)
+        elif deferred:
+            try:
+                self.catch_up(*deferred)
+            except WriterBusy as error:
+                warn(f"the answer leaves out the last {max(self.lag(*deferred).values(), default=0):,} events: {error}")
 
     def rebuild(self, *names: str) -> None:
         """Fold projections afresh: those named, or else all. If one fails, nothing changes.

@@ -81,7 +81,7 @@ def reset(db: Connection, projection: Projection) -> None:
     db.execute(CURSORS)
     drop(db, projection.name)
     before = set(db.execute(_OBJECTS))
-    for statement in _statements(projection.schema):
+    for statement in statements(projection.schema):
         db.execute(statement)
     # Recorded so that the tables can be dropped by a later version, or with the code absent.
     objects = sorted(row for row in set(db.execute(_OBJECTS)) - before if row[0] != "shadow")
@@ -136,7 +136,7 @@ def _attempt(db: Connection, step: Callable[..., None], *arguments: object) -> E
     return failure
 
 
-def _statements(script: str) -> Iterator[str]:
+def statements(script: str) -> Iterator[str]:
     """Split a script. executescript() would commit the caller's transaction."""
     statement = ""
     for piece in script.split(";"):

@@ -70,6 +70,7 @@ def open_for_reading(*needs: str) -> "EventLog":
             with EventLog(log_path(), wait=wait) as writable:
                 writable.catch_up(*lag)
         except StorageError as error:
+            log.ready(*needs)
             for name, events in log.lag(*needs).items():
                 warn(f"{name} lags {events:,} events behind, and the log can't be written to catch up: {error}")
     return log

@@ -123,3 +123,20 @@ def test_rebuild_mends_a_damaged_page_outside_the_truth(db_path, tmp_path, table
     with EventLog(db_path) as log:
         log.rebuild()
         assert (verify(log).problems, projected(log)) == ((), before)
+
+
+def test_an_earlier_releases_log_answers_read_only_as_it_does_once_upgraded(tmp_path):
+    def answers(log):
+        found = (log.sessions(), log.tool_calls(), log.token_totals(), log.search("started"))
+        return found, log.store.fetch("SELECT * FROM turns")
+
+    path = shutil.copy(FORMAT_1 / "log.sqlite", tmp_path / "old.db")
+    with EventLog(path, read_only=True) as old:
+        before = answers(old)
+        assert path.read_bytes() == (FORMAT_1 / "log.sqlite").read_bytes()
+        with EventLog(path) as log:
+            log.catch_up()
+            assert answers(log) == before
+            redact(log, session="s1")
+            log.catch_up()
+            assert answers(old) == answers(log) != before
