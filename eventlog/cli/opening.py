@@ -17,8 +17,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
-    if value is not None:
-        context.meta[str(parameter.name)] = value
+    if value is not None and context.meta.setdefault(str(parameter.name), value) != value:
+        raise click.UsageError(f"--{parameter.name} takes one value, and was given several")
 
 
 def db_option(command: F) -> F:

@@ -25,6 +25,7 @@ from eventlog.store.rows import seal
 from tests.support import VIEWS, projected
 
 TABLES = (*VIEWS, "tool_pairings", "message_ids", "message_titles", "spills", "costs")
+TABLES += ("turns", "turn_spans", "actions", "tags", "session_hours")
 
 # No low surrogates: one that follows a high surrogate is a whole character in JSON.
 text = st.text(st.characters() | st.sampled_from("\0\ud83d\u2028\\\"'u0"), max_size=8).filter(
@@ -41,6 +42,8 @@ usage = st.none() | st.builds(
 blocks = st.one_of(
     st.builds(TextBlock, text),
     st.builds(ToolUseBlock, few, few, text),
+    st.builds(ToolUseBlock, few, st.just("Bash"), st.just('{"command": "git commit"}')),
+    st.builds(ToolResultBlock, few, few, st.just("[main 6706f44] Fix"), denied=rarely),
     st.builds(ToolResultBlock, few, few, text, st.none() | st.booleans(), spill=maybe),
     st.builds(ThinkingBlock, text, maybe) | st.builds(ImageBlock, maybe, maybe),
     st.builds(OpaqueBlock, few, st.dictionaries(text, json_values, max_size=2)),
@@ -60,7 +63,9 @@ messages = st.builds(
 )
 others = st.one_of(
     st.builds(payloads.UsageReport, nested=rarely, **response),
-    st.builds(SessionDetails, project=maybe, parent_session_id=maybe),
+    st.builds(SessionDetails, project=maybe, parent_session_id=maybe, branch=maybe),
+    st.builds(payloads.Tag, few, maybe),
+    st.builds(payloads.Action, st.just("edit"), few, action_id=maybe),
     st.builds(Title, text, st.booleans(), maybe),
     st.builds(payloads.Retraction, st.just("pop"), event_ids),
     st.builds(payloads.Repeat, event_ids),

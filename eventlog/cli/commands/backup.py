@@ -14,7 +14,12 @@ from eventlog.display import plural
 @click.option("--salvage", "is_salvage", is_flag=True, help="Copy what a damaged log still has. Exit 1 on any loss.")
 @db_option
 def command(path: str, is_salvage: bool) -> None:
-    """Copy the log to PATH, a new file, and verify the copy. Writers can carry on meanwhile."""
+    """Copy the log to PATH, a new file, and verify the copy. Writers can carry on meanwhile.
+
+    \b
+    eventlog backup backups/monday.db
+    eventlog backup saved.db --salvage
+    """
     if not is_salvage:
         say(f"Copied {plural(backup(open_as_it_is(), path).events, 'event')} to {path}, and verified the copy.")
         return

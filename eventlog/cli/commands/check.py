@@ -23,7 +23,11 @@ from eventlog.store.rows import seal
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("--transcript", is_flag=True, help="If the evidence is sound, also print it as a transcript.")
 def command(file: str, verifier: str | None, checkpoint: str | None, as_json: bool, transcript: bool) -> None:
-    """Check a file that `eventlog prove` wrote. It needs no log."""
+    """Check a file that `eventlog prove` wrote. It needs no log.
+
+    \b
+    eventlog check session.evidence --verifier signing.key.pub --transcript
+    """
     if as_json and transcript:
         raise click.UsageError("give --json or --transcript, not both")
     proved: list[Event] = []

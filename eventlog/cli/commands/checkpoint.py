@@ -12,5 +12,9 @@ from eventlog.cli.opening import db_option
 @key_option
 @db_option
 def command(key: SigningKey | None) -> None:
-    """Print a checkpoint of the log. Keep it where those who can write the log can't change it."""
+    """Print a checkpoint of the log. Keep it where those who can write the log can't change it.
+
+    \b
+    eventlog checkpoint --key signing.key > today.checkpoint
+    """
     sys.stdout.buffer.write(checkpoint(open_as_it_is(), key=key).encode())

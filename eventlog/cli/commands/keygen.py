@@ -15,6 +15,9 @@ def command(file: Path, name: str) -> None:
     """Write a new signing key to FILE (default: eventlog.key), and print its verifier key.
 
     The verifier key is public, and is also written to FILE.pub.
+
+    \b
+    eventlog keygen signing.key --name example.com/agents
     """
     key, public = SigningKey.generate(name), Path(f"{file}.pub")
     for path in (file, public):

@@ -20,7 +20,11 @@ from eventlog.export.whole_file import whole_file
 @checkpoint_option("Tie the evidence to this earlier checkpoint, which its reader already has.")
 @db_option
 def command(session: str, to: Path | None, subagents: bool, key: SigningKey | None, checkpoint: str | None) -> None:
-    """Write one session's events with their proofs, for `eventlog check`."""
+    """Write one session's events with their proofs, for `eventlog check`.
+
+    \b
+    eventlog prove fix-rounding --subagents --key signing.key --to session.evidence
+    """
     if to is None and sys.stdout.isatty():
         raise click.UsageError("evidence is a file: give --to FILE, or redirect it")
     if to and to.exists():

@@ -10,8 +10,11 @@ from eventlog.display import plural
 def command(names: tuple[str, ...]) -> None:
     """Rebuild the report tables from the events, which stay as they are.
 
-    A PROJECTION is sessions, tokens, tool_calls, costs or search. Default: all. You need this only
-    if one of their tables was changed by hand, or `eventlog verify` finds one damaged.
+    A PROJECTION is a name in the table `projections`, such as sessions or search. Default: all. It also puts
+    back eventlog's own indexes and triggers. You need this only if `eventlog verify` tells you so.
+
+    \b
+    eventlog rebuild
     """
     log = open_for_writing(create=False)
     log.rebuild(*names)

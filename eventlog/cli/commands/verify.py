@@ -14,7 +14,11 @@ from eventlog.display import plural
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @db_option
 def command(checkpoint: str | None, verifier: str | None, as_json: bool) -> None:
-    """Recompute every hash and projection, and exit 1 on damage. It changes nothing."""
+    """Recompute every hash and projection, and exit 1 on damage. It changes nothing.
+
+    \b
+    eventlog verify --checkpoint today.checkpoint --verifier signing.key.pub
+    """
     if verifier is not None and checkpoint is None:
         raise click.UsageError("--verifier goes with --checkpoint")
     result = verify(open_as_it_is(), checkpoint=checkpoint, verifier=verifier)
