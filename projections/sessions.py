@@ -264,6 +264,10 @@ def summary_at(db: Connection, session_id: str, version: int | None) -> SessionS
     return SessionSummary._make(attrgetter(*SessionSummary._fields)(state))
 
 
-def ids_with_prefix(db: Connection, prefix: str, limit: int) -> list[str]:
-    sql = "SELECT session_id FROM sessions WHERE session_id BETWEEN :prefix AND :prefix || char(1114111)"
-    return [row[0] for row in db.execute(f"{sql} ORDER BY 1 LIMIT :limit", {"prefix": prefix, "limit": limit})]
+def ids_with_prefix(db: Connection, prefix: str, limit: int, filters: Filters) -> list[str]:
+    sql = f"""
+        SELECT session_id FROM sessions
+        WHERE session_id BETWEEN :prefix AND :prefix || char(1114111) AND {filters.where("session_id")}
+        ORDER BY 1 LIMIT :limit
+    """
+    return [row[0] for row in db.execute(sql, filters.parameters | {"prefix": prefix, "limit": limit})]

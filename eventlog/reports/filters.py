@@ -86,13 +86,13 @@ def check_choices(field: str, values: Iterable[str | None], choices: Sequence[st
             raise BadFilter(field, f"{value!r} is not one of {', '.join(choices)}")
 
 
-def resolve_session(log: "EventLog", prefix: str) -> str:
-    """The one session that a prefix names."""
+def resolve_session(log: "EventLog", prefix: str, project: str | None = None) -> str:
+    """The one session that a prefix names, in the whole log or in one project."""
     from eventlog.store.rows import check_id
 
     check_id("session id", prefix)
     with log.store.connection() as db:
-        found = ids_with_prefix(db, prefix, _CANDIDATES_SHOWN + 1)
+        found = ids_with_prefix(db, prefix, _CANDIDATES_SHOWN + 1, Filters(project=project))
     if not found:
         raise UnknownSession(f"no session begins with {prefix}; `eventlog sessions` lists them")
     if len(found) > 1 and found[0] != prefix:

@@ -36,7 +36,7 @@ def query(
             # Python sees a signal only while Python code runs.
             connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_SIGNAL_CHECKS)
             rows = connection.execute(sql, parameters)
-            yield [column[0] for column in rows.description or ()], rows
+            yield _distinct([column[0] for column in rows.description or ()]), rows
         except UnicodeEncodeError:
             raise BadInput("the query or one of its parameters is not valid Unicode") from None
         except sqlite3.Error as error:
@@ -78,3 +78,15 @@ def _load_virtual_tables(connection: sqlite3.Connection) -> None:
 def _authorize(action: int, subject: str | None, *_: str | None) -> int:
     is_reading = action in _READING or (action == sqlite3.SQLITE_PRAGMA and subject in _READING_PRAGMAS)
     return sqlite3.SQLITE_OK if is_reading else sqlite3.SQLITE_DENY
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    """A join can give two columns one name, and a JSON object would keep only the last."""
+    names: list[str] = []
+    for column in columns:
+        name, number = column, 1
+        while name in names:
+            number += 1
+            name = f"{column}_{number}"
+        names.append(name)
+    return names

@@ -12,6 +12,7 @@ from starlette.responses import HTMLResponse
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
 from eventlog.reports.filters import UnknownSession, read_filters, resolve_session
+from eventlog.reports.freshness import catch_up
 from eventlog.web.render import render, url
 from projections import Filters
 
@@ -28,14 +29,7 @@ class Visit:
 
     def catch_up(self, *needs: str) -> None:
         """Fold what the page needs. Where the log can't be written, the page says how far it lags."""
-        needs = (*needs, *(each.name for each in self.log.projections if not each.deferred))
-        if lag := self.log.lag(*needs):
-            seen = self.log.position
-            with suppress(StorageError), EventLog(self.log.path) as writable:
-                writable.catch_up(*lag)
-            with self.log.store.snapshot():
-                arrived = self.log.position - seen  # Events that landed meanwhile are no lag worth a word.
-                self._lag = {name: events for name, events in self.log.lag(*lag).items() if events > arrived}
+        self._lag, _ = catch_up(self.log, *needs)
 
     def number(self, name: str) -> int | None:
         text = self.query.get(name, self.request.path_params.get(name))

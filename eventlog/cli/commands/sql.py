@@ -38,7 +38,7 @@ def command(sql: str | None, parameters: tuple[tuple[str, str], ...], output: st
     values = {name.removeprefix(":"): value for name, value in parameters}
     with query(log.path, sql, values) as (columns, rows):
         if output != "table":
-            print_data(output, _distinct(columns), rows)
+            print_data(output, columns, rows)
         elif columns:
             from eventlog.cli.tables import Number, print_table
 
@@ -56,15 +56,3 @@ def _needed_by(sql: str) -> list[str]:
     """The deferred projections whose tables a query names."""
     words = set(re.findall(r"\w+", sql.lower()))
     return [each.name for each in BUILT_IN if each.deferred and any(name in words for _, name in declared(each))]
-
-
-def _distinct(columns: list[str]) -> list[str]:
-    """A join can give two columns one name, and a JSON object would keep only the last."""
-    names: list[str] = []
-    for column in columns:
-        name, number = column, 1
-        while name in names:
-            number += 1
-            name = f"{column}_{number}"
-        names.append(name)
-    return names

@@ -1,0 +1,1 @@
+"""A read-only MCP server, with which an agent searches its own history."""

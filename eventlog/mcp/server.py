@@ -1,0 +1,175 @@
+"""The server's tools. Their docstrings are what a model reads to choose among them."""
+
+from collections.abc import Callable, Iterator
+from functools import wraps
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import Field
+
+from eventlog.errors import BadInput, EventLogError
+from eventlog.log import EventLog
+from eventlog.mcp.answers import NOTICE, ROWS_MAX, TEXT_CHARACTERS_MAX, Row, answer, masked, whole_words
+from eventlog.model.messages import ConversationMessage, TextBlock
+from eventlog.model.payloads import ActionKind
+from eventlog.reports.actions import ActionFilters, actions
+from eventlog.reports.filters import doubts, read_filters, resolve_session
+from eventlog.reports.freshness import catch_up
+from eventlog.reports.turns import turns
+from eventlog.store.query import query
+from eventlog.timeline import describe, timeline
+from projections import Filters
+from projections.search import search
+from projections.tool_calls import ToolCall
+
+SQL_SECONDS_MAX = 5
+SQL_VALUE_BYTES_MAX = 64 * 2**20
+
+Limit = Annotated[int, Field(ge=1, le=ROWS_MAX)]
+Offset = Annotated[int, Field(ge=0, le=10**9, description="The next_offset of the previous answer.")]
+SessionId = Annotated[str | None, Field(description="A session's id or its start. Its subagents are included.")]
+Time = Annotated[str | None, Field(description="A day or time: 2026-04-02, 2026-04-02T09:30, yesterday or 7d.")]
+
+
+class History:
+    """One log, or one project of it."""
+
+    def __init__(self, log: EventLog, project: str | None) -> None:
+        self._log, self._project = log, project
+
+    def search(
+        self,
+        text: str,
+        session: SessionId = None,
+        since: Time = None,
+        until: Time = None,
+        limit: Limit = 20,
+        offset: Offset = 0,
+    ) -> str:
+        """Find past prompts, answers, tool calls and outputs that hold every word of the text, newest first.
+
+        Put a phrase in double quotes. To read around a hit, give its session_id and position to read_session.
+        """
+        filters, notes = self._prepare(session, since, until, "search")
+        with self._log.store.snapshot() as db:
+            hits = search(db, text, filters, offset + limit + 1)[offset:]
+            rows = (
+                masked(hit._asdict() | {"snippet": whole_words(hit.snippet), "matches": None}, self._data(hit.position))
+                for hit in hits
+            )
+            return answer(rows, offset, limit, notes)
+
+    def read_session(self, session: str, position: Offset = 0, limit: Limit = 20, offset: Offset = 0) -> str:
+        """Read part of one session in order: from its start, or from a position that another tool gave.
+
+        A long text comes in several rows.
+        """
+        filters, notes = self._prepare(session, None, None)
+        with self._log.store.snapshot():
+            rows = (part for row in self._entries(filters.session or "", position) for part in _in_parts(masked(row)))
+            return answer(islice(rows, offset, None), offset, limit, notes)
+
+    def actions(
+        self,
+        kind: ActionKind | None = None,
+        status: Literal["ok", "error", "denied", "unknown"] | None = None,
+        file: Annotated[str | None, Field(description="A file's whole path, or its last parts.")] = None,
+        commit: Annotated[str | None, Field(description="The hash of a commit.")] = None,
+        session: SessionId = None,
+        since: Time = None,
+        until: Time = None,
+        limit: Limit = 20,
+        offset: Offset = 0,
+    ) -> str:
+        """List commands run, files read or edited, fetches, web searches and commits, newest first.
+
+        Each comes with its outcome and the prompt that led to it.
+        """
+        filters, notes = self._prepare(session, since, until)
+        only = ActionFilters([kind] if kind else [], [status] if status else [], file, commit)
+        with self._log.store.snapshot() as db:
+            found = actions(db, filters, only, limit + 1, offset)
+        return answer((each._asdict() for each in found), offset, limit, notes)
+
+    def turns(
+        self, session: SessionId = None, since: Time = None, until: Time = None, limit: Limit = 20, offset: Offset = 0
+    ) -> str:
+        """List past prompts, newest first, each with its duration, calls, tokens and cost, subagents included."""
+        filters, notes = self._prepare(session, since, until, "costs")
+        with self._log.store.snapshot() as db:
+            found = turns(db, filters, roll_up=True)[::-1][offset:]
+        return answer((each._asdict() for each in found), offset, limit, notes)
+
+    def sql(self, select: str, limit: Limit = 20, offset: Offset = 0) -> str:
+        """Run one read-only SQLite query, for at most a few seconds.
+
+        The tables are sessions, turns, actions, messages, tool_calls, responses, costs and tags.
+        `pragma table_info(turns)` lists a table's columns.
+        """
+        _, notes = self._prepare(None, None, None, "costs", "search")
+        with query(self._log.path, select, {}, seconds=SQL_SECONDS_MAX, value_bytes=SQL_VALUE_BYTES_MAX) as found:
+            columns, rows = found
+            return answer((dict(zip(columns, row, strict=True)) for row in islice(rows, offset, None)), offset, limit, notes)
+
+    def _prepare(
+        self, session: str | None, since: str | None, until: str | None, *needs: str
+    ) -> tuple[Filters, list[str]]:
+        """The filters, always within the project, and what the model should know about the answer."""
+        lag, _ = catch_up(self._log, *needs)
+        filters = read_filters(None, self._project, since, until)._replace(subagents=True)
+        if session is not None:
+            filters = filters._replace(session=resolve_session(self._log, session, self._project))
+        return filters, [f"The newest {max(lag.values()):,} events are not included yet."] if lag else []
+
+    def _data(self, position: int) -> str | None:
+        stored = self._log.store.at(position)
+        return stored and stored.event.data
+
+    def _entries(self, session_id: str, start: int) -> Iterator[Row]:
+        for entry in timeline(self._log, self._log.session(session_id)):
+            event, payload = entry.event, entry.payload
+            where = {"position": event.position, "at": event.occurred_at, "retracted": entry.is_retracted or None}
+            if not isinstance(payload, ConversationMessage):
+                yield from [where | {"kind": "note", "text": describe(payload)}] * (event.position >= start)
+                continue
+            for item in entry.items:
+                if isinstance(item, ToolCall) and max(event.position, item.result_position or 0) >= start:
+                    call = where | {"tool": item.name, "status": "denied" if item.denied else item.status}
+                    yield call | {"kind": "tool_input", "text": item.input or ""}
+                    yield call | {"kind": "tool_output", "text": item.output or ""}
+                elif isinstance(item, TextBlock) and event.position >= start:
+                    yield where | {"kind": "injected" if payload.injected else payload.role, "text": item.text}
+
+
+def _in_parts(row: Row) -> Iterator[Row]:
+    text = row["text"]
+    for start in range(0, len(text) or 1, TEXT_CHARACTERS_MAX):
+        yield row | {"text": text[start : start + TEXT_CHARACTERS_MAX], "continued": start > 0 or None}
+
+
+def build_server(log: EventLog, project: str | None = None) -> MCPServer[Any]:
+    """Confined to a project it has no SQL, since a query could reach any row."""
+    server: MCPServer[Any] = MCPServer("eventlog", instructions=f"The history of past agent sessions. {NOTICE}", log_level="WARNING")
+    history = History(log, project)
+    tools: list[Callable[..., str]] = [history.search, history.read_session, history.actions, history.turns]
+    read_only = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+    for tool in tools if project is not None else [*tools, history.sql]:
+        server.tool(annotations=read_only, structured_output=False)(_explaining(tool))
+    return server
+
+
+def _explaining(tool: Callable[..., str]) -> Callable[..., str]:
+    """Passes our own errors on to the model, which can then mend its call."""
+
+    @wraps(tool)
+    def call(**arguments: Any) -> str:
+        try:
+            return tool(**arguments)
+        except EventLogError as error:
+            raise ToolError(masked({"cause": str(error)})["cause"]) from None
+
+    return call
