@@ -18,5 +18,6 @@ def catch_up(log: EventLog, *deferred: str, wait: float | None = None) -> tuple[
             with EventLog(log.path, wait=wait) as writable:
                 writable.catch_up(*lag)
         except StorageError as error:
+            log.ready(*needs)
             return log.lag(*needs), error
     return {}, None
