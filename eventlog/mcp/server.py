@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import wraps
 from itertools import islice
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from mcp.server import MCPServer
@@ -11,13 +10,13 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from eventlog.errors import BadInput, EventLogError
+from eventlog.errors import EventLogError
 from eventlog.log import EventLog
 from eventlog.mcp.answers import NOTICE, ROWS_MAX, TEXT_CHARACTERS_MAX, Row, answer, masked, whole_words
 from eventlog.model.messages import ConversationMessage, TextBlock
 from eventlog.model.payloads import ActionKind
 from eventlog.reports.actions import ActionFilters, actions
-from eventlog.reports.filters import doubts, read_filters, resolve_session
+from eventlog.reports.filters import read_filters, resolve_session
 from eventlog.reports.freshness import catch_up
 from eventlog.reports.turns import turns
 from eventlog.store.query import query
@@ -113,7 +112,9 @@ class History:
         _, notes = self._prepare(None, None, None, "costs", "search")
         with query(self._log.path, select, {}, seconds=SQL_SECONDS_MAX, value_bytes=SQL_VALUE_BYTES_MAX) as found:
             columns, rows = found
-            return answer((dict(zip(columns, row, strict=True)) for row in islice(rows, offset, None)), offset, limit, notes)
+            return answer(
+                (dict(zip(columns, row, strict=True)) for row in islice(rows, offset, None)), offset, limit, notes
+            )
 
     def _prepare(
         self, session: str | None, since: str | None, until: str | None, *needs: str
@@ -153,7 +154,9 @@ def _in_parts(row: Row) -> Iterator[Row]:
 
 def build_server(log: EventLog, project: str | None = None) -> MCPServer[Any]:
     """Confined to a project it has no SQL, since a query could reach any row."""
-    server: MCPServer[Any] = MCPServer("eventlog", instructions=f"The history of past agent sessions. {NOTICE}", log_level="WARNING")
+    server: MCPServer[Any] = MCPServer(
+        "eventlog", instructions=f"The history of past agent sessions. {NOTICE}", log_level="WARNING"
+    )
     history = History(log, project)
     tools: list[Callable[..., str]] = [history.search, history.read_session, history.actions, history.turns]
     read_only = ToolAnnotations(read_only_hint=True, open_world_hint=False)

@@ -1,6 +1,5 @@
 """One request: its parameters, the log that it reads, and its answer."""
 
-from contextlib import suppress
 from datetime import tzinfo
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from eventlog.errors import BadInput, StorageError
+from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.reports.filters import UnknownSession, read_filters, resolve_session
 from eventlog.reports.freshness import catch_up

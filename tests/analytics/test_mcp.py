@@ -28,7 +28,9 @@ def talk(db_path, conversation, *options):
     arguments = ["-m", "eventlog", "--db", str(db_path), "mcp", *options]
 
     async def run():
-        async with Client(StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))) as client:
+        async with Client(
+            StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+        ) as client:
 
             async def ask(tool, **arguments):
                 result = await client.call_tool(tool, arguments)
