@@ -17,6 +17,8 @@ from detect_secrets.plugins.jwt import JwtTokenDetector
 from eventlog.log import EventLog
 from eventlog.model.masking import COLOUR_CODE
 from eventlog.model.payloads import MASK
+from eventlog.store.rows import StoredEvent
+from projections import Filters
 
 # Shorter values are mostly placeholders and words, and masking one everywhere would harm other text.
 _LENGTH_MIN = 8
@@ -68,11 +70,11 @@ class Credential:
         return f"{self.value[: min(_SHOWN_LENGTH_MAX, len(self.value) // 4)]}…"
 
 
-def find_secrets(log: EventLog) -> list[Credential]:
+def find_secrets(log: EventLog, filters: Filters = Filters()) -> list[Credential]:  # noqa: B008
     """The likely credentials in events and source records, in the order that they first appear."""
     found: dict[str, tuple[str, list[int]]] = {}
     remembered = lru_cache(_LINES_REMEMBERED_MAX)(_in_line)
-    for stored in log.store.read_stored():
+    for stored in _chosen(log, filters):
         record = (stored.record or b"").decode("utf-8-sig", "replace")
         for text in dict.fromkeys(_strings([stored.event.data, record])):
             text = COLOUR_CODE.sub("", text)
@@ -84,6 +86,16 @@ def find_secrets(log: EventLog) -> list[Credential]:
                 if stored.event.position not in positions[-1:]:
                     positions.append(stored.event.position)
     return [Credential(kind, value, tuple(positions)) for value, (kind, positions) in found.items()]
+
+
+def _chosen(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
+    if filters.where("session_id") == "1":
+        return log.store.read_stored()
+    # An event with no time may still be from the period, so it is searched if its session was active then.
+    is_chosen = filters.where("events.session_id", "occurred_at", "events.position")
+    sql = f"SELECT position FROM events WHERE iif(occurred_at IS NULL, {filters.where('session_id')}, {is_chosen})"
+    positions = log.store.fetch(f"{sql} ORDER BY position", filters.parameters)
+    return filter(None, (log.store.at(position) for (position,) in positions))
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -162,3 +162,11 @@ def test_secrets_finds_the_token_in_an_authorization_header(log, tmp_path, text,
     token = "f3Kq9.vT2x-Lm8_Rw4z"
     import_transcripts(log, write(tmp_path / "s1.jsonl", claude_prompt("u1", text.format(token))))
     assert [each.value for each in find_secrets(log)] == [token] * is_found
+
+
+def test_secrets_takes_filters_and_can_fail_a_job(cli, log, tmp_path):
+    for session, text in (("leaky", "use postgres://app:tr0ub4dor3@db"), ("clean", "hello")):
+        import_transcripts(log, write(tmp_path / f"{session}.jsonl", claude_prompt(session, text, session=session)))
+    assert "leaky" in cli("secrets", "--check", "--since", "2026-04-02", "--project", "/app", code=1).stdout
+    assert cli("secrets", "--check", "--session", "clean").stdout == ""
+    assert cli("secrets", "--check", "--since", "2026-04-03").stdout == ""

@@ -72,7 +72,8 @@ def test_two_files_side_by_side_are_two_sources(cli, log, tmp_path, how):
 def test_restore_says_that_there_is_an_earlier_generation_and_brings_it_back(cli, log, tmp_path):
     for lines in ([ONE, TWO], [ONE, THREE]):
         import_transcripts(log, write(tmp_path / "s1.jsonl", *lines))
-    assert "generation 2 of 2; --generation" in cli("restore", "s1", "--to", tmp_path / "last").stderr
+    said = cli("restore", "s1", "--to", tmp_path / "last").stderr
+    assert ("generation 2 of 2; --generation" in said, "cd /app && claude --resume s1" in said) == (True, True)
     cli("restore", "s1", "--generation", 1, "--to", tmp_path / "first")
     assert restored(tmp_path / "last") == {"s1.jsonl": jsonl(ONE, THREE)}
     assert restored(tmp_path / "first") == {"s1.jsonl": jsonl(ONE, TWO)}

@@ -25,6 +25,9 @@ def command(paths: tuple[str, ...], session: str | None, as_json: bool) -> None:
     With no PATH, import from the usual folders of every supported agent.
     The format is told by content. Run it again at any time: only what is new is added.
     Put -- before a path that begins with a dash.
+
+    \b
+    eventlog import ~/backups/claude runs/chat.jsonl
     """
     if session is not None and "-" not in paths:
         raise click.UsageError("--session goes with standard input (-); a file names its own session")

@@ -32,7 +32,8 @@ def command(
     It shows what it would mask, and asks. To remove a secret, use --text-file: the other two leave
     what other messages quote.
 
-    Example: eventlog redact --session 3f2a --session 91c0 --reason "client's request"
+    \b
+    eventlog redact --session 3f2a --session 91c0 --reason "client's request"
     """
     if [text_file, positions or None, sessions or None].count(None) != 2:
         raise click.UsageError("give one of --text-file, --position and --session")

@@ -15,7 +15,8 @@ def command(as_json: bool) -> None:
     Run it after an upgrade. It reads the log's own copies, so the files may be gone. It changes no event, and it is
     safe to interrupt and to run again.
 
-    Example: eventlog reparse
+    \b
+    eventlog reparse
     """
     log = open_for_writing(create=False)
     with progress_bar("Reparsing", in_bytes=False) as on_progress:

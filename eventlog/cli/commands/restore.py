@@ -1,4 +1,6 @@
+import shlex
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -9,6 +11,7 @@ from eventlog.cli.output import warn
 from eventlog.display import plural, printable
 from eventlog.errors import BadInput
 from eventlog.export.restore import KeptFile, kept_files, restore
+from eventlog.formats.registry import AGENTS
 from eventlog.log import EventLog
 from eventlog.store.rows import check_id
 
@@ -25,10 +28,11 @@ _FILES_MENTIONED_MAX = 10
 def command(sessions: tuple[str, ...], to: str, generation: int | None) -> None:
     """Write imported transcripts back, byte for byte, under their original paths.
 
-    A session comes with its subagents and spilled outputs. With no SESSION, every file is restored.
+    A session comes with its subagents and saved tool outputs. With no SESSION, every file is restored.
     A different file that is already there is never overwritten.
 
-    Example: eventlog restore 3f2a --to ~/.claude/projects
+    \b
+    eventlog restore 3f2a --to ~/.claude/projects
     """
     if not to:
         raise click.BadParameter("it is empty", param_hint="--to")
@@ -51,6 +55,17 @@ def command(sessions: tuple[str, ...], to: str, generation: int | None) -> None:
     )
     if counts["failed"]:
         raise click.exceptions.Exit(1)
+    for line in _resume_commands(log, files) if sessions else ():
+        warn(f"To resume it, once it is in the agent's own folder: {line}")
+
+
+def _resume_commands(log: EventLog, files: set[KeptFile]) -> Iterator[str]:
+    templates = {each.name: agent.resume for agent in AGENTS for each in agent.formats}
+    by_session = {file.session_id: template for file in files if (template := templates.get(file.format or ""))}
+    for session in log.sessions():
+        if session.session_id in by_session and not session.parent_session_id:
+            line = by_session[session.session_id].format(id=shlex.quote(session.session_id))
+            yield f"cd {shlex.quote(session.project)} && {line}" if session.project else line
 
 
 def _mention_other_generations(files: set[KeptFile]) -> None:

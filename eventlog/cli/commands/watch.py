@@ -22,6 +22,9 @@ def command(paths: tuple[str, ...]) -> None:
 
     With no DIR, watch the usual folders of every supported agent, even those that don't exist yet.
     It runs until it is interrupted.
+
+    \b
+    eventlog watch runs/
     """
     if "" in paths:  # As from an unset variable. It would stand for the current folder.
         raise click.UsageError("a DIR is empty")
