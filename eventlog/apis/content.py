@@ -6,7 +6,7 @@ from typing import Any
 from eventlog.errors import BadInput
 from eventlog.model.fields import Record, objects
 from eventlog.model.jsontext import dump_json
-from eventlog.model.messages import ContentBlock, TextBlock, ToolResultBlock
+from eventlog.model.messages import ContentBlock, Role, TextBlock, ToolResultBlock
 
 
 def as_text(value: Any) -> str:
@@ -23,6 +23,12 @@ def blocks_of(content: Any, read_part: Callable[[Record], ContentBlock]) -> tupl
     if not isinstance(content, list):
         raise BadInput(f"content must be a string or a list, not {type(content).__name__}")
     return tuple(map(read_part, objects(content)))
+
+
+def role_of(role: Role, blocks: tuple[ContentBlock, ...]) -> Role:
+    """Some APIs send tool results as the user. In the log they have a role of their own."""
+    is_results = role == "user" and blocks and all(isinstance(block, ToolResultBlock) for block in blocks)
+    return "tool" if is_results else role
 
 
 def result_of(

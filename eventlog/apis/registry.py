@@ -5,11 +5,13 @@ from collections.abc import Callable
 from eventlog.apis.anthropic.api import AnthropicApi
 from eventlog.apis.base import Api
 from eventlog.apis.chat_completions.api import ChatCompletionsApi
+from eventlog.apis.gemini.api import GeminiApi
+from eventlog.apis.responses.api import ResponsesApi
 from eventlog.errors import BadInput
 from eventlog.model.fields import Record
 from eventlog.model.payloads import MASK, RequestSettings
 
-APIS: dict[str, Api] = {api.name: api for api in (AnthropicApi(), ChatCompletionsApi())}
+APIS: dict[str, Api] = {api.name: api for api in (AnthropicApi(), ChatCompletionsApi(), ResponsesApi(), GeminiApi())}
 
 # Where a request body can carry a key: for an MCP server, or for the provider behind a gateway.
 _CREDENTIALS = ("api_key", "authorization", "authorization_token", "headers", "extra_headers")
@@ -17,7 +19,7 @@ _CREDENTIALS = ("api_key", "authorization", "authorization_token", "headers", "e
 
 def api_named(name: str) -> Api:
     if name not in APIS:
-        raise BadInput(f"the API must be {' or '.join(APIS)}, not {name!r}")
+        raise BadInput(f"the API must be one of {', '.join(APIS)}, not {name!r}")
     return APIS[name]
 
 

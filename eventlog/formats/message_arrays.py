@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from eventlog.apis.base import Api
+from eventlog.apis.base import Api, without
 from eventlog.apis.registry import APIS, masked_settings
 from eventlog.formats.base import Draft, Format
 from eventlog.model.fields import Record, required, text_at
 
-ANTHROPIC, OPENAI = APIS["anthropic"], APIS["openai"]
+ANTHROPIC, OPENAI, RESPONSES, GEMINI = (APIS[name] for name in ("anthropic", "openai", "openai-responses", "gemini"))
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 _OPENAI_PARTS = ("image_url", "input_audio", "file", "refusal")
+_RESPONSES_KINDS = ("reasoning", "function_call", "function_call_output", "input_text", "output_text")
+_GEMINI_ROLES = ("user", "model", "function")
 _OPENAI_ROLES = ("system", "developer", "tool", "function")
 
 
@@ -20,14 +22,15 @@ class _MessageArray(Format):
 
     @classmethod
     def recognises(cls, record: Record) -> bool:
-        messages = record.get("messages")
-        forms = [form for form in messages if _is_message(form)] if isinstance(messages, list) else []
-        return bool(forms) and _api_of(record, forms) is cls.api
+        return _api_of(record) is cls.api
 
     def parse(self, record: Record) -> Iterator[Draft]:
-        if any(key in record for key in ("model", "system", "tools")):
-            yield Draft(masked_settings(self.api, self.api.split_request("", record)[0]))
-        yield from self.each(required(record, "messages", list), self._message)
+        if self.api.messages_key not in record:  # A bare array arrives under "messages".
+            record = without(record, "messages") | {self.api.messages_key: required(record, "messages", list)}
+        settings, forms = self.api.split_request("", record)
+        if any(key in settings for key in ("model", "tools", self.api.system_key)):
+            yield Draft(masked_settings(self.api, settings))
+        yield from self.each(forms, self._message)
 
     def _message(self, form: Record) -> Iterator[Draft]:
         # A program may keep a whole response in its history, and then the usage is known.
@@ -46,15 +49,41 @@ class OpenAiMessages(_MessageArray):
     api = OPENAI
 
 
+class ResponsesItems(_MessageArray):
+    name = "openai-responses"
+    api = RESPONSES
+
+
+class GeminiContents(_MessageArray):
+    name = "gemini-contents"
+    api = GEMINI
+
+
+def _api_of(request: Record) -> Api | None:
+    if isinstance(request.get("input"), str):
+        return RESPONSES if "model" in request and request.keys().isdisjoint(("output", "messages")) else None
+    key = next((key for key in ("messages", "input", "contents") if isinstance(request.get(key), list)), None)
+    forms = [form for form in request[key] if isinstance(form, dict)] if key else []
+    if any(isinstance(form.get("parts"), list) and "content" not in form for form in forms):
+        return GEMINI if key != "input" and all(form.get("role", "user") in _GEMINI_ROLES for form in forms) else None
+    messages = list(filter(_is_message, forms))
+    if not messages or key == "contents":
+        return None
+    parts = [part for form in messages if isinstance(form.get("content"), list) for part in form["content"]]
+    kinds = {text_at(part, "type") for part in parts}
+    # An Anthropic response has the type "message" too.
+    item_kinds = {text_at(form, "type") for form in forms} - {"message"}
+    if key == "input" or (kinds | item_kinds).intersection(_RESPONSES_KINDS):
+        return RESPONSES
+    return _anthropic_or_openai(request, messages, kinds)
+
+
 def _is_message(form: Any) -> bool:
     return bool(text_at(form, "role")) and "blocks" not in form and ("content" in form or "tool_calls" in form)
 
 
-def _api_of(request: Record, forms: list[Record]) -> Api:
+def _anthropic_or_openai(request: Record, forms: list[Record], kinds: set[str | None]) -> Api:
     """Plain text reads the same in both forms, so then the settings decide."""
-    kinds = {
-        text_at(part, "type") for form in forms if isinstance(form.get("content"), list) for part in form["content"]
-    }
     if kinds.intersection(_ANTHROPIC_BLOCKS):
         return ANTHROPIC
     if kinds.intersection(_OPENAI_PARTS) or any("tool_calls" in form or "refusal" in form for form in forms):

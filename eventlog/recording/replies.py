@@ -49,12 +49,13 @@ def failure(api: Api, kind: str, text: str) -> ApiError:
 
 
 def _error_text(body: object) -> str | None:
+    body = body.get("response", body) if isinstance(body, dict) else body  # A stream's event can wrap a response.
     return text_at(body, "error", "message") or text_at(body, "error") or text_at(body, "message")
 
 
 def _api_error(api: Api, body: Any, status: int | None) -> ApiError:
     text = _error_text(body) or str(body).strip()[:_ERROR_TEXT_LENGTH_MAX] or "no message"
-    kind = text_at(body, "error", "type")
+    kind = text_at(body, "error", "type") or text_at(body, "error", "status") or text_at(body, "code")
     return ApiError(text=text, kind=kind, status=status, native={"api": api.name, "body": body})
 
 
@@ -90,7 +91,7 @@ class StreamReader:
             event = parse_json(data)
             if self._assembler.is_error(event):
                 self._error = _api_error(self._api, event, None)
-            else:
+            if self._error is None or "response" in event:  # A response that failed still says what it used.
                 self._assembler.add(event)
         except _UNFORESEEN:
             shown = data.decode(errors="replace")[:_ERROR_TEXT_LENGTH_MAX]

@@ -223,7 +223,7 @@ def _refused(api: Api, block: ContentBlock, message: ConversationMessage) -> str
         case ImageBlock():
             is_readable = block.url if block.data is None else block.data and block.media_type in _IMAGE_TYPES
             return None if is_readable and message.role in ("user", "tool") else "an image that the API doesn't take"
-        case OpaqueBlock() if message.role == "system" or not api.takes_back(block, message):
+        case OpaqueBlock() if not api.takes_back(block, message):
             return f"a block of the kind {block.kind!r:.40}"
     return None
 

@@ -94,12 +94,20 @@ class AnthropicApi(Api):
     def takes_back(self, block: ThinkingBlock | OpaqueBlock, message: ConversationMessage) -> bool:
         if isinstance(block, ThinkingBlock):
             return bool(block.signature) and not _HALF_CHARACTER.search(block.thinking)
-        return "type" in block.value and bool(self.wrote(message) or _OPAQUE_KINDS.fullmatch(block.kind))
+        is_known = self.wrote(message) or _OPAQUE_KINDS.fullmatch(block.kind)
+        return bool(is_known) and "type" in block.value and message.role != "system"
 
     def why_no_thinking(self) -> str:
         return "thinking that is unsigned or damaged"
 
     def repair(self, messages: list[ConversationMessage], repairs: Counter[str]) -> None:
+        server_calls = {block.value.get("id") for each in messages for block in _server_blocks(each, "_tool_use")}
+        for index, message in enumerate(messages):
+            results = _server_blocks(message, "_tool_result")
+            if orphans := [block for block in results if block.value.get("tool_use_id") not in server_calls]:
+                repairs["left out a server tool's result with no call"] += len(orphans)
+                rest = [block for block in message.blocks if block not in orphans] or [TextBlock("[no output]")]
+                messages[index] = ConversationMessage(message.role, tuple(rest))
         if messages and messages[-1].role == "assistant":
             *rest, last = messages[-1].blocks
             if isinstance(last, TextBlock) and last.text != last.text.rstrip():
@@ -120,6 +128,10 @@ class AnthropicApi(Api):
     def write_tools(self, functions: list[Record]) -> list[Record]:
         anything = {"type": "object", "properties": {}}
         return [without(f, "parameters") | {"input_schema": f.get("parameters") or anything} for f in functions]
+
+
+def _server_blocks(message: ConversationMessage, ending: str) -> list[OpaqueBlock]:
+    return [block for block in message.blocks if isinstance(block, OpaqueBlock) and block.kind.endswith(ending)]
 
 
 def write_result_content(result: ToolResultBlock) -> str | list[Record]:

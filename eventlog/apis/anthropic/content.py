@@ -3,6 +3,7 @@
 from typing import Any
 
 from eventlog.apis.content import blocks_of, result_of
+from eventlog.apis.content import role_of as role_of
 from eventlog.apis.counters import counter, has_counters, tier_of
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.jsontext import dump_json
@@ -11,7 +12,6 @@ from eventlog.model.messages import (
     ContentBlock,
     ImageBlock,
     OpaqueBlock,
-    Role,
     TextBlock,
     ThinkingBlock,
     TokenUsage,
@@ -23,12 +23,6 @@ from eventlog.model.payloads import UsageReport
 
 def read_content(content: Any) -> tuple[ContentBlock, ...]:
     return blocks_of(content, _read_block)
-
-
-def role_of(role: Role, blocks: tuple[ContentBlock, ...]) -> Role:
-    """The API sends tool results as the user; in the log they have a role of their own."""
-    is_results = role == "user" and blocks and all(isinstance(block, ToolResultBlock) for block in blocks)
-    return "tool" if is_results else role
 
 
 def read_usage(usage: Record | None) -> TokenUsage | None:

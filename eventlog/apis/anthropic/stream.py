@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from eventlog.apis.base import Assembler, parse_arguments, without_nulls
+from eventlog.apis.base import Assembler, parse_arguments, without, without_nulls
 from eventlog.model.fields import Record
 
 _KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "stop_details")
@@ -21,7 +21,13 @@ class MessageAssembler(Assembler):
                 self.body = event["message"]
                 self._blocks = dict(enumerate(self.body.get("content") or ()))
             case "content_block_start":
-                self._blocks[event["index"]] = event["content_block"]
+                self._blocks[event["index"]] = block = event["content_block"]
+                if self.body.get("incomplete_content"):
+                    self.body["incomplete_content"] = []
+                if block.get("type") == "fallback":  # Another model takes over here.
+                    self.body["model"] = block["to"]["model"]
+            case "content_block_stop" if event.get("incomplete"):
+                self.body["incomplete_content"] = self._take_out(event["index"])
             case "content_block_delta":
                 self._add_delta(event["index"], event["delta"])
             case "message_delta":
@@ -41,6 +47,16 @@ class MessageAssembler(Assembler):
             elif key != "type":
                 block[key] = value
 
+    def _take_out(self, index: int) -> list[Record]:
+        """Remove a block that the model never finished, and describe it as a whole response would."""
+        block = self._blocks.pop(index)
+        texts = {key: "".join(self._pieces.pop((at, key))) for at, key in list(self._pieces) if at == index}
+        if block["type"].endswith("tool_use"):
+            texts = {"tool_use_id": block["id"], "partial_json": ""} | texts
+        elif block["type"] not in ("text", "thinking"):
+            return []
+        return [without(block, "id", "input", "signature") | texts | {"type": f"incomplete_{block['type']}"}]
+
     def finished_body(self) -> Record:
         for (index, key), pieces in self._pieces.items():
             text = "".join(pieces)
@@ -58,17 +74,27 @@ class MessageAssembler(Assembler):
 
 def write(response: Record, *, is_whole: bool) -> Iterator[Record]:
     ending = {key: response[key] for key in _KNOWN_AT_THE_END if key in response}
-    yield _event("message_start", message=response | dict.fromkeys(ending) | {"content": []})
-    for index, block in enumerate(response["content"]):
+    content, unfinished = response["content"], response.get("incomplete_content") or []
+    blank: Record = {"content": []} | ({"incomplete_content": []} if unfinished else {})
+    yield _event("message_start", message=response | dict.fromkeys(ending) | blank)
+    for index, block in enumerate([*content, *map(_as_it_began, unfinished)]):
         empty, deltas = _taken_apart(block)
         yield _event("content_block_start", index=index, content_block=block | empty)
         for delta in deltas:
             yield _event("content_block_delta", index=index, delta=delta)
-        if is_whole or index < len(response["content"]) - 1:
+        if index >= len(content):
+            yield _event("content_block_stop", index=index, incomplete=True)
+        elif is_whole or unfinished or index < len(content) - 1:
             yield _event("content_block_stop", index=index)
     if is_whole:
         yield _event("message_delta", delta=ending, usage=response.get("usage") or {"output_tokens": 0})
         yield _event("message_stop")
+
+
+def _as_it_began(unfinished: Record) -> Record:
+    names = {"tool_use_id": "id", "partial_json": "input"}
+    block = {names.get(key, key): value for key, value in unfinished.items()}
+    return block | {"type": block["type"].removeprefix("incomplete_")}
 
 
 def _taken_apart(block: Record) -> tuple[Record, list[Record]]:

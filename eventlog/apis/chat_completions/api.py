@@ -10,7 +10,7 @@ from eventlog.apis.base import Api, function_of, tidy_part, without_nulls
 from eventlog.apis.chat_completions import stream
 from eventlog.apis.content import as_text, result_of
 from eventlog.apis.counters import counter, disjoint_usage, has_counters, tier_of
-from eventlog.apis.responses.items import read_image
+from eventlog.apis.responses.items import image_url, read_image
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
@@ -88,7 +88,7 @@ class ChatCompletionsApi(Api):
         return stream.write(response, is_whole=is_whole, with_usage=with_usage)
 
     def takes_back(self, block: ThinkingBlock | OpaqueBlock, message: ConversationMessage) -> bool:
-        if isinstance(block, ThinkingBlock) or message.role == "assistant" or "type" not in block.value:
+        if isinstance(block, ThinkingBlock) or message.role in ("assistant", "system") or "type" not in block.value:
             return False
         return self.wrote(message) or block.kind in ("input_audio", "file")
 
@@ -148,8 +148,7 @@ def _write_part(block: ContentBlock) -> Record | None:
         case TextBlock():
             return {"type": "text", "text": block.text}
         case ImageBlock():
-            url = block.url if block.data is None else f"data:{block.media_type};base64,{block.data}"
-            return {"type": "image_url", "image_url": {"url": url}}
+            return {"type": "image_url", "image_url": {"url": image_url(block)}}
         case OpaqueBlock():
             return block.value
     return None

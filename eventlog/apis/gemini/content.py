@@ -35,7 +35,7 @@ def read_blocks(message: Record) -> tuple[ContentBlock, ...]:
         ThinkingBlock("\n".join(filter(None, (text_at(thought, "subject"), text_at(thought, "description")))))
         for thought in objects(optional(message, "thoughts", list) or [])
     ]
-    return (*thoughts, *_read_parts(parts_of(message.get("content"))))
+    return (*thoughts, *read_parts(parts_of(message.get("content"))))
 
 
 def read_usage(tokens: Record | None) -> TokenUsage | None:
@@ -52,12 +52,12 @@ def read_result(call_id: str, call: Record) -> ToolResultBlock | None:
     is_error = _FAILED.get(text_at(call, "status") or "")
     if not parts and is_error is None:
         return None
-    outputs = [_output(part["functionResponse"]) for part in parts if "functionResponse" in part]
-    blocks = [*map(TextBlock, outputs if parts else [text_at(call, "resultDisplay") or ""]), *_read_parts(parts)]
+    outputs = [output_of(part["functionResponse"]) for part in parts if "functionResponse" in part]
+    blocks = [*map(TextBlock, outputs if parts else [text_at(call, "resultDisplay") or ""]), *read_parts(parts)]
     return result_of(call_id, blocks, name=text_at(call, "name") or "", is_error=is_error)
 
 
-def _output(function_response: Any) -> str:
+def output_of(function_response: Any) -> str:
     match function_response:
         case {"response": {"output": str(text)} | {"error": str(text)} as response} if len(response) == 1:
             return text
@@ -66,7 +66,7 @@ def _output(function_response: Any) -> str:
     return ""
 
 
-def _read_parts(parts: list[Record]) -> Iterator[ContentBlock]:
+def read_parts(parts: list[Record]) -> Iterator[ContentBlock]:
     for part in parts:
         media_type = text_at(part, "inlineData", "mimeType") or text_at(part, "fileData", "mimeType") or ""
         if "text" in part:

@@ -1,6 +1,6 @@
-"""Responses API items as messages that give them back exactly, without holding their text twice.
+"""Responses API items as messages that give them back exactly, without storing their text twice.
 
-A message's `native` holds its item, with a reference wherever a block has the value: [null, 0] is the content of
+A message's `native` has its `item`, or the `items` of a whole response, with a reference wherever a block has the value: [null, 0] is the content of
 block 0, and [null, 0, 1] that of its attachment 1. An item's own list that begins with null gets another null in
 front. References hold no strings, so no redaction can break one.
 """
@@ -10,12 +10,13 @@ from typing import Any
 
 import attrs
 
-from eventlog.apis.responses.items import read_item
+from eventlog.apis.responses.items import is_from_the_model, read_item, write_items
 from eventlog.model.fields import Record
-from eventlog.model.messages import ConversationMessage, OpaqueBlock
+from eventlog.model.messages import ContentBlock, ConversationMessage, OpaqueBlock, TextBlock, ToolResultBlock
 
 API = "openai-responses"
 
+_PORTABLE = ("text", "image", "tool_use", "tool_result")
 _CONTENT_KEYS = {
     "text": "text",
     "thinking": "thinking",
@@ -29,26 +30,51 @@ _STRUCTURE_KEYS = ("type", "role", "id", "call_id", "name", "status")
 
 def to_message(item: Record) -> ConversationMessage:
     """The message for any item, however it is made."""
-    try:
-        message = read_item(item)
-    except (TypeError, ValueError):
-        message = ConversationMessage("system", (OpaqueBlock("item", item),))
-    contents = list(_contents(message.to_dict()["blocks"]))
-    return attrs.evolve(message, native={"api": API, "item": _with_references(item, contents)})
+    return _with_native(_read(item), "item", item)
+
+
+def to_one_message(items: list[Record], said: list[Record] | None = None) -> ConversationMessage:
+    """One message for several items. Its blocks are those of `said`, which is all of them by default."""
+    messages = list(map(_read, items if said is None else said))
+    role = "assistant" if not messages or is_from_the_model(items[0]) else messages[0].role
+    return _with_native(ConversationMessage(role, tuple(b for each in messages for b in each.blocks)), "items", items)
 
 
 def to_items(form: Record) -> list[Record]:
     """The items of a message's form. A message that never was an item may make none, or several."""
-    if "item" in form.get("native", ()):
-        return [_filled(form["native"]["item"], form["blocks"])]
-    return [item for block in form["blocks"] if (item := _block_as_item(form["role"], block))]
+    native = form.get("native", {})
+    if "item" in native:
+        return [_filled(native["item"], form["blocks"])]
+    if "items" in native:
+        return list(_filled(native["items"], form["blocks"]))
+    # Another API's opaque blocks mean nothing to this one.
+    blocks = [
+        _without_attachments(ContentBlock.from_dict(block)) for block in form["blocks"] if block["type"] in _PORTABLE
+    ]
+    return [item for block in blocks if block != TextBlock("") for item in write_items(form["role"], [block])]
+
+
+def _without_attachments(block: ContentBlock) -> ContentBlock:
+    return attrs.evolve(block, attachments=()) if isinstance(block, ToolResultBlock) else block
+
+
+def _read(item: Record) -> ConversationMessage:
+    try:
+        return read_item(item)
+    except (TypeError, ValueError):
+        return ConversationMessage("system", (OpaqueBlock("item", item),))
+
+
+def _with_native(message: ConversationMessage, key: str, value: Any) -> ConversationMessage:
+    contents = list(_contents(message.to_dict()["blocks"]))
+    return attrs.evolve(message, native={"api": API, key: _with_references(value, contents)})
 
 
 def _with_references(value: Any, contents: list[tuple[Any, list[int]]]) -> Any:
-    for content, place in contents:
+    for content, indexes in contents:
         # An opaque block holds the very object. Equal ones may differ, since 1 equals true.
         if content and (content is value or (isinstance(content, str) and content == value)):
-            return [None, *place]
+            return [None, *indexes]
     if isinstance(value, dict):
         return {key: _with_references(each, [] if key in _STRUCTURE_KEYS else contents) for key, each in value.items()}
     if isinstance(value, list):
@@ -78,17 +104,3 @@ def _content(block: Record) -> Any:
     if block["type"] != "image":
         return block[_CONTENT_KEYS[block["type"]]]
     return f"data:{block.get('media_type')};base64,{block['data']}" if "data" in block else block.get("url")
-
-
-def _block_as_item(role: str, block: Record) -> Record | None:
-    """Another API's thinking and opaque blocks mean nothing to this one."""
-    match block:
-        case {"type": "text", "text": text} if text:
-            return {"role": "user" if role == "tool" else role, "content": text}
-        case {"type": "image"} if role != "assistant":
-            return {"role": "user", "content": [{"type": "input_image", "image_url": _content(block)}]}
-        case {"type": "tool_use"}:
-            return {"type": "function_call", "call_id": block["id"], "name": block["name"], "arguments": block["input"]}
-        case {"type": "tool_result"}:
-            return {"type": "function_call_output", "call_id": block["tool_use_id"], "output": block["output"]}
-    return None

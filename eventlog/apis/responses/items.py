@@ -1,6 +1,8 @@
 """Items as the OpenAI Responses API writes them, and Codex CLI and the OpenAI Agents SDK with it."""
 
 import re
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from eventlog.apis.content import as_text, blocks_of, result_of
@@ -19,6 +21,7 @@ from eventlog.model.messages import (
 )
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+_SERVER_ITEMS = ("reasoning", "compaction", "mcp_list_tools", "mcp_approval_request")
 _DATA_URL = re.compile(r"data:([^;,]+);base64,")
 
 # The built-in tools that the client runs, each with the key of its input. The server runs the others, and
@@ -64,6 +67,10 @@ def read_image(url: str) -> ImageBlock:
     return ImageBlock(inline[1], url[inline.end() :]) if inline else ImageBlock(url=url)
 
 
+def image_url(image: ImageBlock) -> str | None:
+    return image.url if image.data is None else f"data:{image.media_type};base64,{image.data}"
+
+
 def _read_block(kind: str, item: Record) -> ContentBlock:
     match kind:
         case "reasoning":
@@ -95,3 +102,55 @@ def _author(kind: str, block: ContentBlock) -> Role:
         return "tool"
     # An item that no model wrote must not pass for a response.
     return "assistant" if kind == "reasoning" or kind.endswith("_call") else "system"
+
+
+def is_from_the_model(item: Any) -> bool:
+    """Whether a response could have held this item."""
+    if not isinstance(item, dict):
+        return False
+    kind = str(item.get("type") or "message")
+    if kind == "message":
+        return item.get("role") == "assistant"
+    is_server_search = kind == "tool_search_output" and item.get("execution") == "server"
+    return kind in _SERVER_ITEMS or kind.endswith("_call") or is_server_search
+
+
+def write_items(role: Role, blocks: Sequence[ContentBlock]) -> list[Record]:
+    """Items that say what the blocks do. Thinking gives none, since the API takes back only its own reasoning."""
+    items: list[Record] = []
+    for is_part, run in groupby(blocks, _is_part):
+        if is_part and role == "assistant":
+            items += [{"role": role, "content": block.text} for block in run if isinstance(block, TextBlock)]
+        elif is_part:
+            items.append({"role": "user" if role == "tool" else role, "content": _write_content(list(run))})
+        else:
+            items += filter(None, map(_write_item, run))
+    return items
+
+
+def _is_part(block: ContentBlock) -> bool:
+    """Whether a block goes inside a message, rather than being an item."""
+    return block.kind.startswith("input_") if isinstance(block, OpaqueBlock) else type(block) in (TextBlock, ImageBlock)
+
+
+def _write_item(block: ContentBlock) -> Record | None:
+    match block:
+        case ToolUseBlock():
+            return {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": block.input}
+        case ToolResultBlock():
+            output = _write_content([TextBlock(block.output), *block.attachments])
+            return {"type": "function_call_output", "call_id": block.tool_use_id, "output": output}
+    return block.value if isinstance(block, OpaqueBlock) else None
+
+
+def _write_content(blocks: list[ContentBlock]) -> str | list[Record]:
+    match blocks:
+        case [TextBlock(text=text)]:
+            return text
+    return [_write_part(block) for block in blocks if block != TextBlock("")]
+
+
+def _write_part(block: ContentBlock) -> Record:
+    if isinstance(block, ImageBlock):
+        return {"type": "input_image", "image_url": image_url(block)}
+    return block.value if isinstance(block, OpaqueBlock) else block.to_dict() | {"type": "input_text"}

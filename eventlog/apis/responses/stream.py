@@ -1,0 +1,88 @@
+"""The events in which the OpenAI Responses API streams a response."""
+
+from collections.abc import Iterator
+
+from eventlog.apis.base import Assembler
+from eventlog.model.fields import Record
+
+# By the name in an event's type: the list of parts that the text belongs to, if any, and the text's key.
+_TEXTS = {
+    "output_text": ("content", "text"),
+    "refusal": ("content", "refusal"),
+    "reasoning_text": ("content", "text"),
+    "reasoning_summary_text": ("summary", "text"),
+    "function_call_arguments": (None, "arguments"),
+    "custom_tool_call_input": (None, "input"),
+}
+_PART_EVENTS = {"content": "content_part", "summary": "reasoning_summary_part"}
+_CALL_EVENTS = {"function_call": "function_call_arguments", "custom_tool_call": "custom_tool_call_input"}
+
+
+class ResponseAssembler(Assembler):
+    """The last event repeats the whole response, so the deltas matter only if the stream stops early."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: dict[int, Record] = {}
+
+    def is_error(self, event: Record) -> bool:
+        return event.get("type") in ("error", "response.failed") or super().is_error(event)
+
+    def add(self, event: Record) -> None:
+        name, _, stage = event["type"].removeprefix("response.").partition(".")
+        if "response" in event:
+            self.body = event["response"]
+            self.has_ended = name in ("completed", "incomplete")
+        elif name == "output_item":
+            index = event.get("output_index", len(self._items) - (stage == "done" and self._last_is_open()))
+            self._items[index] = event["item"] | ({"status": "in_progress"} if stage == "added" else {})
+        elif stage == "delta" and name in _TEXTS and (target := self._items.get(event.get("output_index", -1))):
+            list_key, key = _TEXTS[name]
+            if list_key:
+                parts = target[list_key] = target.get(list_key) or []
+                if event.get(f"{list_key}_index", 0) >= len(parts):
+                    parts.append({"type": name.replace("reasoning_summary", "summary")})
+                target = parts[-1]
+            target[key] = target.get(key, "") + event["delta"]
+
+    def _last_is_open(self) -> bool:
+        return self._items.get(len(self._items) - 1, {}).get("status") == "in_progress"
+
+    def finished_body(self) -> Record:
+        """Some servers leave the output out of the last event."""
+        streamed = [self._items[index] for index in sorted(self._items)]
+        return self.body and self.body | {"output": self.body.get("output") or streamed}
+
+
+def write(response: Record, *, is_whole: bool) -> Iterator[Record]:
+    events = [("created", {"response": response | {"status": "in_progress", "output": [], "usage": None}})]
+    for index, item in enumerate(response["output"]):
+        events += [(name, {"output_index": index} | fields) for name, fields in _item_events(item)]
+    if is_whole:
+        events.append(("incomplete" if response.get("status") == "incomplete" else "completed", {"response": response}))
+    for number, (name, fields) in enumerate(events):
+        yield {"type": f"response.{name}", "sequence_number": number, **fields}
+
+
+def _item_events(item: Record) -> Iterator[tuple[str, Record]]:
+    """An item that was cut off gets no event that says it is done."""
+    at, blank, events = {"item_id": item.get("id")}, dict(item), []
+    if name := _CALL_EVENTS.get(item.get("type", "")):
+        key = _TEXTS[name][1]
+        blank[key], text = "", item.get(key, "")
+        events += [(f"{name}.delta", at | {"delta": text}), (f"{name}.done", at | {key: text})]
+    elif item.get("type") in ("message", "reasoning"):
+        for list_key, part_event in _PART_EVENTS.items():
+            for index, part in enumerate(item.get(list_key) or ()):
+                blank[list_key], name = [], part.get("type", "").replace("summary", "reasoning_summary")
+                key, in_part = _TEXTS.get(name, ("", "text"))[1], at | {f"{list_key}_index": index}
+                events += [
+                    (f"{part_event}.added", in_part | {"part": part | {key: ""}}),
+                    (f"{name}.delta", in_part | {"delta": part.get(key, ""), "logprobs": []}),
+                    (f"{name}.done", in_part | {key: part.get(key, ""), "logprobs": []}),
+                    (f"{part_event}.done", in_part | {"part": part}),
+                ]
+    yield "output_item.added", {"item": blank}
+    for name, fields in [*events, ("output_item.done", {"item": item})]:
+        if item.get("status") != "in_progress" or not name.endswith(".done"):
+            yield name, fields
