@@ -1,6 +1,6 @@
 """One test's recording: an export of its session, in a file beside the test."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, wraps
 from inspect import iscoroutinefunction, signature
 from pathlib import Path
@@ -13,7 +13,7 @@ from eventlog.export.whole_file import whole_file
 from eventlog.ingest.importer import import_transcripts
 from eventlog.log import EventLog
 from eventlog.recording.exchange import Recording
-from eventlog.recording.recorder import Recorder
+from eventlog.recording.sessions import OneSession
 from eventlog.replay.player import Player
 from eventlog.replay.tools import ToolResults
 
@@ -25,14 +25,14 @@ class RecordedTest:
 
     def __init__(self, log: EventLog, path: Path, is_recording: bool) -> None:
         self.log, self._path, self._is_recording = log, path, is_recording
-        self._recorder: Recorder | None = None
+        self._sessions: OneSession | None = None
         self._player: Player | None = None
 
-    def __call__(self, client: Client) -> Client:
+    def __call__(self, client: Client, *, ignore: str | Iterable[str] = ()) -> Client:
         if self._is_recording:
-            self._recorder = self._recorder or Recorder(self.log, self.session_id)
-            return copy_with(client, Recording(self._recorder))
-        self._player = self._player or Player(self.log.session(self.session_id))
+            self._sessions = self._sessions or OneSession(self.log, self.session_id)
+            return copy_with(client, Recording(self._sessions))
+        self._player = self._player or Player(self.log, self.session_id, ignore=ignore)
         return copy_with(client, Recording(player=self._player))
 
     def tools(self, tools: _Tools) -> _Tools:
@@ -58,7 +58,7 @@ class RecordedTest:
         """A run that failed, perhaps for want of a key, must not replace a good recording."""
         if self._player and has_passed:
             self._player.finish()
-        if self._recorder and self.log.position and (has_passed or not self._path.exists()):
+        if self._sessions and self.log.position and (has_passed or not self._path.exists()):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with whole_file(self._path) as stream:
                 stream.writelines(line.encode() for line in event_lines(self.log))
@@ -69,7 +69,7 @@ def _stand_in(name: str, tool: Callable[..., Any], results: ToolResults) -> Call
 
     def call(*values: Any, **arguments: Any) -> Any:
         positional = zip(signature(tool).parameters, values, strict=False) if values else ()
-        return results.take(name, **dict(positional), **arguments)
+        return results.take(name, dict(positional) | arguments)
 
     async def call_async(*values: Any, **arguments: Any) -> Any:
         return call(*values, **arguments)

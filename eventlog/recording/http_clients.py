@@ -15,9 +15,9 @@ def wrapped(inner: Any, recording: Recording, *, finishes: bool = False) -> Any:
     """With `finishes`, closing the client checks that playback used every step."""
     if not isinstance(inner, httpx2.Client | httpx2.AsyncClient):
         raise TypeError(f"the client's http_client must be from httpx2, not {type(inner).__module__}")
-    if isinstance(inner, _Relay) and inner._recording.recorder and recording.recorder:
+    if isinstance(inner, _Relay) and inner._recording.sessions and recording.sessions:
         # To write each call into two sessions of one log would count it twice.
-        inner = inner._inner if inner._recording.recorder.log.path == recording.recorder.log.path else inner
+        inner = inner._inner if inner._recording.sessions.log.path == recording.sessions.log.path else inner
     if isinstance(inner, httpx2.AsyncClient):
         return _AsyncClient(inner, recording, finishes, httpx2.AsyncBaseTransport())
     return _Client(inner, recording, finishes, httpx2.BaseTransport())
@@ -52,10 +52,10 @@ class _Client(_Relay, httpx2.Client):
         if exchange is None:
             return self._inner.send(request, **options)
         if isinstance(exchange, httpx2.Response):
-            exchange.request = request
             return exchange
         try:
             response = self._inner.send(request, **options)
+            exchange.note_headers(response)
             if exchange.is_streamed(response) and options.get("stream"):
                 return _tapped(response, _Tap(response, exchange))
             response.read()
@@ -76,10 +76,10 @@ class _AsyncClient(_Relay, httpx2.AsyncClient):
         if exchange is None:
             return await self._inner.send(request, **options)
         if isinstance(exchange, httpx2.Response):
-            exchange.request = request
             return exchange
         try:
             response = await self._inner.send(request, **options)
+            exchange.note_headers(response)
             if exchange.is_streamed(response) and options.get("stream"):
                 return _tapped(response, _AsyncTap(response, exchange))
             await response.aread()

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
 from weakref import WeakSet
 
 import attrs
@@ -11,22 +13,37 @@ import attrs
 from eventlog.apis.base import Api
 from eventlog.log import EventLog
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
-from eventlog.model.payloads import ApiError, Payload, Repeat, RequestSettings, Retraction, SessionDetails
+from eventlog.model.payloads import Payload, Repeat, RequestSettings, Retraction
 from eventlog.model.times import now
+from eventlog.recording.replies import Reply
+from eventlog.replay.alignment import shared_length
 from eventlog.replay.arranging import NO_OPENING
 from eventlog.replay.asked import Asked, identity, in_full
-from eventlog.replay.history import History, Known
 from eventlog.replay.resume import resumed
 from eventlog.store.rows import new_event_id, seal_payload
+from projections.matching import LoggedMessages, already_logged
+
+_IS_RESUMED = attrgetter("is_resumed")
+
+
+class Known(NamedTuple):
+    """A message of a request, and its events: several, where resuming joined them."""
+
+    identity: bytes
+    event_ids: tuple[str, ...]
+    is_resumed: bool = False
 
 
 @attrs.define(eq=False)
 class Call:
-    """One request on its way. Playback reads its flags from `native["call"]` of its outcome."""
+    """One request on its way."""
 
     asked: Asked
-    is_retry: bool = False
-    is_concurrent: bool = False
+    # Stored with its reply, under `native["call"]`, for playback. They are "retry", "concurrent", "cut" (an error
+    # follows the answer), "resumed", "proxy", "subagent" and "side".
+    flags: set[str] = attrs.Factory(set)
+    session_id: str = ""
+    has_transcript: bool = False  # The agent that makes the call also writes it to a transcript of its own.
     known: list[Known] | None = None  # Set once the request is in the log.
 
 
@@ -34,102 +51,126 @@ class Recorder:
     """Safe to share between threads. What others write to the session meanwhile is taken into account."""
 
     def __init__(self, log: EventLog, session_id: str) -> None:
-        log.append(session_id)  # Writes nothing, but refuses a bad id or a log that is only for reading.
-        self.log, self._session_id = log, session_id
+        self._log, self._session_id = log, session_id
         self._mutex = threading.RLock()
         self._in_flight: WeakSet[Call] = WeakSet()
-        self._history = History()
-        self._version: int | None = None  # What follows holds while the session is at this version.
+        self._logged: LoggedMessages[Known] = LoggedMessages()
+        self._version: int | None = None  # The fields below are right while the session is at this version.
         self._live: list[str] = []
+        self._latest: tuple[list[bytes], list[Known]] | None = None  # The conversation that `_live` is, if we know.
         self._settings: RequestSettings | None = None
         self._answered_calls: set[str] = set()
+        self._response_ids: set[str | None] = set()  # Of the answers that were recorded.
         self._pending: dict[str, Payload] = {}
 
     def begin(self, call: Call) -> None:
         """Write the request before it is sent, so that not even a crash loses it."""
         if call.asked.continued_response:
-            call.asked = in_full(call.asked, list(self.log.session(self._session_id).with_payloads()))
+            call.asked = in_full(call.asked, list(self._log.session(self._session_id).with_payloads()))
         with self._mutex:
             self._in_flight.add(call)
-            for each in self._in_flight:
-                each.is_concurrent |= len(self._in_flight) > 1
+            for each in self._in_flight if len(self._in_flight) > 1 else ():
+                each.flags.add("concurrent")
             with self._writing(call.asked.api):
-                known = self._add_request(call)
+                known, old = self._add_request(call)
             call.known = known
-            self._history.learn(known)
+            self._learn(known, old)
 
-    def end(
-        self, call: Call, answer: ConversationMessage | None, error: ApiError | None, *, is_abandoned: bool
-    ) -> None:
-        """Write the outcome right after its own request, whatever was asked in between."""
+    def end(self, call: Call, reply: Reply, *, is_abandoned: bool) -> None:
+        """Write the reply right after its own request, whatever was asked in between."""
+        answer, error = reply
         with self._mutex:
             self._in_flight.discard(call)
             with self._writing(call.asked.api):
-                latest = self._live, self._settings
-                known = self._add_request(call)
-                has_moved_on = call.known is not None and self._live != latest[0]
-                flags = {"retry": call.is_retry, "concurrent": call.is_concurrent, "cut": bool(answer and error)}
-                flags["resumed"] = any(each.is_resumed for each in known)
-                native = {"call": {name: True for name, is_set in flags.items() if is_set}}
+                live, settings = self._live, self._settings
+                known, old = self._add_request(call)
+                has_moved_on = self._live != live
+                call.flags.update(["cut"] if answer and error else [])
+                call.flags.update(["resumed"] if any(map(_IS_RESUMED, known)) else [])
+                native = {"call": dict.fromkeys(sorted(call.flags), True)}
                 if answer:
-                    # Mock servers and gateways reuse response ids, and yet each call costs its own tokens.
-                    answer = attrs.evolve(answer, response_key=new_event_id(), native=(answer.native or {}) | native)
-                    known.append(Known(identity(answer), (self._add(answer),)))
+                    known = [
+                        *known,
+                        self._add_answer(call, attrs.evolve(answer, native=(answer.native or {}) | native)),
+                    ]
                     self._live = [*self._live, *known[-1].event_ids]
+                    self._latest = [*call.asked.identities, known[-1].identity], known
                 if error:
                     self._add(attrs.evolve(error, native=(error.native or {}) | native))
                 if is_abandoned and has_moved_on:  # A stream that is let go late must not take the conversation back.
-                    self._restate(*latest)
-            self._history.learn(known)
+                    self._restate(live, settings)
+            self._learn(known, old)
+
+    def _learn(self, conversation: Sequence[Known], start: int = 0) -> None:
+        self._logged.add(
+            ((each.identity, each) for each in conversation[start:]), conversation[start - 1] if start else None
+        )
+
+    def _add_answer(self, call: Call, answer: ConversationMessage) -> Known:
+        """With its ids alone, it counts as the same call as the transcript's copy of it.
+
+        Any other answer gets a key of its own, because mock servers and gateways reuse ids for different calls.
+        """
+        is_subagent = "subagent" in call.flags
+        if not (call.has_transcript and answer.response_id) or answer.response_id in self._response_ids:
+            answer = attrs.evolve(answer, response_key=new_event_id(), request_id=None)
+        event_id = self._add(attrs.evolve(answer, subagent=is_subagent))
+        for report in call.asked.api.extra_calls(answer):
+            self._add(attrs.evolve(report, subagent=is_subagent))
+        return Known(identity(answer), (event_id,))
 
     @contextmanager
     def _writing(self, api: Api) -> Iterator[None]:
         version, self._version, self._pending = self._version, None, {}
-        with self.log.transaction():
-            if version != (latest := self.log.store.version(self._session_id)):
+        with self._log.transaction():
+            if version != (latest := self._log.store.version(self._session_id)):
                 self._load(api)
             yield
             time = now()
             events = [seal_payload(self._session_id, payload, time, key) for key, payload in self._pending.items()]
-            self.log.write(events)
+            self._log.write(events)
         self._version = latest + len(events)
 
     def _load(self, api: Api) -> None:
-        session = self.log.session(self._session_id)
-        self._settings, self._answered_calls, every = None, set(), []
+        session = self._log.session(self._session_id)
+        self._latest, self._settings, self._answered_calls, self._response_ids, every = None, None, set(), set(), []
         for event, payload in session.with_payloads():
             self._note(payload)
             if isinstance(payload, ConversationMessage):
                 every.append(Known(identity(payload), (event.event_id,)))
-        self._history.learn(every)
+        self._learn(every)
         live = [(event.event_id, message) for event, message in session.live]
         self._live = [event_id for event_id, _ in live]
         as_logged = [Known(identity(message), (event_id,)) for event_id, message in live]
         unchanged = set(as_logged)
         parts = [Known(identity(message), tuple(part.sources)) for part, message in resumed(api, live)]
-        self._history.learn([each._replace(is_resumed=each not in unchanged) for each in parts])
-        self._history.learn(as_logged)
+        self._learn([each._replace(is_resumed=each not in unchanged) for each in parts])
+        self._learn(as_logged)
 
-    def _add_request(self, call: Call) -> list[Known]:
-        _, settings, messages = call.asked
-        if self._settings is None and not self._live:
-            self._add_details(settings.api)
-        matched: Sequence[Known | None] | None = call.known
-        if matched is None:
-            answered = max((n for n, message in enumerate(messages, 1) if message.role == "assistant"), default=0)
-            matched = self._history.match([identity(message) for message in messages], answered)
-        known, new = [], {}
-        for message, each in zip(messages, matched, strict=True):
+    def _add_request(self, call: Call) -> tuple[list[Known], int]:
+        """Make the request the live branch. Returns its messages, and how many of the first are unchanged."""
+        asked, (identities, latest) = call.asked, self._latest or ([], [])
+        if latest is call.known and asked.settings == self._settings:
+            return latest, len(latest)
+        # The usual request is the conversation so far with more from the user or the tools. That needs no matching,
+        # whose time grows with the history.
+        is_next = (
+            call.known is None and len(latest) == asked.answered > 0 and asked.identities[: len(latest)] == identities
+        )
+        old = len(latest) if is_next else 0
+        matched: Sequence[Known | None] = [None] * (len(asked.messages) - old)
+        if not is_next:
+            matched = call.known or already_logged(self._logged, asked.identities, new_from=asked.answered)
+        known, new = latest[:old], {}
+        for index, each in enumerate(matched, old):
             if each is None or not each.event_ids:
-                each = Known(identity(message), (new_event_id(),))
-                new[each.event_ids[0]] = message
+                each = Known(asked.identities[index], (new_event_id(),))
+                new[each.event_ids[0]] = self._marked(call, index)
             known.append(each)
-        self._restate(list({event_id: None for each in known for event_id in each.event_ids}), settings, new)
-        return known
-
-    def _add_details(self, api: str) -> None:
-        if not self.log.store.version(self._session_id):
-            self._add(SessionDetails(agent=f"{api}-sdk"))
+        event_ids = list({event_id: None for each in known[old:] for event_id in each.event_ids})
+        self._restate(self._live + event_ids if is_next else event_ids, asked.settings, new)
+        self._latest = asked.identities, known
+        return known, old
 
     def _restate(
         self, wanted: list[str], settings: RequestSettings | None, new: dict[str, ConversationMessage] | None = None
@@ -137,23 +178,33 @@ class Recorder:
         """Make the live branch the wanted messages, with the fewest events."""
         if settings and settings != self._settings:
             self._add(settings)
-        staying = set(wanted)
-        if gone := [event_id for event_id in self._live if event_id not in staying]:
-            self._add(Retraction("edit", tuple(gone)))
-        kept = [event_id for event_id in self._live if event_id in staying]
-        in_place = next((n for n, event_id in enumerate(kept) if event_id != wanted[n]), len(kept))
+        in_place = len(self._live)
+        if wanted[:in_place] != self._live:
+            staying = set(wanted)
+            if gone := [event_id for event_id in self._live if event_id not in staying]:
+                self._add(Retraction("edit", tuple(gone)))
+            in_place = shared_length([event_id for event_id in self._live if event_id in staying], wanted)
         for is_new, run in groupby(wanted[in_place:], key=(new or {}).__contains__):
             if new and is_new:
                 for event_id in run:
-                    self._add(self._marked(new[event_id]), event_id)
+                    self._add(self._unless_copy(new[event_id]), event_id)
             else:
                 self._add(Repeat(tuple(run)))
-        self._live = wanted
+        self._live, self._latest = wanted, None
 
-    def _marked(self, message: ConversationMessage) -> ConversationMessage:
-        """A supplied opening is no prompt, a supplied answer no model call, and an edited result no second one."""
-        if message.text == NO_OPENING:
-            return attrs.evolve(message, injected=True)
+    def _marked(self, call: Call, index: int) -> ConversationMessage:
+        """Neither the opening that `to_request` supplies nor what an agent puts before a prompt is a prompt."""
+        messages, message = call.asked.messages, call.asked.messages[index]
+        following = next(
+            (messages[n].role for n in range(index + 1, len(messages)) if messages[n].role != "system"), None
+        )
+        is_context = call.has_transcript and message.role == following == "user"
+        return attrs.evolve(
+            message, injected=is_context or message.text == NO_OPENING, subagent="subagent" in call.flags
+        )
+
+    def _unless_copy(self, message: ConversationMessage) -> ConversationMessage:
+        """An answer that the program supplies is no model call, and an edited result is no second result."""
         results = [block.tool_use_id for block in message.blocks if isinstance(block, ToolResultBlock)]
         is_copy = message.role == "assistant" or (bool(results) and self._answered_calls.issuperset(results))
         return attrs.evolve(message, inherited=True) if is_copy else message
@@ -167,6 +218,8 @@ class Recorder:
     def _note(self, payload: Payload | None) -> None:
         if isinstance(payload, RequestSettings):
             self._settings = payload
+        elif isinstance(payload, ConversationMessage) and "call" in (payload.native or ()):
+            self._response_ids.add(payload.response_id)
         for block in payload.blocks if isinstance(payload, ConversationMessage) else ():
             if isinstance(block, ToolResultBlock):
                 self._answered_calls.add(block.tool_use_id)

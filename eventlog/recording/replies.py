@@ -41,7 +41,11 @@ def read_response(api: Api, status: int, content: bytes) -> Reply:
         return Reply(api.read_response(body))
     except _UNFORESEEN:
         native = {"api": api.name, "body": body}
-        return Reply(error=ApiError(text="the response is no answer", kind=UNREADABLE, status=status, native=native))
+        return Reply(
+            error=ApiError(
+                text="the response is not an answer of this API", kind=UNREADABLE, status=status, native=native
+            )
+        )
 
 
 def failure(api: Api, kind: str, text: str) -> ApiError:

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import compress, count
+from operator import ne
 
 
 def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
     """How many items the two begin with alike."""
-    differences = (index for index, (one, other) in enumerate(zip(a, b, strict=False)) if one != other)
-    return next(differences, min(len(a), len(b)))
+    return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
 
 
 def lined_up(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[tuple[int | None, int | None]]:
@@ -15,13 +16,13 @@ def lined_up(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[tuple[int
 
     This is the bit-parallel longest common subsequence. difflib takes cubic time on an agent that repeats itself.
     """
-    places: dict[Hashable, int] = defaultdict(int)
+    bits: dict[Hashable, int] = defaultdict(int)
     for bit, item in enumerate(reversed(a)):
-        places[item] |= 1 << bit
+        bits[item] |= 1 << bit
     # Bit i of rows[j] says that against the last j of `b`, the last i of `a` pair as well as its last i + 1.
     rows = [(1 << len(a)) - 1]
     for item in reversed(b):
-        equal = rows[-1] & places[item]
+        equal = rows[-1] & bits[item]
         rows.append(((rows[-1] + equal) | (rows[-1] - equal)) & rows[0])
     in_a = in_b = 0
     while in_a < len(a) or in_b < len(b):

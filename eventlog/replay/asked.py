@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import re
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from eventlog.apis.base import Api, parse_arguments
+from eventlog.apis.base import Api, parse_arguments, without
 from eventlog.apis.registry import masked_settings
 from eventlog.errors import BadInput
 from eventlog.model.event import Event
-from eventlog.model.fields import Record, text_at
+from eventlog.model.fields import text_at
 from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import (
     ContentBlock,
@@ -21,27 +23,57 @@ from eventlog.model.messages import (
     ToolUseBlock,
 )
 from eventlog.model.payloads import Payload, RequestSettings
+from eventlog.replay.alignment import shared_length
 from eventlog.session import live_messages
 
 _DIGEST_SHOWN = 12
+_ENCODED_BYTES = re.compile(r"[\w+/=-]{200,}", re.ASCII)
+_CONVERSATIONS_REMEMBERED_MAX = 16
 
 
 class Asked(NamedTuple):
     api: Api
     settings: RequestSettings
     messages: list[ConversationMessage]
+    identities: list[bytes]  # Of the messages.
+
+    @property
+    def answered(self) -> int:
+        """How many of the messages there are up to and with the model's last one."""
+        return next((n for n in range(len(self.messages), 0, -1) if self.messages[n - 1].role == "assistant"), 0)
 
     @property
     def continued_response(self) -> str | None:
         return self.api.continued_response(self.settings.settings)
 
 
-def read_request(api: Api, url: str, content: bytes) -> Asked:
-    body = parse_json(content)
-    if not isinstance(body, dict):
-        raise BadInput("the request is not a JSON object")
-    settings, forms = api.split_request(url, body)
-    return Asked(api, masked_settings(api, settings), [_read(api, form) for form in forms])
+class RequestReader:
+    """A request mostly repeats an earlier one, so this remembers the last few, and reads only what is new."""
+
+    def __init__(self) -> None:
+        self._recent: list[tuple[list[Any], Asked]] = []  # Each with its forms.
+        self._mutex = threading.Lock()
+
+    def read(self, api: Api, url: str, content: bytes) -> Asked:
+        try:
+            body = json.loads(content)  # Unlike parse_json it checks no limits, which writing a message does anyway.
+        except (ValueError, RecursionError):
+            body = parse_json(content)
+        if not isinstance(body, dict):
+            raise BadInput("the request is not a JSON object")
+        settings, forms = api.split_request(url, body)
+        with self._mutex:
+            lengths = [shared_length(forms, each) if asked.api is api else 0 for each, asked in self._recent]
+            messages, identities, shared = [], [], max(lengths, default=0)
+            if shared:
+                earlier_forms, earlier = self._recent[index := lengths.index(shared)]
+                messages, identities = earlier.messages[:shared], earlier.identities[:shared]
+                if shared * 2 > len(earlier_forms):
+                    del self._recent[index]
+            new = [_read(api, form) for form in forms[shared:]]
+            asked = Asked(api, masked_settings(api, settings), messages + new, [*identities, *map(identity, new)])
+            self._recent = [(forms, asked), *self._recent[: _CONVERSATIONS_REMEMBERED_MAX - 1]]
+        return asked
 
 
 def in_full(asked: Asked, history: Sequence[tuple[Event, Payload | None]]) -> Asked:
@@ -58,7 +90,7 @@ def in_full(asked: Asked, history: Sequence[tuple[Event, Payload | None]]) -> As
         return asked
     earlier = [message for _, message in live_messages(history[:end])]
     whole = RequestSettings(asked.api.name, asked.settings.settings | inherited)
-    return Asked(asked.api, whole, earlier + asked.messages)
+    return Asked(asked.api, whole, earlier + asked.messages, [*map(identity, earlier), *asked.identities])
 
 
 def _read(api: Api, form: Any) -> ConversationMessage:
@@ -66,7 +98,7 @@ def _read(api: Api, form: Any) -> ConversationMessage:
     try:
         if isinstance(form, dict):
             return api.read_message(form)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         pass
     return ConversationMessage("user", (OpaqueBlock("malformed", {"message": form}),))
 
@@ -94,7 +126,10 @@ def _spelt_out(speaker: str, block: ContentBlock) -> Iterator[tuple[str, str]]:
             for attachment in block.attachments:
                 yield from _spelt_out(label, attachment)
         case OpaqueBlock():
-            yield speaker, f"[{block.kind} {_short(_without_blanks(block.value))}]"
+            # Codex gives what it adds to a conversation a new id on every run. A reference has nothing but its id.
+            value = without(block.value, "id") if speaker == "system" and len(block.value) > 2 else block.value
+            text = json.dumps(_without_blanks(value), ensure_ascii=False, indent=0, sort_keys=True)
+            yield f"{speaker} {block.kind}", _ENCODED_BYTES.sub(lambda found: f"[{_short(found[0])}]", text)
         case _:
             yield speaker, f"[{block.block_type} {_short(block.to_dict())}]"
 
@@ -119,7 +154,7 @@ def _without_blanks(value: Any) -> Any:
     return value
 
 
-def _short(value: Record | str) -> str:
+def _short(value: Any) -> str:
     return _digest(value).hex()[:_DIGEST_SHOWN]
 
 

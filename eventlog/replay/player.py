@@ -1,25 +1,22 @@
-"""Answering requests from a session, step by step."""
+"""Answering requests from a recording, step by step."""
 
-import difflib
-import json
-import textwrap
 import threading
-from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from operator import attrgetter
+from typing import Literal
 
-from eventlog.apis.registry import APIS
+from eventlog.display import plural
 from eventlog.errors import BadInput, EventLogError
+from eventlog.log import EventLog
 from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import RequestSettings
-from eventlog.replay.asked import Asked, in_full, spelt_out
+from eventlog.replay.asked import Asked, in_full
+from eventlog.replay.comparing import Wording, check_ignores, explained, ignoring, shortened
 from eventlog.replay.resume import resumed
-from eventlog.replay.steps import Step, steps_of
-from eventlog.session import Session
+from eventlog.replay.steps import Step, recorded_steps
 
-DIFF_LINES_MAX = 60
-_DIFF_WIDTH = 110
-
-_Text = list[tuple[str, str]]
+LiveFrom = int | Literal["mismatch"] | None
+_NUMBER = attrgetter("number")
 
 
 class PlaybackMismatch(EventLogError, AssertionError):
@@ -36,120 +33,117 @@ class PlaybackMismatch(EventLogError, AssertionError):
 class Player:
     """Safe to share between threads. It needs no log once it is made."""
 
-    def __init__(self, session: Session) -> None:
-        self._session_id = session.session_id
-        self._steps = steps_of(session)
-        if not self._steps:
-            raise BadInput(f"the session {session.session_id} has no model call to play back")
-        self._unused = list(self._steps)
+    def __init__(
+        self, log: EventLog, session_id: str, *, live_from: LiveFrom = None, ignore: str | Iterable[str] = ()
+    ) -> None:
+        self.session_id, self._live_from, self._ignores = session_id, live_from, check_ignores(ignore)
+        self.steps = recorded_steps(log, session_id)
+        if not self.steps:
+            raise BadInput(f"the session {session_id} has no model call to play back")
+        past_the_end = len(self.steps) + 1
+        if live_from not in (None, "mismatch") and not (type(live_from) is int and 1 <= live_from <= past_the_end):
+            has = f"{session_id} has {plural(len(self.steps), 'step')}"
+            raise BadInput(f"{has}, so go live from a step from 1 to {past_the_end} or from mismatch, not {live_from}")
+        self._first_live = live_from if isinstance(live_from, int) else past_the_end
+        self._unused: dict[str, list[Step]] = {}  # By session. The sessions of a run can take turns in any way.
+        for step in self.steps:
+            self._unused.setdefault(step.session_id, []).append(step)
+        self.played: list[Step] = []
+        self.is_live = False
         self._mismatch: PlaybackMismatch | None = None
         self._mutex = threading.Lock()
 
-    def play(self, asked: Asked, *, is_retry: bool = False) -> Step:
-        """The step that answers a request. A retry gets the failure again, as the recorded retries did."""
+    def play(self, asked: Asked, *, is_retry: bool = False) -> Step | None:
+        """The step that answers a request, or None if the model is to answer it."""
         with self._mutex:
-            if is_retry:
-                for step in reversed(self._steps):
-                    if step.error and step not in self._unused and self._is_asked(step, asked):
-                        return step
-            for step, skipped in self._next_steps():
-                if self._is_asked(step, asked):
-                    self._unused = [each for each in self._unused[skipped:] if each is not step]
-                    return step
-            raise self._explain(asked)
+            if self.is_live and not self._owed():
+                return None
+            for earlier in reversed(self.played) if is_retry else ():
+                if earlier.error and self._is_asked(earlier, asked):
+                    return earlier  # The recorded retries failed too.
+            step = next((step for step in self._next_steps() if self._is_asked(step, asked)), None)
+            if step:
+                self._use(step)
+            if step and step.number < self._first_live:
+                self.played.append(step)
+                return step
+            if step is None and (self._live_from is None or self._owed()):
+                raise self._explain(asked)
+            self.is_live = True
+            return None
 
     def refuse(self, cause: str, step: Step | None = None) -> PlaybackMismatch:
         """The error to raise. It is remembered, since an agent's own error handling may swallow it."""
-        step = step or next(iter(self._unused), None)
-        number = self._steps.index(step) + 1 if step else len(self._steps) + 1
-        mismatch = PlaybackMismatch(f"{self._session_id}, step {number} of {len(self._steps)}: {cause}", number)
+        step = step or next(iter(self._owed()), None)
+        count = len(self.steps)
+        at = f"step {step.number} of {count}" if step else f"after its {plural(count, 'step')}"
+        mismatch = PlaybackMismatch(f"{self.session_id}, {at}: {cause}", step.number if step else count + 1)
         self._mismatch = self._mismatch or mismatch
         return mismatch
 
     def finish(self) -> None:
-        """Raises unless the program asked all that was recorded, and nothing else."""
+        """Raises unless the program asked all that was to be played, and nothing else."""
         if self._mismatch:
             raise self._mismatch
-        if count := len(self._unused):
-            cause = f"{count} step{' was' if count == 1 else 's were'} left unused; this one answers:"
-            raise self.refuse(_quoting(cause, [message for _, message in self._unused[0].messages()]))
+        if owed := self._owed():
+            cause = f"{len(owed)} step{' was' if len(owed) == 1 else 's were'} left unused; this one answers:"
+            raise self.refuse(_quoting(cause, [message for _, message in owed[0].messages()]))
 
-    def _next_steps(self) -> Iterator[tuple[Step, int]]:
-        """The steps that may come now, each with the number of those before it that it makes needless."""
-        for start in self._starts():
-            steps = self._unused[start:]
-            overlapping = list(takewhile(lambda step: step.has("concurrent"), steps))
-            yield from ((step, start) for step in overlapping or steps[:1])
+    def _owed(self) -> list[Step]:
+        """The steps that the program has yet to ask for. An agent makes a side call only if it has the time."""
+        if self._live_from == "mismatch":
+            return []
+        unused = (step for steps in self._unused.values() for step in steps)
+        return sorted((s for s in unused if s.number < self._first_live and not s.has("side")), key=_NUMBER)
 
-    def _starts(self) -> list[int]:
-        """A program that resumed a session began after the history that it was given."""
-        if len(self._unused) < len(self._steps):
-            return [0]
-        given = takewhile(lambda step: step.is_shared or step.flags is None, self._steps)
-        return sorted({0, len(list(given))} - {len(self._steps)})
+    def _next_steps(self) -> list[Step]:
+        return sorted((step for steps in self._unused.values() for step in self._next_in(steps)), key=_NUMBER)
+
+    def _next_in(self, unused: list[Step]) -> Iterator[Step]:
+        """Calls that overlapped when they were recorded may come in any order."""
+        for start in {0, self._given(unused)}:
+            overlapping = list(takewhile(lambda step: step.has("concurrent") or step.has("side"), unused[start:]))
+            yield from overlapping or unused[start : start + 1]
+
+    def _given(self, unused: list[Step]) -> int:
+        """How many steps a program may have been given as history, because it resumed the session after them."""
+        if not unused or any(step.session_id == unused[0].session_id for step in self.played):
+            return 0
+        return len(list(takewhile(lambda step: step.is_shared or step.flags is None, unused)))
+
+    def _use(self, step: Step) -> None:
+        unused = self._unused[step.session_id]
+        given = self._given(unused)
+        self._unused[step.session_id] = [s for s in unused[given if step in unused[given:] else 0 :] if s is not step]
 
     def _explain(self, asked: Asked) -> PlaybackMismatch:
         def difference(step: Step) -> int:
-            recorded, got = self._texts(step, asked)
-            return len(set(recorded) ^ set(got))
+            recorded, got = ({*side.settings.items(), *side.messages} for side in self._wordings(step, asked))
+            return len(recorded ^ got)
 
-        if not self._unused:
-            return self.refuse(_quoting("the recording has ended, but the program asks more:", asked.messages))
-        step = min((step for step, _ in self._next_steps()), key=difference)
-        recorded, got = map(_lines, self._texts(step, asked))
-        diff = list(difflib.unified_diff(recorded, got, "recorded", "asked", lineterm="", n=2))
-        return self.refuse("\n".join(["the request is not the recorded one:", *_shortened(diff)]), step)
+        if not (step := min(self._next_steps(), key=difference, default=None)):
+            cause = "the recording has ended, but the program makes another call:"
+            return self.refuse(_quoting(cause, asked.messages))
+        lines = explained(*self._wordings(step, asked))
+        return self.refuse("\n".join(["the request is not the recorded one:", *lines]), step)
 
     def _is_asked(self, step: Step, asked: Asked) -> bool:
-        recorded, got = self._texts(step, asked)
+        recorded, got = self._wordings(step, asked)
         return recorded == got
 
-    def _texts(self, step: Step, asked: Asked) -> tuple[_Text, _Text]:
-        """The recorded request and the program's. Where the log holds more than was sent, both are resumed first."""
+    def _wordings(self, step: Step, asked: Asked) -> Sequence[Wording]:
+        """The recorded request and the program's. Where the log has more than was sent, both are resumed first."""
         asked = in_full(asked, step.history[: step.start])
         sides = [step.messages(), [(str(number), message) for number, message in enumerate(asked.messages)]]
         if step.flags is None or step.has("resumed"):
-            conversations = [[message for _, message in resumed(asked.api, side)] for side in sides]
+            recorded, got = ([message for _, message in resumed(asked.api, side)] for side in sides)
         else:
-            conversations = [[message for _, message in side] for side in sides]
-        recorded, got = ([pair for message in each for pair in spelt_out(message)] for each in conversations)
-        if step.settings is None or (step.flags is None and step.settings.api != asked.api.name):
-            return recorded, got
-        return _settings_text(step.settings) + recorded, _settings_text(asked.settings) + got
+            recorded, got = ([message for _, message in side] for side in sides)
+        # A transcript's settings are the agent's notes, which another API's request can't be held to.
+        has_settings = step.settings is not None and (step.flags is not None or step.settings.api == asked.api.name)
+        settings = (step.settings, asked.settings) if has_settings else (None, None)
+        return ignoring(self._ignores, [Wording.of(settings[0], recorded), Wording.of(settings[1], got)])
 
 
 def _quoting(cause: str, messages: Sequence[ConversationMessage]) -> str:
-    last = [pair for message in messages[-1:] for pair in spelt_out(message)]
-    return "\n".join([cause, *_shortened(_lines(last))])
-
-
-def _settings_text(request: RequestSettings) -> _Text:
-    settings = {"api": request.api} | request.settings
-    return [
-        (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2, sort_keys=True))
-        for key, value in sorted(settings.items())
-        if key not in APIS[request.api].delivery_settings
-    ]
-
-
-def _lines(text: _Text) -> list[str]:
-    """Lines that fit a terminal, with what would be invisible or act on it spelt out."""
-    return [
-        f"{_visible(label)}: {_visible(piece)}"
-        for label, value in text
-        for line in value.split("\n")
-        for piece in textwrap.wrap(
-            line, _DIFF_WIDTH, expand_tabs=False, replace_whitespace=False, drop_whitespace=False
-        )
-        or [""]
-    ]
-
-
-def _visible(text: str) -> str:
-    return text if text.isprintable() and text == text.rstrip() else repr(text)
-
-
-def _shortened(lines: list[str]) -> Iterator[str]:
-    yield from islice(lines, DIFF_LINES_MAX)
-    if len(lines) > DIFF_LINES_MAX:
-        yield f"… {len(lines) - DIFF_LINES_MAX:,} more lines"
+    return "\n".join([cause, *shortened(Wording.of(None, messages[-1:]).lines())])

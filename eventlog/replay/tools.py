@@ -1,20 +1,26 @@
 """Recorded results, standing in for tools."""
 
+import keyword
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from inspect import Parameter, Signature
 from typing import Any
 
 from eventlog.apis.anthropic.api import write_result_content
+from eventlog.apis.base import parse_arguments, without
+from eventlog.apis.registry import APIS
 from eventlog.errors import EventLogError
 from eventlog.log import EventLog
+from eventlog.model.fields import Record
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
+from eventlog.model.payloads import RequestSettings
 from eventlog.replay.asked import same_arguments
 from eventlog.replay.player import PlaybackMismatch
 
 _CALLS_SHOWN_MAX = 5
+_PLAIN_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool}
 
 
 class RecordedToolError(EventLogError):
@@ -24,11 +30,73 @@ class RecordedToolError(EventLogError):
 def recorded_tools(log: EventLog, session_id: str) -> dict[str, Callable[..., Any]]:
     """A function for each tool that the session has a result of, by name.
 
-    It takes the call's arguments as keywords, and returns the result that was recorded for them.
-    Equal calls get their results in turn.
+    It returns the result that was recorded for its arguments, and equal calls get their results in turn. It has the
+    name, description and parameters of the recorded tool, so that a framework can make the tool's definition from it.
     """
     results = ToolResults(log, session_id)
-    return {name: partial(results.take, name) for name in results.unused}
+    definitions: dict[str, Record] = {}
+    for _, request in log.session(session_id).with_payloads():
+        if isinstance(request, RequestSettings) and (api := APIS.get(request.api)):
+            tools = [tool for tool in request.settings.get("tools") or () if isinstance(tool, dict)]
+            definitions |= {function["name"]: function for function in api.read_tools(tools) if function}
+    return {name: _function(name, definitions.get(name, {}), results) for name in list(results.unused)}
+
+
+def _function(name: str, definition: Record, results: "ToolResults") -> Callable[..., Any]:
+    calls = [parse_arguments(arguments) or {} for arguments, _ in results.unused[name]]
+    parameters = _parameters(definition.get("parameters") or _schema_of(calls))
+    defaults = {each.name: each.default for each in parameters if each.default is not Parameter.empty}
+
+    def tool(*values: Any, **arguments: Any) -> Any:
+        positional = {each.name: value for each, value in zip(parameters[: len(values)], values, strict=True)}
+        return results.take(name, positional | arguments, defaults)
+
+    tool.__name__ = tool.__qualname__ = name
+    tool.__doc__ = definition.get("description")
+    tool.__annotations__ = {each.name: each.annotation for each in parameters}
+    tool.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    return tool
+
+
+def _schema_of(calls: list[Record]) -> Record:
+    """A transcript has no definitions of tools, so go by their calls."""
+    kinds = {kind: name for name, kind in _PLAIN_TYPES.items()}
+    values = {key: value for call in calls for key, value in call.items()}
+    properties = {key: {"type": kinds[type(value)]} if type(value) in kinds else {} for key, value in values.items()}
+    return {"properties": properties, "required": [key for key in values if all(key in call for call in calls)]}
+
+
+def _parameters(schema: Record) -> list[Parameter]:
+    parameters = []
+    for name, form in (schema.get("properties") or {}).items():
+        if name.isidentifier() and not keyword.iskeyword(name) and isinstance(form, dict):
+            default = form.get("default", Parameter.empty if name in (schema.get("required") or ()) else None)
+            annotation = _annotation(_inlined(without(form, "default"), schema.get("$defs") or {}))
+            parameters.append(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation))
+    return sorted(parameters, key=lambda each: each.default is not Parameter.empty)
+
+
+def _annotation(schema: Record) -> type:
+    """A plain type, or else a class that takes any value and tells pydantic that this is its schema."""
+    if schema.keys() <= {"type", "title"} and str(schema.get("type")) in _PLAIN_TYPES:
+        return _PLAIN_TYPES[schema["type"]]
+    members = {
+        "__get_pydantic_core_schema__": classmethod(lambda *_: {"type": "any"}),
+        "__get_pydantic_json_schema__": classmethod(lambda *_: dict(schema)),
+    }
+    return type("Argument", (), members)
+
+
+def _inlined(value: Any, definitions: Record) -> Any:
+    """A schema with each reference replaced by what it names. One inside its own definition becomes any value."""
+    if isinstance(value, list):
+        return [_inlined(each, definitions) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(reference := value.get("$ref"), str):
+        name = reference.rpartition("/")[2]
+        return _inlined(definitions.get(name, {}) | without(value, "$ref"), without(definitions, name))
+    return {key: _inlined(each, definitions) for key, each in value.items()}
 
 
 class ToolResults:
@@ -46,16 +114,24 @@ class ToolResults:
                 assert isinstance(call, ToolUseBlock) and isinstance(result, ToolResultBlock)
                 self.unused[call.name].append((same_arguments(call.input), result))
 
-    def take(self, name: str, /, **arguments: Any) -> Any:
-        asked = same_arguments(dump_json(arguments))
+    def take(self, name: str, arguments: Record, defaults: Record | None = None) -> Any:
+        """A framework passes the `defaults` of arguments that the model left out."""
+
+        def spelt(text: str) -> str:
+            given = parse_arguments(text)
+            return text if given is None else same_arguments(dump_json((defaults or {}) | given))
+
+        asked = spelt(dump_json(arguments))
         with self._mutex:
             unused = self.unused[name]
-            place = next((place for place, (recorded, _) in enumerate(unused) if recorded == asked), None)
-            if place is None:
+            index = next((index for index, (recorded, _) in enumerate(unused) if spelt(recorded) == asked), None)
+            if index is None:
                 left = [f"-{name} {recorded}" for recorded, _ in unused[:_CALLS_SHOWN_MAX]]
                 cause = f"{self._session_id} has no unused result for this call of {name}:"
-                raise PlaybackMismatch("\n".join([cause, *left, f"+{name} {asked}"]), None)
-            _, result = unused.pop(place)
+                raise PlaybackMismatch(
+                    "\n".join([cause, *left, f"+{name} {same_arguments(dump_json(arguments))}"]), None
+                )
+            _, result = unused.pop(index)
         if result.is_error:
             raise RecordedToolError(result.output)
         return write_result_content(result)

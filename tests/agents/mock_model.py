@@ -89,7 +89,7 @@ def tool_names(value):
     if not isinstance(value, dict):
         return []
     inner = [value.get(key) for key in ("function", "tools", "functionDeclarations", "function_declarations")]
-    return [value["name"]] * ("name" in value) + tool_names(inner)
+    return [name for name in [value.get("name")] if name] + tool_names(inner)
 
 
 class Anthropic:

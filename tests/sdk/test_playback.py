@@ -61,7 +61,7 @@ def test_a_changed_prompt_fails_with_the_step_and_a_diff(api, responses, player,
     assert caught.value.step == pickle.loads(pickle.dumps(caught.value)).step == 1
     lines = str(caught.value).splitlines()
     assert lines[:3] == ["s1, step 1 of 3: the request is not the recorded one:", "--- recorded", "+++ asked"]
-    assert lines[-2:] == ["-user: Weather?", "+user: Climate?"]
+    assert lines[-3:] == ["-user: Weather?", "+user: Climate?", r"This would pass with: --ignore 'Weather\?|Climate\?'"]
 
 
 def test_a_changed_tool_result_fails_at_the_step_that_sends_it(api, responses, player):

@@ -363,7 +363,7 @@ def test_no_header_or_key_reaches_the_file(api, server, client, log):
 def test_a_failure_to_record_raises_before_anything_is_sent(api, server, log, is_async, streamed):
     client = record(api.client(server.url, is_async, max_retries=2), log, "s1")
     log.close()
-    with pytest.raises(StorageError, match="not open for writing"):
+    with pytest.raises(StorageError, match=r"not open for writing|closed"):
         ask(api, client, [user("Hi")], streamed=streamed)
     assert server.requests == []
 
@@ -389,8 +389,8 @@ def test_warn_goes_on_and_the_next_call_catches_up(api, server, log, caplog):
 
 def test_other_endpoints_go_by_but_a_model_call_that_cannot_be_recorded_does_not(api, server, client, log):
     client.post("/v1/messages/count_tokens", body={"messages": []}, cast_to=object)
-    with pytest.raises(BadInput, match="can't be recorded"):
-        client.post("/responses", body={"input": "Hi"}, cast_to=object)
+    with pytest.raises(BadInput, match="can be recorded"):
+        client.post("/model/m/invoke", body={"input": "Hi"}, cast_to=object)
     assert (len(server.requests), log.position) == (1, 0)
 
 
@@ -400,7 +400,7 @@ def test_a_stream_that_cannot_be_recorded_still_arrives_chunk_by_chunk_under_war
     client = record(api.client(server.url, is_async, timeout=5), log, "s1", on_error="warn")
     stream_class = api.sdk.AsyncStream if is_async else api.sdk.Stream
     sent = client.post(
-        "/responses", body={"stream": True}, cast_to=object, stream=True, stream_cls=stream_class[object]
+        "/model/m/invoke", body={"stream": True}, cast_to=object, stream=True, stream_cls=stream_class[object]
     )
 
     async def first():
@@ -408,7 +408,7 @@ def test_a_stream_that_cannot_be_recorded_still_arrives_chunk_by_chunk_under_war
             return await anext(stream)
 
     assert asyncio.run(first()) if is_async else next(sent)
-    assert "can't be recorded" in caplog.text and log.position == 0
+    assert "can be recorded" in caplog.text and log.position == 0
 
 
 def test_wrong_arguments_are_refused_at_once(api, server, log):

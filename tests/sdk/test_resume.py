@@ -145,8 +145,8 @@ def test_a_limit_keeps_the_system_prompt_and_leaves_no_orphan(resume):
 
 
 def test_wrong_arguments_are_refused(log):
-    with pytest.raises(BadInput, match="anthropic or openai"):
-        to_request(log.session("s1"), "gemini")
+    with pytest.raises(BadInput, match="one of anthropic, openai, openai-responses, gemini"):
+        to_request(log.session("s1"), "bedrock")
     with pytest.raises(BadInput, match="1 or more"):
         to_request(log.session("s1"), "openai", limit=0)
 

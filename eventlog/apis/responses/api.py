@@ -43,7 +43,7 @@ class ResponsesApi(Api):
             items = [{"role": "user", "content": body["input"]}]
         forms = []
         for is_answer, run in groupby(items, is_from_the_model):
-            forms += [{"items": list(run)}] if is_answer else [{"items": [item]} for item in run]
+            forms += [{"items": each} for each in ([list(run)] if is_answer else ([item] for item in run))]
         return settings | ({"compact": True} if url.partition("?")[0].endswith("/compact") else {}), forms
 
     def join_request(self, settings: Record, forms: list[Record]) -> Record:

@@ -1,8 +1,8 @@
 """Responses API items as messages that give them back exactly, without storing their text twice.
 
-A message's `native` has its `item`, or the `items` of a whole response, with a reference wherever a block has the value: [null, 0] is the content of
-block 0, and [null, 0, 1] that of its attachment 1. An item's own list that begins with null gets another null in
-front. References hold no strings, so no redaction can break one.
+A message's `native` has its `item`, or the `items` of a whole response, with a reference wherever a block has the
+value: [null, 0] is the content of block 0, and [null, 0, 1] that of its attachment 1. An item's own list that begins
+with null gets another null in front. References have no strings in them, so no redaction can break one.
 """
 
 from collections.abc import Iterator

@@ -55,7 +55,9 @@ class ResponseAssembler(Assembler):
 
 
 def write(response: Record, *, is_whole: bool) -> Iterator[Record]:
-    events = [("created", {"response": response | {"status": "in_progress", "output": [], "usage": None}})]
+    events: list[tuple[str, Record]] = [
+        ("created", {"response": response | {"status": "in_progress", "output": [], "usage": None}})
+    ]
     for index, item in enumerate(response["output"]):
         events += [(name, {"output_index": index} | fields) for name, fields in _item_events(item)]
     if is_whole:
@@ -66,7 +68,8 @@ def write(response: Record, *, is_whole: bool) -> Iterator[Record]:
 
 def _item_events(item: Record) -> Iterator[tuple[str, Record]]:
     """An item that was cut off gets no event that says it is done."""
-    at, blank, events = {"item_id": item.get("id")}, dict(item), []
+    at, blank = {"item_id": item.get("id")}, dict(item)
+    events: list[tuple[str, Record]] = []
     if name := _CALL_EVENTS.get(item.get("type", "")):
         key = _TEXTS[name][1]
         blank[key], text = "", item.get(key, "")
@@ -83,6 +86,7 @@ def _item_events(item: Record) -> Iterator[tuple[str, Record]]:
                     (f"{part_event}.done", in_part | {"part": part}),
                 ]
     yield "output_item.added", {"item": blank}
-    for name, fields in [*events, ("output_item.done", {"item": item})]:
+    events.append(("output_item.done", {"item": item}))
+    for name, fields in events:
         if item.get("status") != "in_progress" or not name.endswith(".done"):
             yield name, fields

@@ -1,0 +1,41 @@
+import os
+import signal
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from eventlog.adapters.proxy import routes_for, serving
+from eventlog.cli.output import warn
+from eventlog.cli.recording import Choices, print_summary, recording_options
+from eventlog.model.payloads import SessionDetails
+
+USUAL_PORT = 8412
+
+
+@click.command("proxy")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=USUAL_PORT,
+    metavar="N",
+    help=f"The port; 0 is any free one. Default: {USUAL_PORT}.",
+)
+@recording_options
+def command(port: int, **options: Any) -> None:
+    """Record or play back the model calls of programs that you start yourself.
+
+    It prints the variables that send a program's calls here, and serves until Ctrl-C. Calls go on to where those
+    variables point in the proxy's own environment, or else to the provider.
+
+    Example: eventlog proxy --tag team=billing
+    """
+    routes = routes_for(os.environ)
+    recording = Choices(**options).recording(SessionDetails(), {}, is_one_run=False)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with serving(recording, routes, port) as variables, suppress(KeyboardInterrupt):
+        click.echo("\n".join(f"export {name}={address}" for name, address in variables.items()))
+        warn("Set these where your program runs. Ctrl-C stops the proxy.")
+        while True:
+            signal.pause()
+    print_summary(recording)

@@ -1,0 +1,155 @@
+"""Comparing a request with the recorded one: what to ignore, the diff to show, and an ignore that would pass."""
+
+import difflib
+import json
+import re
+import shlex
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from eventlog.apis.registry import APIS
+from eventlog.errors import BadInput
+from eventlog.model.messages import ConversationMessage
+from eventlog.model.payloads import RequestSettings
+from eventlog.replay.alignment import shared_length
+from eventlog.replay.asked import spelt_out
+
+# These say who asks, and not what. Agents put a new session id in them on every run.
+METADATA = ("metadata", "client_metadata", "labels", "user", "safety_identifier", "prompt_cache_key")
+DIFF_LINES_MAX = 60
+_DIFF_WIDTH = 110
+_SUGGESTIONS_MAX = 8
+_CONTEXT_WORDS = 2
+
+
+class Wording(NamedTuple):
+    """All that a request says, as texts."""
+
+    settings: dict[str, str]  # By path, such as "tools.0.name".
+    messages: list[tuple[str, str]]  # Each with a label, such as "user".
+
+    @classmethod
+    def of(cls, request: RequestSettings | None, messages: Iterable[ConversationMessage]) -> "Wording":
+        settings: dict[str, str] = {}
+        if request:
+            left_out = (*METADATA, *APIS[request.api].delivery_settings)
+            for key, value in sorted(({"api": request.api} | request.settings).items()):
+                settings |= {} if key in left_out else dict(_by_path(key, value))
+        return cls(settings, [pair for message in messages for pair in spelt_out(message)])
+
+    def lines(self) -> list[str]:
+        """Lines that fit a terminal, with what would be invisible or act on it spelt out."""
+        keep_spaces: dict[str, Any] = {"expand_tabs": False, "replace_whitespace": False, "drop_whitespace": False}
+        return [
+            f"{_visible(label)}: {_visible(piece)}"
+            for label, text in (*self.settings.items(), *self.messages)
+            for line in text.split("\n")
+            for piece in textwrap.wrap(line, _DIFF_WIDTH, **keep_spaces) or [""]
+        ]
+
+
+def check_ignores(ignores: str | Iterable[str]) -> list[str]:
+    ignores = [ignores] if isinstance(ignores, str) else list(ignores)
+    for ignore in ignores:
+        try:
+            re.compile(ignore)
+        except re.error as error:
+            raise BadInput(f"{ignore!r} is neither a setting's path nor a regular expression: {error}") from None
+    return ignores
+
+
+def ignoring(ignores: Sequence[str], sides: Sequence[Wording]) -> Sequence[Wording]:
+    """Both sides without what is ignored. An ignore is a path if a side has that setting, and else a pattern."""
+    for ignore in ignores:
+        paths = {path for side in sides for path in side.settings if f"{path}.".startswith(f"{ignore}.")}
+        if paths:
+            sides = [
+                side._replace(settings={k: v for k, v in side.settings.items() if k not in paths}) for side in sides
+            ]
+        else:
+            sides = [_without_matches(re.compile(ignore, re.MULTILINE), side) for side in sides]
+    return sides
+
+
+def _without_matches(pattern: re.Pattern[str], side: Wording) -> Wording:
+    messages = [(pattern.sub("", label), pattern.sub("", text)) for label, text in side.messages]
+    return Wording({path: pattern.sub("", text) for path, text in side.settings.items()}, messages)
+
+
+def explained(recorded: Wording, asked: Wording) -> list[str]:
+    """The diff of two requests, and then the ignores that would make them equal, if we can find some."""
+    lines = shortened(
+        list(difflib.unified_diff(recorded.lines(), asked.lines(), "recorded", "asked", lineterm="", n=2))
+    )
+    ignores = list(dict.fromkeys(_suggestions(recorded, asked)))
+    if len(ignores) <= _SUGGESTIONS_MAX and all(map(str.isprintable, ignores)):
+        one, other = ignoring(ignores, (recorded, asked))
+        if one == other:
+            lines.append(f"This would pass with: {' '.join(f'--ignore {shlex.quote(each)}' for each in ignores)}")
+    return lines
+
+
+def shortened(lines: list[str]) -> list[str]:
+    more = len(lines) - DIFF_LINES_MAX
+    return lines[:DIFF_LINES_MAX] + [f"… {more:,} more lines"] * (more > 0)
+
+
+def _suggestions(recorded: Wording, asked: Wording) -> Iterator[str]:
+    paths = []
+    for path in recorded.settings | asked.settings:
+        one, other = recorded.settings.get(path, ""), asked.settings.get(path, "")
+        if " " in one and " " in other and one.count("\n") == other.count("\n"):
+            yield from _patterns(one, other)
+        elif recorded.settings.get(path) != asked.settings.get(path):
+            paths.append(path)
+    for path in paths:  # Where a setting differs in several parts, name the whole of it.
+        top = path.partition(".")[0]
+        yield top if sum(each.startswith(f"{top}.") for each in paths) > 1 else path
+    for (_, one), (_, other) in zip(recorded.messages, asked.messages, strict=False):
+        yield from _patterns(one, other)
+
+
+def _patterns(one: str, other: str) -> Iterator[str]:
+    """For each line that differs, the words around the difference with a wildcard between them."""
+    for lines in zip(one.split("\n"), other.split("\n"), strict=False):
+        if lines[0] == lines[1]:
+            continue
+        a, b = (line.split(" ") for line in lines)
+        start = shared_length(a, b)
+        end = len(a) - shared_length(a[start:][::-1], b[start:][::-1])
+        before, after = _literal(a[:start][-_CONTEXT_WORDS:]), _literal(a[end:][:_CONTEXT_WORDS])
+        if len(a) == len(b) and before:
+            yield from _word_patterns(a, b)
+        elif before or after:
+            yield f"{before or '^'}.*{after}"
+        else:
+            yield "|".join(dict.fromkeys(_literal([line]) for line in sorted(lines, key=len, reverse=True)))
+
+
+def _word_patterns(a: list[str], b: list[str]) -> Iterator[str]:
+    before = ""
+    for is_same, run in groupby(zip(a, b, strict=True), key=lambda pair: pair[0] == pair[1]):
+        words = [word for word, _ in run]
+        if is_same:
+            before = _literal(words[-_CONTEXT_WORDS:])
+        else:
+            yield before + r" \S+" * len(words)
+
+
+def _literal(words: list[str]) -> str:
+    """A pattern for these words with any numbers in them, since a date or a time will change again."""
+    return re.sub(r"\d+", r"\\d+", re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", " ".join(words)))
+
+
+def _by_path(path: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list) and value:
+        for key, item in sorted(value.items()) if isinstance(value, dict) else enumerate(value):
+            yield from _by_path(f"{path}.{key}", item)
+    else:
+        yield path, value if isinstance(value, str) else json.dumps(value)
+
+
+def _visible(text: str) -> str:
+    return text if text.isprintable() and text == text.rstrip() else repr(text)
