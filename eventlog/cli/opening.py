@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from eventlog.cli.output import warn
-from eventlog.errors import StorageError
 
 if TYPE_CHECKING:
     from eventlog.log import EventLog
@@ -58,19 +57,11 @@ def open_for_writing(*, create: bool = True) -> "EventLog":
 def open_for_reading(*needs: str) -> "EventLog":
     """The log, open until the command ends. It is written to only if a projection that is needed lags."""
     from eventlog.log import EventLog
-    from eventlog.store.locking import SILENT_WAIT_S, WAIT_S
+    from eventlog.reports.freshness import catch_up
 
     context = click.get_current_context()
     log = context.with_resource(EventLog(log_path(), read_only=True))
-    needs = (*needs, *(each.name for each in log.projections if not each.deferred))
-    if lag := log.lag(*needs):
-        # A report would rather be a little behind than late, but with nothing folded it has no answer to give.
-        wait = context.meta.get("wait", WAIT_S if log.position in lag.values() else SILENT_WAIT_S)
-        try:
-            with EventLog(log_path(), wait=wait) as writable:
-                writable.catch_up(*lag)
-        except StorageError as error:
-            log.ready(*needs)
-            for name, events in log.lag(*needs).items():
-                warn(f"{name} lags {events:,} events behind, and the log can't be written to catch up: {error}")
+    lag, cause = catch_up(log, *needs, wait=context.meta.get("wait"))
+    for name, events in lag.items():
+        warn(f"{name} lags {events:,} events behind, and the log can't be written to catch up: {cause}")
     return log

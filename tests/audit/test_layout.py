@@ -75,7 +75,8 @@ def test_a_users_own_tables_views_and_plain_indexes_are_allowed_and_kept(filled)
 
 @pytest.mark.parametrize("name", ["tokens", "absent"])
 def test_no_list_of_tables_makes_opening_or_redacting_drop_the_truth(filled, name):
-    claim = '[["table","Sources"],["virtual","events"],["table","log"]]'
+    claim = '[["table","responses"],["view","token_totals"],["table","reported_totals"],["virtual","Sources"]]'
+    claim = claim if name == "tokens" else '[["virtual","sources"]]'
     edit(filled.path, f"INSERT OR REPLACE INTO projections VALUES ('{name}', 0, 0, '{claim}')")
     with EventLog(filled.path) as log:
         with suppress(EventLogError):
