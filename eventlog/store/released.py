@@ -21,7 +21,9 @@ class Released(NamedTuple):
         # It is a checksum of the fold's version and the release of genai-prices. Any other number was made up.
         releases = product(range(10), range(100), range(200), range(1, 10))
         names = (b"%d genai_prices-%d.%d.%d.dist-info" % (fold, *release) for *release, fold in releases)
-        return version in map(zlib.crc32, chain([b"%d" % fold for fold in range(1, 10)], names))
+        return isinstance(version, int) and version in map(
+            zlib.crc32, chain([b"%d" % fold for fold in range(1, 10)], names)
+        )
 
 
 def fingerprint(sql: str) -> str:

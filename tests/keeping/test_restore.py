@@ -37,7 +37,7 @@ def keep(log, path, raw=b"kept\n", session="s"):
     generation = Generation(source_key(session, path), 1)
     opening = seal(session, generation.event_id(), *encode(Source(path, "messages", 1)), None)
     with log.transaction():
-        log.store.insert([opening, seal(session, generation.event_id(1), *encode(OtherRecord()), None, raw)])
+        log.write([opening, seal(session, generation.event_id(1), *encode(OtherRecord()), None, raw)])
 
 
 def test_every_sample_comes_back_identical_after_its_copy_is_deleted(cli, samples, source, out):
