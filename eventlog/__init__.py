@@ -34,6 +34,7 @@ _EXPORTS = {
     "replay.player": ("PlaybackMismatch",),
     "replay.resume": ("to_request",),
     "replay.tools": ("RecordedToolError", "recorded_tools"),
+    "reports.actions": ("map_tool",),
     "session": ("Session",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -36,4 +36,5 @@ from eventlog.replay.player import PlaybackMismatch as PlaybackMismatch
 from eventlog.replay.resume import to_request as to_request
 from eventlog.replay.tools import RecordedToolError as RecordedToolError
 from eventlog.replay.tools import recorded_tools as recorded_tools
+from eventlog.reports.actions import map_tool as map_tool
 from eventlog.session import Session as Session

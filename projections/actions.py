@@ -90,7 +90,7 @@ WHERE inherited IS NOT 1 AND NOT EXISTS (SELECT 1 FROM tool_mappings WHERE tool 
 UNION ALL {
     _view_of(
         "call_position",
-        f"called_at, 'agent', kind, {_MAPPED_TARGET}, {_CALL_STATUS}, exit_code, name, call_block",
+        f"called_at, 'agent', kind, {_MAPPED_TARGET}, {_CALL_STATUS}, exit_code, name, -1 - call_block",
         "tool_mappings CROSS JOIN tool_pairings AS own ON name = tool",
     )
 }

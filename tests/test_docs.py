@@ -1,4 +1,4 @@
-"""The examples in the README and docs run. A block fenced as `sh` or `text` is only for reading."""
+"""The examples in the README and docs run, and print what the pages show. A block fenced as `sh` is not run."""
 
 import re
 import shutil
@@ -46,11 +46,33 @@ def test_shell_examples_run_in_order(page, run):
     run("bash", "-euo", "pipefail", "-c", "\n".join(blocks(page, "bash")))
 
 
-@pages_with("sql")
-def test_sql_examples_run_on_the_example(page, run):
+def lines(text):
+    return [line.rstrip() for line in text.strip().splitlines()]
+
+
+@pages_with("console")
+def test_a_command_prints_what_the_page_shows(page, run):
     run("eventlog", "import", "docs/example")
-    for query in blocks(page, "sql"):
-        run("eventlog", "sql", "--json", "--", query)
+    for block in blocks(page, "console"):
+        command, _, shown = block.removeprefix("$ ").partition("\n")
+        assert lines(run("bash", "-euo", "pipefail", "-c", command)) == lines(shown) != []
+
+
+@pages_with("sql")
+def test_a_query_returns_what_the_page_shows(page, run):
+    if page.name == "cookbook.md":
+        pytest.skip("test_cookbook.py checks its answers, on a richer log")
+    run("eventlog", "import", "docs/example")
+    with_results = re.findall(r"^```sql\n(.*?)^```\n\n```text\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    assert [query for query, _ in with_results] == blocks(page, "sql")
+    for query, shown in with_results:
+        assert lines(run("eventlog", "sql", "--", query)) == lines(shown)
+
+
+@pages_with("python pandas")
+def test_pandas_reads_the_log(page, run):
+    run("eventlog", "--db", "eventlog.db", "import", "docs/example")
+    assert "103604" in run(sys.executable, "-c", *blocks(page, "python pandas"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

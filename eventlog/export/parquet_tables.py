@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from projections.tokens import COUNTERS
+from projections.usage import COUNTERS
 
 # Content is text that people or tools wrote, which an export can leave out.
 Kind = Literal["string", "content", "integer", "boolean", "time"]
@@ -85,8 +85,21 @@ _TOOL_CALLS = (
     *_columns("string", "session_id", "tool_use_id", "name", "status"),
     Column("called_at", "time"),
     *_columns("integer", "duration_ms", "call_position", "result_position"),
-    Column("inherited", "boolean"),
+    *_columns("boolean", "inherited", "denied"),
     *_columns("content", "input", "output"),
+)
+_TURNS = (
+    *_columns("string", "session_id", "permission_mode"),
+    *_columns("time", "started_at", "ended_at"),
+    *_columns("integer", "position", "end_position", "responses", "tool_calls", "failed_calls", "denied_calls"),
+    *_columns("integer", "total_tokens", "context_tokens"),
+    *_columns("content", "prompt", "branch"),
+)
+_ACTIONS = (
+    *_columns("string", "session_id", "actor", "kind", "status", "tool", "permission_mode"),
+    Column("occurred_at", "time"),
+    *_columns("integer", "position", "turn_position", "exit_code"),
+    Column("target", "content"),
 )
 _PAIRING = ("session_id", "tool_use_id", "call_position", "call_block", "result_position", "result_block")
 
@@ -96,4 +109,6 @@ TABLES = (
     Table("messages", "messages", ("position",), "occurred_at", _MESSAGES),
     Table("responses", "costs", ("response_key",), "occurred_at", _RESPONSES),
     Table("tool_calls", "tool_calls", _PAIRING, "coalesce(called_at, answered_at)", _TOOL_CALLS),
+    Table("turns", "turns", ("session_id", "position"), "started_at", _TURNS),
+    Table("actions", "actions", ("session_id", "position", "number"), "occurred_at", _ACTIONS),
 )

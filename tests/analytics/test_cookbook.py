@@ -27,9 +27,10 @@ ANSWERS = {
         ],
     ),
     "Files edited": (("file", "edits"), [("/srv/shop/cart.py", 1), ("new.py", 1), ("old.py", 1)]),
-    "Sessions that touched a file": (("session_id", "calls"), [("fix-rounding", 4)]),
+    "The prompts that touched a file": (("kind", "session_id"), [("edit", "fix-rounding"), ("read", "fix-rounding")]),
+    "What was done under each permission mode": (("kind", "actions"), [("command", 6), ("edit", 4), ("read", 1)]),
     "Activity by day": (("day", "sessions", "responses"), [("2026-04-02", 3, 12), ("2026-04-03", 1, 2)]),
-    "Repeated failing calls": (("session_id", "input", "failures"), [("s1", '{"command":"make"}', 2)]),
+    "Repeated failures": (("session_id", "target", "failures"), [("s1", "make", 2)]),
     "The commonest errors": (
         ("beginning", "times"),
         [("No rule Stop.", 2), ("FAILED tests/test_cart.py::test_three_items - assert 3.01 == 3.02"[:60], 1)],
