@@ -12,7 +12,7 @@ _WITH_SUBAGENTS = """(
         JOIN sessions AS child ON child.parent_session_id = family.session_id
     ) SELECT session_id FROM family
 )"""
-_ON_BRANCH = "(SELECT session_id FROM settings WHERE name = 'branch' AND value = :branch)"
+_ON_BRANCH = "(SELECT session_id FROM session_settings WHERE name = 'branch' AND value = :branch)"
 # An hour's first and last times settle it, unless the whole period lies between them.
 _ACTIVE = f"""(
     SELECT session_id FROM session_hours AS hours
@@ -88,7 +88,7 @@ def setting_at(name: str, session_id: str, position: str) -> str:
     # The inner names are its own, so that a caller's plain `session_id` and `position` mean the caller's.
     return f"""(
         SELECT setting FROM (
-            SELECT session_id AS set_in, position AS set_at, value AS setting FROM settings WHERE name = '{name}'
+            SELECT session_id AS set_in, position AS set_at, value AS setting FROM session_settings WHERE name = '{name}'
         ) WHERE set_in = {session_id} AND set_at < {position} ORDER BY set_at DESC LIMIT 1
     )"""
 

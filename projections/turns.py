@@ -40,7 +40,7 @@ CREATE TABLE turn_spans (
 CREATE INDEX turn_spans_by_time ON turn_spans (started_at);
 CREATE INDEX turn_spans_by_message ON turn_spans (message_id) WHERE message_id IS NOT NULL;
 
-CREATE TABLE settings (
+CREATE TABLE session_settings (
     session_id TEXT, name TEXT, position INTEGER, value TEXT NOT NULL, PRIMARY KEY (session_id, name, position)
 ) WITHOUT ROWID;
 
@@ -72,10 +72,12 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
             _extend(db, open_turns, event)
         elif event.type == "session":
             changes = [(event.session_id, name, event.position, event.form.get(name)) for name in _SETTINGS]
-            db.executemany("INSERT INTO settings VALUES (?, ?, ?, ?)", [row for row in changes if row[3] is not None])
+            db.executemany(
+                "INSERT INTO session_settings VALUES (?, ?, ?, ?)", [row for row in changes if row[3] is not None]
+            )
         elif event.type == "fork" and (shared := find(db, event.form["event_id"], event.position)):
             for name in _SETTINGS:
-                sql = f"INSERT OR IGNORE INTO settings SELECT ?, '{name}', ?, {setting_at(name, '?', '?')}"
+                sql = f"INSERT OR IGNORE INTO session_settings SELECT ?, '{name}', ?, {setting_at(name, '?', '?')}"
                 db.execute(sql, (event.session_id, event.position, shared.session_id, shared.position + 1))
         elif event.type == "inheritance":
             sql = "UPDATE turn_spans SET has_prompt = 0 WHERE session_id = ? AND position = ?"

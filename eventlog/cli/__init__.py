@@ -18,7 +18,7 @@ from eventlog.reports.filters import BadFilter
 
 _SECTIONS = {
     "Record": ("run", "proxy", "import", "watch", "reparse", "append", "fork", "tag"),
-    "Read": ("sessions", "replay", "diff", "tail", "search", "serve"),
+    "Read": ("sessions", "replay", "diff", "tail", "search", "serve", "mcp"),
     "Count": ("actions", "turns", "tokens", "prices", "tools", "calls", "sql"),
     "Prove and redact": ("verify", "keygen", "checkpoint", "prove", "check", "secrets", "redact"),
     "Keep": ("backup", "restore", "export", "rebuild"),

@@ -25,7 +25,7 @@ def tools(db: Connection) -> list[str]:
 
 
 def branches(db: Connection) -> list[str]:
-    return _distinct(db, "(SELECT value FROM settings WHERE name = 'branch')", "value")
+    return _distinct(db, "(SELECT value FROM session_settings WHERE name = 'branch')", "value")
 
 
 def tags(db: Connection) -> list[str]:

@@ -73,6 +73,8 @@ def test_a_late_result_rewrites_the_day_of_its_call(log, folder):
     assert rewritten(folder, lambda: export_parquet(log, folder)) == {
         ("events", "2026-04-09"),
         ("messages", "2026-04-09"),
+        ("turns", "2026-04-03"),
+        ("actions", "2026-04-03"),
         ("sessions", "2026-04-03"),
         ("tool_calls", "2026-04-03"),
     }
