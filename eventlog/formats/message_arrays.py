@@ -59,6 +59,9 @@ class GeminiContents(_MessageArray):
     api = GEMINI
 
 
+MESSAGE_ARRAYS = (AnthropicMessages, OpenAiMessages, ResponsesItems, GeminiContents)
+
+
 def _api_of(request: Record) -> Api | None:
     if isinstance(request.get("input"), str):
         return RESPONSES if "model" in request and request.keys().isdisjoint(("output", "messages")) else None

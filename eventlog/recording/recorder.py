@@ -12,8 +12,8 @@ import attrs
 
 from eventlog.apis.base import Api
 from eventlog.log import EventLog
-from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
-from eventlog.model.payloads import Payload, Repeat, RequestSettings, Retraction
+from eventlog.model.messages import ConversationMessage, TextBlock, ToolResultBlock, ToolUseBlock
+from eventlog.model.payloads import Payload, Repeat, RequestSettings, Retraction, UsageReport
 from eventlog.model.times import now
 from eventlog.recording.replies import Reply
 from eventlog.replay.alignment import shared_length
@@ -43,7 +43,7 @@ class Call:
     # follows the answer), "resumed", "proxy", "subagent" and "side".
     flags: set[str] = attrs.Factory(set)
     session_id: str = ""
-    has_transcript: bool = False  # The agent that makes the call also writes it to a transcript of its own.
+    has_transcript: bool = False  # The agent names the session, and writes the call to its own transcript of it.
     known: list[Known] | None = None  # Set once the request is in the log.
 
 
@@ -61,6 +61,8 @@ class Recorder:
         self._settings: RequestSettings | None = None
         self._answered_calls: set[str] = set()
         self._response_ids: set[str | None] = set()  # Of the answers that were recorded.
+        self._imported_response_ids: set[str | None] = set()
+        self._imported_prompts: dict[str, str] = {}  # By event id: those that stand.
         self._pending: dict[str, Payload] = {}
 
     def begin(self, call: Call) -> None:
@@ -111,10 +113,15 @@ class Recorder:
 
         Any other answer gets a key of its own, because mock servers and gateways reuse ids for different calls.
         """
-        is_subagent = "subagent" in call.flags
+        is_subagent, is_imported = "subagent" in call.flags, answer.response_id in self._imported_response_ids
         if not (call.has_transcript and answer.response_id) or answer.response_id in self._response_ids:
-            answer = attrs.evolve(answer, response_key=new_event_id(), request_id=None)
-        event_id = self._add(attrs.evolve(answer, subagent=is_subagent))
+            # By this prefix the importer finds the calls that it has to know by their tokens.
+            key = f"proxy {new_event_id()}" if "proxy" in call.flags else new_event_id()
+            answer, is_imported = attrs.evolve(answer, response_key=key, request_id=None), False
+        event_id = self._add(attrs.evolve(answer, subagent=is_subagent, inherited=is_imported))
+        if is_imported:  # The watcher was quicker, and may have seen only the start of the answer.
+            ids = {name: getattr(answer, name) for name in ("response_id", "request_id", "model", "usage")}
+            self._add(UsageReport(**ids, subagent=is_subagent))
         for report in call.asked.api.extra_calls(answer):
             self._add(attrs.evolve(report, subagent=is_subagent))
         return Known(identity(answer), (event_id,))
@@ -141,6 +148,7 @@ class Recorder:
         self._learn(every)
         live = [(event.event_id, message) for event, message in session.live]
         self._live = [event_id for event_id, _ in live]
+        self._imported_prompts = {key: each.text.strip() for key, each in live if each.role == "user" and ":" in key}
         as_logged = [Known(identity(message), (event_id,)) for event_id, message in live]
         unchanged = set(as_logged)
         parts = [Known(identity(message), tuple(part.sources)) for part, message in resumed(api, live)]
@@ -162,10 +170,12 @@ class Recorder:
         if not is_next:
             matched = call.known or already_logged(self._logged, asked.identities, new_from=asked.answered)
         known, new = latest[:old], {}
+        staying = {event_id for each in matched if each for event_id in each.event_ids}
+        replaced = set() if is_next else {text for key, text in self._imported_prompts.items() if key not in staying}
         for index, each in enumerate(matched, old):
             if each is None or not each.event_ids:
                 each = Known(asked.identities[index], (new_event_id(),))
-                new[each.event_ids[0]] = self._marked(call, index)
+                new[each.event_ids[0]] = self._marked(call, index, replaced)
             known.append(each)
         event_ids = list({event_id: None for each in known[old:] for event_id in each.event_ids})
         self._restate(self._live + event_ids if is_next else event_ids, asked.settings, new)
@@ -192,13 +202,17 @@ class Recorder:
                 self._add(Repeat(tuple(run)))
         self._live, self._latest = wanted, None
 
-    def _marked(self, call: Call, index: int) -> ConversationMessage:
-        """Neither the opening that `to_request` supplies nor what an agent puts before a prompt is a prompt."""
+    def _marked(self, call: Call, index: int, replaced: set[str]) -> ConversationMessage:
+        """Neither the opening that `to_request` supplies nor what an agent puts before a prompt is a prompt.
+
+        Nor is the agent's wording of an imported prompt. `replaced` has the texts of those that this request lacks.
+        """
         messages, message = call.asked.messages, call.asked.messages[index]
         following = next(
             (messages[n].role for n in range(index + 1, len(messages)) if messages[n].role != "system"), None
         )
-        is_context = call.has_transcript and message.role == following == "user"
+        is_reworded = any(isinstance(block, TextBlock) and block.text.strip() in replaced for block in message.blocks)
+        is_context = call.has_transcript and message.role == "user" and (following == "user" or is_reworded)
         return attrs.evolve(
             message, injected=is_context or message.text == NO_OPENING, subagent="subagent" in call.flags
         )
@@ -220,6 +234,8 @@ class Recorder:
             self._settings = payload
         elif isinstance(payload, ConversationMessage) and "call" in (payload.native or ()):
             self._response_ids.add(payload.response_id)
+        elif isinstance(payload, ConversationMessage) and payload.response_id:
+            self._imported_response_ids.add(payload.response_id)
         for block in payload.blocks if isinstance(payload, ConversationMessage) else ():
             if isinstance(block, ToolResultBlock):
                 self._answered_calls.add(block.tool_use_id)

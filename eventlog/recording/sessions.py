@@ -138,7 +138,7 @@ class SortedSessions(OneSession):
         caller = _caller(headers)
         if caller is None:
             return self._described(self._continued(call) or self._next_id(), None, None)
-        call.has_transcript = True
+        call.has_transcript = caller.session_id is not None
         # An agent's own conversation always offers tools. Codex can offer them in a message, and has no side calls.
         is_side = not call.asked.settings.settings.get("tools") and caller.agent != "codex"
         if caller.session_id is None:

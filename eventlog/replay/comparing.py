@@ -6,7 +6,6 @@ import re
 import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from eventlog.apis.registry import APIS
@@ -21,7 +20,8 @@ METADATA = ("metadata", "client_metadata", "labels", "user", "safety_identifier"
 DIFF_LINES_MAX = 60
 _DIFF_WIDTH = 110
 _SUGGESTIONS_MAX = 8
-_CONTEXT_WORDS = 2
+_WORD = r"[\w./-]+"  # Also an id, a date or a path.
+_CONTEXT_PIECES = 4  # Each is a word or one other character.
 
 
 class Wording(NamedTuple):
@@ -116,31 +116,45 @@ def _patterns(one: str, other: str) -> Iterator[str]:
     for lines in zip(one.split("\n"), other.split("\n"), strict=False):
         if lines[0] == lines[1]:
             continue
-        a, b = (line.split(" ") for line in lines)
+        a, b = (re.findall(f"{_WORD}|.", line) for line in lines)
         start = shared_length(a, b)
         end = len(a) - shared_length(a[start:][::-1], b[start:][::-1])
-        before, after = _literal(a[:start][-_CONTEXT_WORDS:]), _literal(a[end:][:_CONTEXT_WORDS])
-        if len(a) == len(b) and before:
+        before, after = _literal(a[:start][-_CONTEXT_PIECES:]), _literal(a[end:][:_CONTEXT_PIECES])
+        if (
+            before
+            and len(a) == len(b)
+            and all(x == y or (_is_word(x) and _is_word(y)) for x, y in zip(a, b, strict=True))
+        ):
             yield from _word_patterns(a, b)
-        elif before or after:
+        elif any(map(_is_word, (*a[:start], *a[end:]))):
             yield f"{before or '^'}.*{after}"
         else:
             yield "|".join(dict.fromkeys(_literal([line]) for line in sorted(lines, key=len, reverse=True)))
 
 
-def _word_patterns(a: list[str], b: list[str]) -> Iterator[str]:
-    before = ""
-    for is_same, run in groupby(zip(a, b, strict=True), key=lambda pair: pair[0] == pair[1]):
-        words = [word for word, _ in run]
-        if is_same:
-            before = _literal(words[-_CONTEXT_WORDS:])
-        else:
-            yield before + r" \S+" * len(words)
+def _word_patterns(a: list[str], b: list[str]) -> list[str]:
+    """Words that differ with no equal word between them, as in a time of day, share a pattern."""
+    patterns: list[str] = []
+    same: list[str] = []
+    for piece, other in zip(a, b, strict=True):
+        if piece == other:
+            same.append(piece)
+            continue
+        start = patterns.pop() if patterns and not any(map(_is_word, same)) else ""
+        patterns.append(
+            start + _literal(same if start else same[-_CONTEXT_PIECES:]).lstrip("" if start else " ") + _WORD
+        )
+        same = []
+    return patterns
 
 
-def _literal(words: list[str]) -> str:
-    """A pattern for these words with any numbers in them, since a date or a time will change again."""
-    return re.sub(r"\d+", r"\\d+", re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", " ".join(words)))
+def _is_word(piece: str) -> bool:
+    return bool(re.fullmatch(_WORD, piece))
+
+
+def _literal(pieces: list[str]) -> str:
+    """A pattern for this text with any numbers in it, since a date or a time will change again."""
+    return re.sub(r"\d+", r"\\d+", re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", "".join(pieces)))
 
 
 def _by_path(path: str, value: Any) -> Iterator[tuple[str, str]]:
