@@ -84,6 +84,14 @@ class Format:
         """The file that `restore` writes for these records. For rows of a database, build the agent's export."""
         return records
 
+    @classmethod
+    def can_skip_to(cls, recent: Sequence[Record], new: Sequence[Record]) -> bool:
+        """Whether a parser that saw only the `recent` records would read the `new` ones that follow them correctly.
+
+        If so, a long file that has grown is not parsed from its start.
+        """
+        return False
+
     def parse(self, record: Record) -> Iterable[Draft]:
         """The record's events. Raises BadInput, TypeError or ValueError for a damaged one."""
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """Claude Code transcripts. docs/formats.md gives the rules."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,18 @@ class ClaudeCode(Format):
 
     def companions(self) -> Iterable[Path]:
         return companions_of(self.path, self.session_id)
+
+    @classmethod
+    def can_skip_to(cls, recent: Sequence[Record], new: Sequence[Record]) -> bool:
+        # A rewind, a line that is written again and a compaction all have a parent from long ago, or none.
+        uuids = {text_at(line, "uuid") for line in (*recent, *new)} - {None}
+        oldest_response = next(filter(None, (text_at(line, "message", "id") for line in recent)), "")
+        return any("cwd" in line for line in recent) and all(
+            text_at(line, "parentUuid") in uuids and text_at(line, "message", "id") != oldest_response
+            if "uuid" in line
+            else line.get("type") not in ("custom-title", "ai-title") or line in recent
+            for line in new
+        )
 
     def parse(self, record: Record) -> list[Draft]:
         thread = self._thread_of(record)
