@@ -2,7 +2,7 @@
 
 from eventlog.formats import atif, claude_code, claw, codex, gemini, minicc, plain
 from eventlog.formats.base import Agent
-from eventlog.formats.message_arrays import AnthropicMessages, OpenAiMessages
+from eventlog.formats.message_arrays import MESSAGE_ARRAYS
 from eventlog.formats.tools import actions_of
 from eventlog.model.payloads import ActionKind
 
@@ -15,7 +15,7 @@ AGENTS = (
     claw.AGENT,
     plain.AGENT,
     claude_code.AGENT,
-    Agent("API messages", (AnthropicMessages, OpenAiMessages)),
+    Agent("API messages", MESSAGE_ARRAYS),
 )
 FORMATS = tuple(each for agent in AGENTS for each in agent.formats)
 
