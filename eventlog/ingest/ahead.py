@@ -21,7 +21,7 @@ from eventlog.log import EventLog
 from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
 from eventlog.store.rows import SealedEvent
 
-# A file that is read ahead is held in memory whole; a larger one is streamed by the writer.
+# A file that is read ahead is kept in memory whole; a larger one is streamed by the writer.
 FILE_BYTES_MAX = 16 * 2**20
 TASK_BYTES = 4 * 2**20
 TASK_FILES_MAX = 200
@@ -91,7 +91,11 @@ def _read_all(log_path: Path, files: list[ChangedFile]) -> Task:
 
 
 def _read(log: EventLog, changed: ChangedFile) -> ReadAhead | None:
-    if changed.size > FILE_BYTES_MAX or changed.file.path != changed.file.plain_path or database_format(changed.file.path):
+    if (
+        changed.size > FILE_BYTES_MAX
+        or changed.file.path != changed.file.plain_path
+        or database_format(changed.file.path)
+    ):
         return None
     notices: list[tuple[int | None, str]] = []
     try:
@@ -99,7 +103,7 @@ def _read(log: EventLog, changed: ChangedFile) -> ReadAhead | None:
             if is_export(stream):
                 return None
             identity = Identity.of(changed.file, stream)
-            transcript = FileTranscript(log, identity, stream, changed.seen.source_event_id)
+            transcript = FileTranscript(log, identity, stream, changed.seen)
             records = transcript.new_events(stream, lambda line, text: notices.append((line, text)))
             # Sending a form to the writer costs more than parsing its `data` again there.
             events = [event._replace(form=None) for record in records for event in record]

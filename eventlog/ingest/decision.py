@@ -59,7 +59,7 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
     shared_key, own_key = (source_key(identity.session_id, each) for each in (name, f"{identity.origin}/{name}"))
     key = own_key if any(each.source_key == own_key for each in sources) else shared_key
     own = [generation for generation in sources if generation.source_key == key]
-    same_file = [each for each in own if _is_same_file(identity, each, sources[each], last_seen)]
+    same_file = [each for each in own if _is_same_file(store, identity, each, sources[each], last_seen)]
     # A renamed copy adds nothing either. Side files are told apart by their names alone.
     others = [each for each in sources if each not in own] if identity.format and identity.layout != "text" else []
     if identity.format and identity.format.shares_ids:
@@ -141,13 +141,17 @@ def _has_other_events(store: Store, session_id: str, generation: Generation) -> 
     return bool(store.fetch(sql, {"session": session_id, "prefix": generation.prefix, "number": generation.number}))
 
 
-def _is_same_file(identity: Identity, generation: Generation, source: Source, last_seen: str | None) -> bool:
+def _is_same_file(
+    store: Store, identity: Identity, generation: Generation, source: Source, last_seen: str | None
+) -> bool:
     if last_seen == generation.event_id():
         return True
-    # The first release kept no origin, so there the path has to do.
-    return (
-        source.origin == identity.origin if source.origin or source.revision else source.path == identity.relative_path
-    )
+    if source.origin or source.revision:
+        return source.origin == identity.origin
+    # The first release kept no origin. There the path has to do, unless another file is known to be this source.
+    sql = "SELECT 1 FROM seen_files WHERE source_event_id = ?"
+    is_taken = not identity.names_its_session and store.fetch(sql, (generation.event_id(),))
+    return source.path == identity.relative_path and not is_taken
 
 
 def _lies_beside(identity: Identity, source: Source) -> bool:

@@ -72,19 +72,19 @@ class Export:
     def _sealed(self, line: EventLine, number: int, notify: Notify) -> SealedEvent | None:
         event, payload = line.event, line.event.payload
         if leaf_hash(line.log_id, event, line.commitment) != line.leaf:
-            raise BadInput("the event is not what its leaf says")
-        if held := self._log.store.find(event.event_id):
-            if (held.event.session_id, held.event.data) != (
+            raise BadInput("the event does not match its hash")
+        if logged := self._log.store.find(event.event_id):
+            if (logged.event.session_id, logged.event.data) != (
                 event.session_id,
                 event.data,
-            ) and not held.is_masked:
-                raise BadInput(f"the log holds the event {event.event_id} with other content")
-            if held.salt != line.salt:
+            ) and not logged.is_masked:
+                raise BadInput(f"the log already has the event {event.event_id} with other content")
+            if logged.salt != line.salt:
                 self._differing.add(event.event_id)
             return None
         targets = {each.event_id for each in payload.targets} if isinstance(payload, Redaction) else set()
         if targets & (self._refused | self._differing):
-            raise BadInput("it redacts an event that this log holds in another form; redact it here too")
+            raise BadInput("it redacts an event that is different in this log; redact it here too")
         fresh = seal(event.session_id, event.event_id, event.type, event.data, event.occurred_at, line.record)
         fresh = fresh._replace(recorded_at=event.recorded_at)
         if commit(line.salt, event.data, line.record) == self._masked.get(event.event_id, line.commitment):

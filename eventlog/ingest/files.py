@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -131,6 +132,24 @@ class SeenFile(NamedTuple):
 
     def save(self, store: Store) -> None:
         store.fetch("INSERT OR REPLACE INTO seen_files VALUES (?, ?, ?)", self)
+
+    def save_bookmark(self, store: Store, version: int, bookmark: tuple[int, int, int, str]) -> None:
+        """A bookmark has a row of its own. It is good for as long as the file's session stays at `version`."""
+        SeenFile(self._bookmark_key, " ".join(map(str, ("read", version, *bookmark))), self.source_event_id).save(store)
+
+    def bookmark(self, store: Store, version: int) -> tuple[int, int, int, str] | None:
+        row = self._replace(path_hash=self._bookmark_key).previous(store)
+        is_current = row and row.source_event_id == self.source_event_id
+        found = (
+            re.fullmatch(rf"read {version} (\d{{1,15}}) (\d{{1,15}}) (\d{{1,15}}) (\w+)", row.signature)
+            if row
+            else None
+        )
+        return (int(found[1]), int(found[2]), int(found[3]), found[4]) if found and is_current else None
+
+    @property
+    def _bookmark_key(self) -> bytes:
+        return hashlib.sha256(self.path_hash).digest()[:16]
 
 
 class ChangedFile(NamedTuple):

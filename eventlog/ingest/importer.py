@@ -7,19 +7,19 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
 
+from eventlog.audit.erasure import reset_projections
 from eventlog.errors import BadInput, VersionConflict
+from eventlog.formats.base import Format
+from eventlog.ingest.decision import Change
 from eventlog.ingest.exported import Export, is_export
 from eventlog.ingest.files import ChangedFile, SeenFile, SourceFile, database_format, files_of, reason_not_to_open
 from eventlog.ingest.forks import inheritances
-from eventlog.ingest.decision import Change
 from eventlog.ingest.reading import Identity, Unfinished, stream_name
-from eventlog.formats.base import Format
-from eventlog.audit.erasure import reset_projections
-from eventlog.store.sources import Generation, source_key
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Notify, Tally
 from eventlog.ingest.transcript import FileResult, FileTranscript, PushedTranscript, opening
 from eventlog.log import EventLog
 from eventlog.store.rows import SealedEvent, check_session_id
+from eventlog.store.sources import Generation, source_key
 
 if TYPE_CHECKING:
     from eventlog.ingest.ahead import Task
@@ -31,7 +31,7 @@ TRIES_MAX = 100
 # Below this, starting other processes takes longer than it saves.
 PARALLEL_BYTES_MIN = 8 * 2**20
 # How many of the files that it read last an Importer can go on with, rather than read again.
-BOOKMARKS_MAX = 16
+OPEN_TRANSCRIPTS_MAX = 16
 
 Input = str | os.PathLike[str] | BinaryIO
 
@@ -69,7 +69,7 @@ class Importer:
     ) -> None:
         self._log, self._store, self._workers = log, log.store, workers
         self._tally = Tally(on_notice, on_progress)
-        self._bookmarks: dict[Path, FileTranscript] = {}
+        self._open: dict[Path, FileTranscript] = {}
         self._rows_read: dict[tuple[Path, str], int] = {}  # By database and session: a hash of the rows last imported.
 
     @property
@@ -180,7 +180,7 @@ class Importer:
             except VersionConflict:
                 continue
             if changed:
-                self._bookmarks = dict([*self._bookmarks.items(), (changed.file.path, transcript)][-BOOKMARKS_MAX:])
+                self._open = dict([*self._open.items(), (changed.file.path, transcript)][-OPEN_TRANSCRIPTS_MAX:])
             is_rewritten = transcript.decision.change is Change.REWRITTEN
             self._tally.finish(self.summary.events - events_before, is_rewritten=is_rewritten)
             return
@@ -190,10 +190,10 @@ class Importer:
     def _transcript(self, changed: ChangedFile | None, stream: BinaryIO, session: str | None) -> FileTranscript:
         if changed is None:
             return FileTranscript(self._log, Identity.of(None, stream, session), stream, None)
-        bookmark = self._bookmarks.pop(changed.file.path, None)
-        if bookmark and bookmark.go_on(stream):
-            return bookmark
-        return FileTranscript(self._log, Identity.of(changed.file, stream), stream, changed.seen.source_event_id)
+        transcript = self._open.pop(changed.file.path, None)
+        if transcript and transcript.go_on(stream):
+            return transcript
+        return FileTranscript(self._log, Identity.of(changed.file, stream), stream, changed.seen)
 
     def _import_transcript(
         self, transcript: FileTranscript, changed: ChangedFile | None, stream: BinaryIO, notify: Notify
@@ -213,7 +213,10 @@ class Importer:
             self._log.write(marks)
         if changed:
             signature = changed.seen.signature if result.is_whole else ""
-            SeenFile(changed.seen.path_hash, signature, result.source_event_id).save(self._store)
+            seen = SeenFile(changed.seen.path_hash, signature, result.source_event_id)
+            seen.save(self._store)
+            if result.bookmark:
+                seen.save_bookmark(self._store, self._store.version(result.session_id), result.bookmark)
         return marks
 
     def _import_database(self, file: SourceFile, found: type[Format]) -> None:

@@ -113,7 +113,7 @@ class ParsedRecord:
 
     @cached_property
     def parts(self) -> list[Part]:
-        """The drafts, encoded. That is the dear half of reading, and a record that is already logged seldom needs it."""
+        """The drafts, encoded. That is slow, and a record that is already logged seldom needs it."""
         try:
             return [Part.of(draft, self._session_id) for draft in self.drafts]
         except (TypeError, ValueError) as error:
@@ -140,6 +140,15 @@ class ParsedRecord:
 
     def _damaged(self, error: Exception) -> Draft:
         return Draft(DamagedRecord(self.line, readable(str(error))))
+
+
+class Bookmark(NamedTuple):
+    """How far a file was read. It lets the next import skip to what is new."""
+
+    records: int
+    lines: int
+    offset: int
+    digest: str  # Of the bytes up to there.
 
 
 class RecordReader:
@@ -171,10 +180,17 @@ class RecordReader:
                 return
             yield self.parse(raw)
 
-    def can_go_on(self, stream: BinaryIO) -> bool:
-        """Whether the file still begins with what was read."""
+    @property
+    def bookmark(self) -> Bookmark:
+        return Bookmark(self._records, self._lines, self._offset, self._digest.hexdigest())
+
+    def go_to(self, bookmark: Bookmark, stream: BinaryIO) -> bool:
+        """Read on from a bookmark, if the file still begins with the same bytes."""
         stream.seek(0)
         digest = hashlib.sha256()
-        for start in range(0, self._offset, _CHUNK_BYTES):
-            digest.update(stream.read(min(_CHUNK_BYTES, self._offset - start)))
-        return self._may_grow and digest.digest() == self._digest.digest()
+        for start in range(0, bookmark.offset, _CHUNK_BYTES):
+            digest.update(stream.read(min(_CHUNK_BYTES, bookmark.offset - start)))
+        if not self._may_grow or digest.hexdigest() != bookmark.digest:
+            return False
+        self._records, self._lines, self._offset, self._digest = *bookmark[:3], digest
+        return True

@@ -4,9 +4,9 @@ The log does not know what was redacted. But where a transcript repeats a redact
 stands in place of each mask. It is remembered only for as long as that transcript is being read.
 """
 
-from collections import deque
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 
 from eventlog.ingest.matching import compare_data, logged_events
 from eventlog.ingest.reading import ParsedRecord, Part
@@ -31,6 +31,8 @@ from eventlog.store.store import Store
 
 # A shorter message id may be only a counter, which other sessions use too.
 _UNIQUE_ID_LENGTH_MIN = 16
+# A fork may leave some of its parent's messages out. This many are tried for each of its own.
+_SKIPPED_BY_A_FORK_MAX = 50
 
 
 class Remasker:
@@ -45,7 +47,7 @@ class Remasker:
         self._quotes: set[str] = set()  # The texts and call ids by which other records repeat them.
         self._texts: set[str] = set()  # Every string in them.
         self._names: set[tuple[str, ...]] = set()  # Their names within a document.
-        self._parents_messages: deque[Event] = deque()  # In a fork: those that it may yet turn out to have copied.
+        self._parents_messages: list[Event] = []  # In a fork: those that it may yet turn out to have copied.
 
     @property
     def has_learnt(self) -> bool:
@@ -81,7 +83,7 @@ class Remasker:
         for part in record.parts:
             if isinstance(details := part.draft.payload, SessionDetails) and details.forked_from:
                 events = logged_events(self._store, [details.forked_from])
-                self._parents_messages = deque(event for event in events if event.type == "message")
+                self._parents_messages = [event for event in events if event.type == "message"]
         for part in record.parts:
             if isinstance(message := part.draft.payload, ConversationMessage):
                 self._follow_parent(part, message)
@@ -101,15 +103,15 @@ class Remasker:
     def _follow_parent(self, part: Part, message: ConversationMessage) -> None:
         """A fork may give its copies new ids and times, but it keeps their order."""
         has_call_id = any(isinstance(block, ToolUseBlock | ToolResultBlock) for block in message.blocks)
-        while self._parents_messages:
-            data = self._parents_messages.popleft().data
-            if from_data(data)["role"] != message.role:
-                is_copy = False
-            elif MASK in data and (message.inherited or has_call_id or blank_data(data) != data):
-                is_copy = self.learn_event(data, part)
+        for skipped, event in enumerate(islice(self._parents_messages, _SKIPPED_BY_A_FORK_MAX)):
+            if from_data(event.data)["role"] != message.role:
+                continue
+            if MASK in event.data and (message.inherited or has_call_id or blank_data(event.data) != event.data):
+                is_copy = self.learn_event(event.data, part)
             else:
-                is_copy = compare_data(data, part.data).fits
+                is_copy = compare_data(event.data, part.data).fits
             if is_copy:
+                del self._parents_messages[: skipped + 1]
                 return
 
     def _add_secrets(self, texts: Iterable[str]) -> None:
@@ -122,15 +124,18 @@ class Remasker:
     def _masker(self) -> Masker | None:
         return Masker(self._secrets, self._keep) if self._secrets else None
 
-    def mask(self, raw: bytes, parts: dict[int, Part]) -> tuple[bytes, dict[int, Part]]:
+    def mask(self, record: ParsedRecord, parts: dict[int, Part]) -> tuple[bytes, dict[int, Part]]:
         """A record and the parts that are to be stored with it, masked."""
+        raw = record.raw
         if not self.has_learnt:
             return raw, parts
-        new_messages = [part.data for part in parts.values() if part.type == "message" and part.data not in self._blanked]
+        new_messages = [
+            part.data for part in parts.values() if part.type == "message" and part.data not in self._blanked
+        ]
         shown = set().union(*map(strings_in, new_messages)) if self._blanked else set()
         if self._layout == "document":
             raw = blank_within(raw, self._texts - shown, self._names)
-        elif any(part.data in self._blanked for part in parts.values()) or self._quotes & strings_in(raw) - shown:
+        elif any(part.data in self._blanked for part in record.parts) or self._quotes & strings_in(raw) - shown:
             raw = blank_record(raw)
         if self._masker:
             raw = self._masker.plain_record(raw) if self._layout == "text" else self._masker.record(raw)

@@ -5,23 +5,27 @@ Every way in is a Transcript: a file or a stream, lines that an SDK pushes, and 
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count, islice
 from typing import BinaryIO, NamedTuple
 
 import attrs
 
+from eventlog.errors import BadInput
 from eventlog.formats.base import Draft, Format
-from eventlog.ingest.decision import Change, decide
+from eventlog.formats.tiling import read_record, tiles
+from eventlog.ingest.decision import Change, Decision, decide
+from eventlog.ingest.files import SeenFile
 from eventlog.ingest.matching import Logged, Matcher, Matches, PartKey, logged_events
-from eventlog.ingest.reading import Identity, ParsedRecord, Part, RecordReader
+from eventlog.ingest.reading import Bookmark, Identity, ParsedRecord, Part, RecordReader
 from eventlog.ingest.remasking import Remasker
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, Notify
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.fields import Record, objects, text_at
 from eventlog.model.jsontext import dump_json, from_data
-from eventlog.model.masking import blank_record, unmask
+from eventlog.model.masking import blank_record
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import (
     MASK,
@@ -39,9 +43,16 @@ from eventlog.store.sources import Generation
 from eventlog.store.store import Store
 from projections.events import withdrawn
 
-MAYBE_REDACTED = "it may be a copy of redacted content, but could be new, so it is kept; if it is a copy, redact it again"
+MAYBE_REDACTED = (
+    "it may be a copy of redacted content, but could be new, so it is kept; if it is a copy, redact it again"
+)
 # A line that repeats a redacted message can come just before that message, so this many are read before any is masked.
 _RECORDS_READ_AHEAD = 500
+
+
+# A file that has grown is parsed from this many records before its new ones, where its format allows.
+RECENT_RECORDS = 200
+_SKIPPED_TO_BYTES_MAX = 8 * 2**20  # With more that is new, skipping saves little.
 
 
 class FileResult(NamedTuple):
@@ -51,6 +62,7 @@ class FileResult(NamedTuple):
     source_event_id: str
     change: Change
     is_whole: bool  # False if a last line was left for later.
+    bookmark: Bookmark | None  # Set if the next import can go on from there.
 
 
 class _InLoggedRecord(NamedTuple):
@@ -156,13 +168,14 @@ class Transcript:
     def _part(self, payload: Payload) -> Part:
         return Part.of(Draft(payload), self.session_id)
 
-    def _sealed(self, record: int, parts: dict[int, Part], raw: bytes | None = None) -> list[SealedEvent]:
-        if self._remasker:
-            masked, parts = self._remasker.mask(raw or b"", parts)
-            raw = raw and masked
+    def _sealed(self, parts: dict[int, Part], record: ParsedRecord | None = None) -> list[SealedEvent]:
+        """With no record, these are events about the whole file."""
+        raw = record.raw if record else None
+        if self._remasker and record:
+            raw, parts = self._remasker.mask(record, parts)
         events = []
         for number, (draft, session_id, kind, data, form) in parts.items():
-            event_id = self.generation.event_id(record, number)
+            event_id = self.generation.event_id(record.number if record else 0, number)
             events.append(seal(session_id, event_id, kind, data, draft.occurred_at, raw, form))
             raw = None  # A record's first event carries its bytes.
         return events
@@ -171,25 +184,63 @@ class Transcript:
 class FileTranscript(Transcript):
     """A file or a stream, which is seen whole each time and compared with the log by its bytes."""
 
-    def __init__(self, log: EventLog, identity: Identity, stream: BinaryIO, last_seen: str | None) -> None:
+    def __init__(self, log: EventLog, identity: Identity, stream: BinaryIO, seen: SeenFile | None) -> None:
+        # From before the decision, so that a write during it is noticed.
         versions = {name: log.store.version(name) for name in (identity.session_id, REDACTIONS_STREAM)}
+        self._has_format, last_seen = identity.format is not None, seen.source_event_id if seen else None
+        self._has_skipped = False
+        if seen and last_seen and (bookmark := seen.bookmark(log.store, versions[identity.session_id])):
+            super().__init__(log, Generation.of_event(last_seen), identity.reader())
+            self.decision, self.versions = Decision(Change.GROWN, self.generation), versions
+            self._has_skipped = self._skip_to(Bookmark(*bookmark), stream)
+            if self._has_skipped:
+                return
         self.decision = decide(log.store, identity, stream, last_seen)
         super().__init__(log, self.decision.generation, identity.reader())
-        self.versions = versions  # From before the decision, so that a write during it is noticed.
-        self._has_format = identity.format is not None
+        self.versions = versions
+
+    def _skip_to(self, bookmark: Bookmark, stream: BinaryIO) -> bool:
+        """Show the parser only the last few logged records. Returns False if the whole file must be read instead."""
+        store, parser = self._log.store, self.reader.parser
+        numbers = range(bookmark.records - RECENT_RECORDS + 1, bookmark.records + 2)
+        *recent, following = (self.generation.record(store, number) for number in numbers)
+        # The bookmark is no part of the truth, so check that the log and the file both agree with it.
+        logged = b"".join(recent)
+        stream.seek(max(0, bookmark.offset - len(logged)))
+        if following or not all(recent) or stream.read(len(logged)) != logged:
+            return False
+        if stream.seek(0, os.SEEK_END) - stream.seek(bookmark.offset) > _SKIPPED_TO_BYTES_MAX:
+            return False
+        try:
+            new = [read_record(raw, "lines") for raw in tiles(stream, "lines")]
+            if not parser.can_skip_to([read_record(raw, "lines") for raw in recent], new):
+                return False
+        except BadInput:
+            return False
+        for number, raw in zip(numbers, recent, strict=False):
+            self.pass_over(ParsedRecord(parser, raw, number, 0), Matches())
+        return self.reader.go_to(bookmark, stream)
 
     @property
     def result(self) -> FileResult:
+        # Skipping would lose what the earlier records show: which messages other sources have, and what was redacted.
+        depends_on_all = self.decision.matches.same or (self._remasker and self._remasker.has_learnt)
+        bookmark = None if depends_on_all or self.reader.bookmark.records <= RECENT_RECORDS else self.reader.bookmark
         is_whole = self.reader.unfinished_line is None
-        return FileResult(self.session_id, self.generation.event_id(), self.decision.change, is_whole)
+        return FileResult(self.session_id, self.generation.event_id(), self.decision.change, is_whole, bookmark)
 
     def go_on(self, stream: BinaryIO) -> bool:
         """Get ready to read just what the file has gained, if nothing else has changed."""
-        if self.decision.change is Change.UNCHANGED or self.decision.matches.same or not self._has_format:
+        if (
+            self._has_skipped
+            or self.decision.change is Change.UNCHANGED
+            or self.decision.matches.same
+            or not self._has_format
+        ):
             return False
         self.decision = attrs.evolve(self.decision, change=Change.GROWN, source=None, is_doubtful=False)
         is_current = all(self._log.store.version(name) == version for name, version in self.versions.items())
-        return is_current and self.reader.can_go_on(stream)
+        return is_current and self.reader.go_to(self.reader.bookmark, stream)
 
     def new_events(self, stream: BinaryIO, notify: Notify) -> Iterator[list[SealedEvent]]:
         """The events of each record that the log lacks. Those of one record must be committed together."""
@@ -207,22 +258,20 @@ class FileTranscript(Transcript):
             yield self._opening()
         compaction, is_older_copy = matches.last_compaction(), decision.change is Change.OLDER_COPY
         for record in chain(first, records):
-            parts = self.new_parts(
-                record, matches, lambda key, _: key > compaction, is_older_copy=is_older_copy
-            )
+            parts = self.new_parts(record, matches, lambda key, _: key > compaction, is_older_copy=is_older_copy)
             for warning in record.warnings:
                 notify(record.line, warning)
             for part in parts.values():
                 if isinstance(part.draft.payload, DamagedRecord):
                     notify(record.line, f"{part.draft.payload.cause}; kept as a damaged record")
-            yield self._sealed(record.number, parts, record.raw)
+            yield self._sealed(parts, record)
         if live:  # What was recovered from before the compaction is history: the conversation stays as it was.
-            yield self._sealed(0, {2: self._part(Compaction()), 3: self._part(Repeat(live))})
+            yield self._sealed({2: self._part(Compaction()), 3: self._part(Repeat(live))})
         if self.reader.unfinished_line:
             notify(self.reader.unfinished_line, STILL_BEING_WRITTEN)
 
     def _new_records(self, stream: BinaryIO) -> Iterator[ParsedRecord]:
-        """The records that the generation lacks. The parser must see the others too, since later ones depend on them."""
+        """The records that the generation lacks. The parser sees the others too, since later ones depend on them."""
         store, lengths = self._log.store, self.decision.logged_lengths
         stored = self.generation.stored_records(store)
         for record in self.reader.read(stream, lengths):
@@ -245,7 +294,7 @@ class FileTranscript(Transcript):
             gone = [each for each in self._live() if each.startswith(self.generation.source_key) and each not in kept]
             if gone:
                 parts[1] = self._part(Retraction("edit", tuple(gone)))
-        return self._sealed(0, parts)
+        return self._sealed(parts)
 
     def _live(self) -> tuple[str, ...]:
         return tuple(logged.event.event_id for logged in self._log.session(self.session_id).live)
@@ -303,7 +352,7 @@ class PushedTranscript(Transcript):
                 record = self._read(entry, line)
                 matches = self._match(record)
                 [record] = self._with_copies_learnt(iter([record]), matches)
-                yield self._sealed(record.number, self.new_parts(record, matches, _is_retracted), line)
+                yield self._sealed(self.new_parts(record, matches, _is_retracted), record)
 
     def _is_retry(self, digests: list[bytes]) -> bool:
         """Only its neighbours can tell that an entry with no id was sent before."""

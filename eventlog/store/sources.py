@@ -64,6 +64,13 @@ class Generation(NamedTuple):
         sql = f"SELECT DISTINCT session_id FROM events WHERE {_IN_GENERATION}"
         return [session_id for (session_id,) in store.fetch(sql, {"prefix": self.prefix})]
 
+    def record(self, store: Store, number: int) -> bytes:
+        """The bytes of one record; empty if the log lacks it."""
+        rows = store.fetch(
+            f"{SELECT_STORED} WHERE {_IN_GENERATION} AND record IS NOT NULL", {"prefix": f"{self.prefix}{number}:"}
+        )
+        return (StoredEvent.of_row(rows[0]).record or b"") if rows else b""
+
     def events(self, store: Store, record: int) -> list[Event]:
         """The events that came from one record, in log order. Withdrawn ones are included."""
         sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {_IN_GENERATION} ORDER BY +position"

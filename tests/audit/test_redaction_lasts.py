@@ -170,3 +170,12 @@ def test_secrets_takes_filters_and_can_fail_a_job(cli, log, tmp_path):
     assert "leaky" in cli("secrets", "--check", "--since", "2026-04-02", "--project", "/app", code=1).stdout
     assert cli("secrets", "--check", "--session", "clean").stdout == ""
     assert cli("secrets", "--check", "--since", "2026-04-03").stdout == ""
+
+
+def test_a_document_that_its_agent_saves_again_as_lines_stays_masked(log, tmp_path):
+    answer = b.chat_answer(2, "", b.chat_call("c")) | {"thoughts": [{"subject": "Keys", "description": SECRET}]}
+    messages = [b.chat_prompt(1, "go"), answer]
+    import_transcripts(log, write(tmp_path / "s.json", json.dumps(b.chat_header() | {"messages": messages}).encode()))
+    redact_by(log, "positions", None)
+    lines = write(tmp_path / "s.jsonl", b.chat_header(), *messages, b.chat_prompt(3, "more"))
+    assert (import_transcripts(log, lines).messages, is_gone(log)) == (1, True)

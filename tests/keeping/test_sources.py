@@ -6,10 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from eventlog import ConversationMessage, import_transcripts
+from eventlog import ConversationMessage, EventLog, import_transcripts, verify
 from eventlog.export import restore
 from eventlog.formats.base import Draft, Format
-from eventlog.ingest import files
+from eventlog.formats.claude_code.transcript import ClaudeCode
+from eventlog.ingest import files, transcript
 from eventlog.ingest.decision import Change, decide
 from eventlog.ingest.reading import Identity
 from projections.matching import LoggedMessages, already_logged
@@ -115,3 +116,38 @@ def test_of_a_database_the_new_and_changed_rows_are_kept(log, tmp_path, monkeypa
         assert import_transcripts(log, tmp_path / "toy.db").messages == 1
     list(restore.restore(log, restore.kept_files(log), tmp_path / "out"))
     assert restored(tmp_path / "out") == {"toy.jsonl": b'{"a": "one", "b": "two"}'}
+
+
+def long_chain(length):
+    lines = [(claude_answer if n % 2 else claude_prompt)(f"m{n}", f"text {n}", second=n) for n in range(length)]
+    return [line | {"parentUuid": f"m{n - 1}" if n else None} for n, line in enumerate(lines)]
+
+
+LONG = long_chain(transcript.RECENT_RECORDS + 100)
+NEXT = claude_prompt("next", "next", parentUuid=LONG[-1]["uuid"], second=3000)
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_skipped"),
+    [
+        ([*LONG, NEXT], True),
+        ([*LONG, NEXT | {"parentUuid": LONG[-5]["uuid"]}], True),
+        ([*LONG, NEXT | {"parentUuid": "m3"}], False),
+        ([*LONG, LONG[4]], False),
+        ([LONG[0] | {"cwd": "/opt"}, *LONG[1:], NEXT], False),
+    ],
+    ids=["a new line", "a short rewind", "a long rewind", "an old line again", "an early edit of the same length"],
+)
+def test_a_long_file_is_parsed_from_near_its_end_where_that_gives_the_same(
+    log, tmp_path, monkeypatch, lines, is_skipped
+):
+    parsed, parse = [], ClaudeCode.parse
+    import_transcripts(log, write(tmp_path / "s1.jsonl", *LONG))
+    monkeypatch.setattr(ClaudeCode, "parse", lambda self, record: parsed.append(record) or parse(self, record))
+    import_transcripts(log, write(tmp_path / "s1.jsonl", *lines))
+    assert (len(parsed) == transcript.RECENT_RECORDS + 1) == is_skipped
+    with EventLog(tmp_path / "whole.db") as whole:
+        import_transcripts(whole, tmp_path / "s1.jsonl")
+        assert live_texts(log, "s1") == live_texts(whole, "s1")
+    list(restore.restore(log, restore.kept_files(log), tmp_path / "out"))
+    assert (restored(tmp_path / "out"), verify(log).problems) == ({"s1.jsonl": jsonl(*lines)}, ())
