@@ -137,11 +137,10 @@ def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, 
                 raise BadInput(f"the event at position {position} is a redaction, which can't itself be redacted")
             yield event
 
-    if not sessions:  # A session has its corrections, and the records that repeat its messages, among its own events.
-        whole |= other_readings(db, events())
+    whole |= other_readings(db, events())
     spills, carriers = spills_and_records(db, events())
     whole |= spills
-    if not sessions:
+    if not sessions:  # A session has the records that repeat its messages among its own events.
         carriers |= repeating_records(db, events(), whole | carriers)
 
     def mask(event: Event, record: bytes | None) -> _Content:

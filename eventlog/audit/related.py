@@ -41,15 +41,17 @@ def other_readings(db: Connection, events: Iterable[Event]) -> set[int]:
     positions: set[int] = set()
     gone = cache(lambda session_id: withdrawn(db, session_id))
     sql = "SELECT position FROM events WHERE event_id = ?1 OR event_id BETWEEN ?1 || ?2 || '0' AND ?1 || ?2 || ':'"
+    records: dict[str, tuple[Event, set[str]]] = {}  # An event of each, and what its withdrawn events say.
     for event in events:
-        if not record_of(event.event_id):
+        if record := _record_of(event.event_id):
+            _, said = records.setdefault(record, (event, set()))
+            said |= {event.data, *quoted_by_copies(event.data)} if event.event_id in gone(event.session_id) else set()
+        else:
             positions.update(row[0] for row in db.execute(sql, (original_id(event.event_id), CORRECTION_MARK)))
-            continue
-        parts, quotes = list(_parts(db, event)), quoted_by_copies(event.data)
-        positions.update(part.position for part in parts if part.event_id in gone(part.session_id))
-        if event.event_id in gone(event.session_id):
-            same = (part for part in parts if part.data == event.data or quotes & quoted_by_copies(part.data))
-            positions.update(part.position for part in same)
+    for event, said in records.values():
+        for part in _parts(db, event):
+            if part.event_id in gone(part.session_id) or (said and said & {part.data, *quoted_by_copies(part.data)}):
+                positions.add(part.position)
     return positions
 
 

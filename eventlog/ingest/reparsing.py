@@ -18,7 +18,7 @@ from typing import NamedTuple, cast
 import attrs
 
 from eventlog.audit.erasure import reset_projections
-from eventlog.errors import EventLogError, StorageError, VersionConflict
+from eventlog.errors import BadInput, EventLogError, StorageError, VersionConflict
 from eventlog.formats.base import Format
 from eventlog.formats.detect import detect, records
 from eventlog.formats.registry import FORMATS
@@ -130,6 +130,7 @@ def _reparse_session(log: EventLog, session_id: str, summary: ReparseSummary) ->
         except VersionConflict:
             if not tries_left:
                 raise
+    summary.notices += rereading.notices if corrections else []
     summary.sources += len(rereading.sources)
     summary.events += sum(len(each.events) for each in corrections)
     summary.withdrawn += sum(len(each.withdrawn) for each in corrections)
@@ -163,6 +164,7 @@ class _Rereading:
         self.sources = {
             each: source for each, _, source in sources_in(log.store, session_id) if source.format in _FORMATS
         }
+        self.notices: list[Notice] = []
         self._logged: dict[str, list[Event]] = {}  # By session.
         self._by_record: dict[_RecordKey | None, list[Event]] = defaultdict(list)  # The same events.
         self._wanted: list[Event] = []  # From the records that were read again.
@@ -207,7 +209,14 @@ class _Rereading:
             for each, found in stored.items()
             if found and record_of(found[-1].event.event_id) == (each, len(found))
         }
-        transcripts = {each: self._transcript(each, found) for each, found in whole.items()}
+        transcripts = {}
+        for each, found in list(whole.items()):
+            try:
+                transcripts[each] = self._transcript(each, found)
+            except BadInput as error:  # An import would skip it today, so whatever it gave was misread.
+                self.notices.append(Notice(self.sources[each].path, None, f"only its bytes are kept: {error}"))
+                self._reread.update((each, number) for number in range(1, len(whole.pop(each)) + 1))
+                self._unrelated.add(each)
         last = {each: found[-1].event.position for each, found in whole.items()}
         matchers: dict[Generation, tuple[Matcher, int]] = {}  # Each with how many wanted events it has learnt.
         in_order = sorted((each.event.position, generation, each) for generation in whole for each in whole[generation])
