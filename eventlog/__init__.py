@@ -30,6 +30,7 @@ _EXPORTS = {
         "ToolUseBlock",
     ),
     "model.payloads": ("SessionDetails", "Title"),
+    "recording.tags": ("tag",),
     "replay.diff": ("diff_sessions",),
     "replay.player": ("PlaybackMismatch",),
     "replay.resume": ("to_request",),

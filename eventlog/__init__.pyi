@@ -31,6 +31,7 @@ from eventlog.model.messages import ToolResultBlock as ToolResultBlock
 from eventlog.model.messages import ToolUseBlock as ToolUseBlock
 from eventlog.model.payloads import SessionDetails as SessionDetails
 from eventlog.model.payloads import Title as Title
+from eventlog.recording.tags import tag as tag
 from eventlog.replay.diff import diff_sessions as diff_sessions
 from eventlog.replay.player import PlaybackMismatch as PlaybackMismatch
 from eventlog.replay.resume import to_request as to_request

@@ -219,7 +219,9 @@ def _status_of_standing(db: Connection, last: Event) -> str:
 def _title_of(prompt: dict[str, Any]) -> str:
     texts = [block["text"] for block in prompt["blocks"] if block["type"] == "text"]
     # Editors put what is open or selected before the prompt, as a block in tags.
-    return title_from(" ".join([text for text in texts if not (text.startswith("<") and text.endswith(">"))] or texts))
+    return title_from(
+        " ".join([text for text in texts if not (text.startswith("<") and text.rstrip().endswith(">"))] or texts)
+    )
 
 
 def title_from(text: str) -> str:
