@@ -10,6 +10,7 @@ from projections.tags import TAGS
 from projections.tokens import TOKENS
 from projections.tool_calls import TOOL_CALLS
 from projections.turns import TURNS
+from projections.unread import UNREAD
 
 # Raise this when an agent's `tools` change. Every log then rebuilds its `actions` when it is next opened.
 TOOLS_VERSION = 1
@@ -22,4 +23,4 @@ def _read_call(tool: str, text: str) -> Iterable[tuple[str, str | None]]:
 
 
 ACTIONS = actions_projection(_read_call, TOOLS_VERSION)
-BUILT_IN = (SESSIONS, TOKENS, TOOL_CALLS, TAGS, TURNS, ACTIONS, COSTS, SEARCH)
+BUILT_IN = (SESSIONS, TOKENS, TOOL_CALLS, TAGS, TURNS, ACTIONS, COSTS, SEARCH, UNREAD)

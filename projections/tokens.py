@@ -39,6 +39,8 @@ CREATE TABLE reported_totals (
     model TEXT NOT NULL,
     {", ".join(f"{name} INTEGER NOT NULL" for name in COUNTERS)},
     reported_microdollars INTEGER,
+    position INTEGER NOT NULL,
+    first_position INTEGER NOT NULL,  -- Of the session's first totals.
     PRIMARY KEY (session_id, model)
 ) WITHOUT ROWID;
 
@@ -119,11 +121,12 @@ def _merge(db: Connection, earlier: _Response, later: _Response, *, is_later_fin
 
 
 def _keep_reported_totals(db: Connection, event: Event) -> None:
-    db.execute("DELETE FROM reported_totals WHERE session_id = ?", (event.session_id,))
+    sql = "DELETE FROM reported_totals WHERE session_id = ? RETURNING first_position"
+    first = min((position for (position,) in db.execute(sql, (event.session_id,))), default=event.position)
     for total in event.form["models"]:
         usage = usage_in(total)
-        row = (event.session_id, total["model"], *usage.counters, usage.reported_microdollars)
-        db.execute("INSERT OR REPLACE INTO reported_totals VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        row = (event.session_id, total["model"], *usage.counters, usage.reported_microdollars, event.position, first)
+        db.execute("INSERT OR REPLACE INTO reported_totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 TOKENS = Projection("tokens", 2, _SCHEMA, _fold)

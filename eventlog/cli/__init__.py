@@ -17,7 +17,7 @@ from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
 from eventlog.reports.filters import BadFilter
 
 _SECTIONS = {
-    "Record": ("run", "proxy", "import", "watch", "reparse", "append", "fork", "tag"),
+    "Record": ("run", "proxy", "import", "watch", "status", "reparse", "append", "fork", "tag"),
     "Read": ("sessions", "replay", "diff", "tail", "search", "serve", "mcp"),
     "Count": ("actions", "turns", "tokens", "prices", "tools", "calls", "sql"),
     "Prove and redact": ("verify", "keygen", "checkpoint", "prove", "check", "secrets", "redact"),

@@ -1,0 +1,92 @@
+import os
+from datetime import tzinfo
+from typing import Any
+
+import click
+
+from eventlog.cli.opening import db_option, log_path, open_for_reading
+from eventlog.cli.options import tz_option
+from eventlog.cli.output import print_json
+from eventlog.cli.tables import Dollars, PathText, id_shortener, print_table
+from eventlog.display import local_time, plural, printable_line
+from eventlog.ingest.status import NEEDS, AgentFiles, Concerns, agent_files, concerns, size_in_bytes
+from eventlog.log import EventLog
+from eventlog.reports.gaps import damaged_records
+
+_SESSIONS_SHOWN = 10
+
+
+@click.command("status")
+@click.option("--json", "as_json", is_flag=True, help="Print it all as one JSON object.")
+@tz_option
+@db_option
+def command(as_json: bool, tz: tzinfo | None) -> None:
+    """Say whether the log keeps up with your agents, and what it did not understand.
+
+    \b
+    eventlog status
+    """
+    log = open_for_reading(*NEEDS) if os.path.lexists(os.path.expanduser(log_path())) else None  # noqa: PTH111
+    about, agents = _about(log), agent_files(log)
+    found = concerns(log) if log else Concerns([], [], [], reparse_due=False)
+    if as_json:
+        lists = {"agents": agents} | {name: rows for name, rows in found._asdict().items() if isinstance(rows, list)}
+        as_dicts = {name: [row._asdict() for row in rows] for name, rows in lists.items()}
+        print_json(about | as_dicts | {"reparse_due": found.reparse_due})
+        return
+    _print_log(about, tz)
+    _print_agents(agents)
+    if log:
+        _print_concerns(log, found)
+    if not found.in_words() and not any(each.not_imported or each.unreadable for each in agents):
+        _say("Nothing needs your attention.")
+
+
+def _about(log: EventLog | None) -> dict[str, Any]:
+    if log is None:
+        return {"path": log_path(), "bytes": None, "events": 0, "last_write": None, "damaged_records": 0}
+    with log.store.snapshot() as db:
+        last = log.store.at(log.position)
+        figures = {"bytes": size_in_bytes(log), "events": log.position, "last_write": last and last.event.recorded_at}
+        return {"path": str(log.path), **figures, "damaged_records": damaged_records(db)}
+
+
+def _say(text: str) -> None:
+    click.echo(f"\n{click.wrap_text(printable_line(text))}")
+
+
+def _print_log(about: dict[str, Any], tz: tzinfo | None) -> None:
+    click.echo(printable_line(about["path"]))
+    if about["bytes"] is None:
+        click.echo("There is no log here yet.")
+        return
+    facts = [f"{about['bytes'] / 1e6:,.1f} MB", plural(about["events"], "event")]
+    facts += [f"last written {local_time(about['last_write'], tz)}"] if about["last_write"] else []
+    facts += [f"{plural(about['damaged_records'], 'damaged record')} kept"] if about["damaged_records"] else []
+    click.echo(", ".join(facts))
+
+
+def _print_agents(agents: list[AgentFiles]) -> None:
+    click.echo()
+    rows = [(each.agent, *each[2:], PathText(each.folders[0])) for each in agents]
+    print_table(("agent", "files", "not imported", "unreadable", "folder"), rows, squeeze=("folder",))
+    if any(each.not_imported or each.unreadable for each in agents):
+        _say("`eventlog import` adds what is new, and names each file that it can't read.")
+
+
+def _print_concerns(log: EventLog, found: Concerns) -> None:
+    if found.unknown_kinds:
+        _say("These records are kept, but not understood. Once a later release reads them, a reparse adds what they say.")
+        print_table(("agent", "version", "kind", "records"), found.unknown_kinds, squeeze=("kind",))
+    if totals := found.different_totals:
+        more = f" These are {_SESSIONS_SHOWN} of them; --json has all." if len(totals) > _SESSIONS_SHOWN else ""
+        _say(f"The agent's own total differs in {plural(len(totals), 'session')}. It may count unsaved calls.{more}")
+        short, dollars = id_shortener(log), Dollars([])
+        rows = [(short(each[0]), *each[1:3], *map(dollars, each[3:])) for each in totals[:_SESSIONS_SHOWN]]
+        print_table(("session", "our tokens", "its tokens", "our cost", "its cost"), rows)
+    if found.unpriced_models:
+        _say("These models have no known price. `eventlog prices FILE` sets one.")
+        models = [(*each[:2], Dollars([])(each.reported_microdollars)) for each in found.unpriced_models]
+        print_table(("model", "tokens", "reported cost"), models, squeeze=("model",))
+    if found.reparse_due:
+        _say("An older release read some of these transcripts. `eventlog reparse` brings them up to date.")

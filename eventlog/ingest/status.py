@@ -1,0 +1,67 @@
+"""Whether the recorder is well: what is not imported yet, and what was imported but not understood."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from eventlog.display import plural
+from eventlog.ingest.discovery import TranscriptFolder, usual_folders
+from eventlog.ingest.importer import Importer
+from eventlog.ingest.reparsing import is_reparse_due
+from eventlog.log import EventLog
+from eventlog.reports import gaps
+
+NEEDS = ("costs", "unread")  # The deferred projections that must be up to date first.
+
+
+class AgentFiles(NamedTuple):
+    agent: str
+    folders: list[str]
+    files: int
+    not_imported: int  # Files that have something that the log lacks.
+    unreadable: int  # Files and folders that can't be opened, or are of no known format.
+
+
+class Concerns(NamedTuple):
+    unknown_kinds: list[gaps.UnknownKind]
+    different_totals: list[gaps.DifferentTotal]
+    unpriced_models: list[gaps.UnpricedModel]
+    reparse_due: bool
+
+    def in_words(self) -> str | None:
+        """All of them in one sentence; None if there are none."""
+        counts = (
+            (len({(each.agent, each.kind) for each in self.unknown_kinds}), "kind", "of record not understood"),
+            (len(self.different_totals), "session", "where the agent's own total differs"),
+            (len(self.unpriced_models), "model", "with no price"),
+        )
+        parts = [f"{plural(count, noun)} {what}" for count, noun, what in counts if count]
+        parts += ["a reparse is due"] * self.reparse_due
+        return f"{', '.join(parts)}; `eventlog status` has the details." if parts else None
+
+
+def concerns(log: EventLog, after: int = 0) -> Concerns:
+    """What may make the log's figures wrong. With `after`, only what the events after that position brought up."""
+    with log.store.snapshot() as db:
+        found = (gaps.unknown_kinds(db, after), gaps.different_totals(db, after), gaps.unpriced_models(db, after))
+        return Concerns(*found, is_reparse_due(log))
+
+
+def agent_files(log: EventLog | None) -> list[AgentFiles]:
+    """For each agent that has a usual folder, how far the log has kept up with it."""
+    by_agent: dict[str, list[TranscriptFolder]] = defaultdict(list)
+    for folder in usual_folders():
+        by_agent[folder.agent or ""].append(folder)
+    found = []
+    for agent, folders in by_agent.items():
+        errors: list[OSError] = []
+        files = {file.path: file for folder in folders for file in folder.files(errors.append)}.values()
+        pending = [True if log is None else Importer(log).has_news(file) for file in files]
+        paths = [str(folder.path) for folder in folders]
+        found.append(AgentFiles(agent, paths, len(files), pending.count(True), len(errors) + pending.count(None)))
+    return found
+
+
+def size_in_bytes(log: EventLog) -> int:
+    """With the write-ahead file, which holds the newest events while the log is open."""
+    return sum(path.stat().st_size for path in (log.path, Path(f"{log.path}-wal")) if path.exists())
