@@ -76,7 +76,9 @@ def _print_agents(agents: list[AgentFiles]) -> None:
 
 def _print_concerns(log: EventLog, found: Concerns) -> None:
     if found.unknown_kinds:
-        _say("These records are kept, but not understood. Once a later release reads them, a reparse adds what they say.")
+        _say(
+            "These records are kept, but not understood. Once a later release reads them, a reparse adds what they say."
+        )
         print_table(("agent", "version", "kind", "records"), found.unknown_kinds, squeeze=("kind",))
     if totals := found.different_totals:
         more = f" These are {_SESSIONS_SHOWN} of them; --json has all." if len(totals) > _SESSIONS_SHOWN else ""
