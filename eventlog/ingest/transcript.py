@@ -19,6 +19,7 @@ from eventlog.ingest.decision import Change, Decision, decide
 from eventlog.ingest.files import SeenFile
 from eventlog.ingest.matching import Logged, Matcher, Matches, PartKey, logged_events
 from eventlog.ingest.reading import Bookmark, Identity, ParsedRecord, Part, RecordReader
+from eventlog.ingest.recorded import Recordings
 from eventlog.ingest.remasking import Remasker
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, Notify
 from eventlog.log import EventLog
@@ -83,6 +84,7 @@ class Transcript:
         self._remasker = Remasker(log.store, reader.parser.layout) if self.versions[REDACTIONS_STREAM] else None
         self._event_ids: dict[str, str | _InLoggedRecord] = {}  # By message id or label.
         self._withdrawn: dict[str, set[str]] = {}  # By session.
+        self._recordings = Recordings(log.store)
 
     def pass_over(self, record: ParsedRecord, matches: Matches) -> None:
         """Take note of a record that is already logged."""
@@ -127,7 +129,7 @@ class Transcript:
             elif not is_older_copy:
                 parts[index] = part.changed(event_ids=tuple(filter(None, map(self._event_id, payload.event_ids))))
         parts |= {run: parts[run].saying(Repeat(tuple(event_ids))) for run, event_ids in repeats.items()}
-        return parts or {0: self._part(OtherRecord("known"))}
+        return self._recordings.without_recorded(parts, len(record.parts)) or {0: self._part(OtherRecord("known"))}
 
     def _event_id(self, label: str) -> str | None:
         found = self._event_ids.get(label)
@@ -239,6 +241,7 @@ class FileTranscript(Transcript):
         ):
             return False
         self.decision = attrs.evolve(self.decision, change=Change.GROWN, source=None, is_doubtful=False)
+        self._recordings.catch_up()
         is_current = all(self._log.store.version(name) == version for name, version in self.versions.items())
         return is_current and self.reader.go_to(self.reader.bookmark, stream)
 
@@ -326,6 +329,7 @@ class PushedTranscript(Transcript):
 
     def catch_up(self) -> None:
         """Take in what others have written."""
+        self._recordings.catch_up()
         for session_id in self._positions:
             self._learn_session(session_id)
         for raw in pushed_lines(self._log.store, self.generation, len(self._digests)):

@@ -1,0 +1,173 @@
+"""A run that the proxy recorded and whose transcript is imported too. The transcript adds only what is new.
+
+What an agent sends differs from what it writes down, so the two are matched by ids, and else by text and time.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from datetime import datetime, timedelta
+
+from eventlog.formats.base import Draft
+from eventlog.ingest.reading import Part
+from eventlog.model.event import Event
+from eventlog.model.messages import (
+    COUNTERS,
+    ConversationMessage,
+    TextBlock,
+    ThinkingBlock,
+    TokenUsage,
+    ToolResultBlock,
+    ToolUseBlock,
+)
+from eventlog.model.payloads import Compaction, Outcome, Payload, SessionDetails, UsageReport
+from eventlog.model.times import timestamp
+from eventlog.store.store import Store
+
+# An agent writes a line a moment after the answer has arrived, or before it even sends the request.
+_EARLIER_MAX, _LATER_MAX = timedelta(seconds=10), timedelta(minutes=10)
+# Agents wrap and join prompts, so part of a text can match. A short one, such as "y", would match anything.
+_PART_LENGTH_MIN = 40
+_UNNAMED_CALLS = "FROM responses WHERE {0}response_key > 'key proxy ' AND {0}response_key < 'key proxy!'"
+
+
+class Recordings:
+    """What the proxy recorded, as far as one transcript needs to know."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._sessions: dict[str, _Recording] = {}
+        self._has_unnamed: bool | None = None
+        self._linked: set[str] = set()
+
+    def catch_up(self) -> None:
+        """Look at the log again, since the proxy may have written to it."""
+        self._has_unnamed = None
+        for recording in self._sessions.values():
+            recording.catch_up()
+
+    def without_recorded(self, parts: dict[int, Part], part_count: int) -> dict[int, Part]:
+        new = {}
+        for number, part in parts.items():
+            if part.session_id not in self._sessions:
+                self._sessions[part.session_id] = _Recording(self._store, part.session_id)
+            recording, (payload, occurred_at, *_) = self._sessions[part.session_id], part.draft
+            if recording.has_calls and recording.has(payload, occurred_at):
+                if outcome := _outcome_in(payload):
+                    new[number] = part.saying(outcome)
+            elif other := self._recorded_elsewhere(part):
+                new[number] = part.changed(inherited=True)
+                if other not in self._linked:
+                    self._linked.add(other)
+                    link = Draft(SessionDetails(parent_session_id=part.session_id), None, other)
+                    new[part_count + number] = Part.of(link, part.session_id)
+            else:
+                new[number] = part
+        return new
+
+    def _recorded_elsewhere(self, part: Part) -> str | None:
+        """Where requests name no session, the recording has one of its own. We know a call by its tokens and time."""
+        if self._has_unnamed is None:
+            self._has_unnamed = bool(self._store.fetch(f"SELECT 1 {_UNNAMED_CALLS.format('')} LIMIT 1"))
+        usage, occurred_at = getattr(part.draft.payload, "usage", None), part.draft.occurred_at
+        if not (self._has_unnamed and usage and usage.output_tokens and occurred_at):
+            return None
+        sql = f"""
+            SELECT session_id {_UNNAMED_CALLS.format("+")} AND occurred_at BETWEEN ? AND ?
+            AND ({", ".join(COUNTERS)}) = (?, ?, ?, ?) AND session_id != ? LIMIT 1
+        """
+        rows = self._store.fetch(sql, (*_period_around(occurred_at), *_counters(usage), part.session_id))
+        return rows[0][0] if rows else None
+
+
+class _Recording:
+    """The recorded messages of one session."""
+
+    def __init__(self, store: Store, session_id: str) -> None:
+        self._times: dict[Hashable, list[str]] = defaultdict(list)  # When each id, text or usage was recorded.
+        self._prompts: list[tuple[str, str]] = []  # Each text with its time.
+        self._store, self._session_id, self._version = store, session_id, 0
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        after, self._version = self._version, self._store.version(self._session_id)
+        # Only an imported event has a colon in its id.
+        sql = f"""
+            SELECT {", ".join(Event._fields)} FROM events
+            WHERE session_id = ? AND version > ? AND version <= ? AND type = 'message' AND instr(event_id, ':') = 0
+        """
+        for event in map(Event._make, self._store.fetch(sql, (self._session_id, after, self._version))):
+            if isinstance(message := event.payload, ConversationMessage) and not message.inherited:
+                self._learn(message, event.occurred_at or "")
+        self.has_calls = "call" in self._times
+
+    def _learn(self, message: ConversationMessage, time: str) -> None:
+        keys = list(_keys(message))
+        if message.role != "assistant":
+            self._prompts += [(block.text, time) for block in message.blocks if isinstance(block, TextBlock)]
+        elif (message.native or {}).get("call", {}).get("proxy"):
+            keys += ["call", ("response", message.response_id), message.usage and _counters(message.usage)]
+        else:
+            return
+        for key in filter(None, keys):
+            self._times[key].append(time)
+
+    def has(self, payload: Payload, occurred_at: str | None) -> bool:
+        if isinstance(payload, Compaction):  # The requests that followed it have shown what was left.
+            return occurred_at is not None and self._times["call"][-1] >= occurred_at
+        if not isinstance(payload, ConversationMessage | UsageReport):
+            return False
+        if payload.response_id:
+            return ("response", payload.response_id) in self._times
+        start, end = _period_around(occurred_at) if occurred_at else ("", "")
+
+        def is_near(key: Hashable) -> bool:
+            return any(start <= time <= end for time in self._times.get(key, ()))
+
+        if payload.usage or isinstance(payload, UsageReport):
+            return payload.usage is not None and is_near(_counters(payload.usage))
+        if results := [block.tool_use_id for block in payload.blocks if isinstance(block, ToolResultBlock)]:
+            return all(("call", each) in self._times and ("result", each) in self._times for each in results)
+        if payload.injected or payload.role == "system":  # If it was sent at all, the next request has it.
+            return is_near("call")
+        if payload.role == "assistant":
+            keys = list(_keys(payload))
+            return all(map(is_near, keys or ["call"]))
+        prompts = [text for text, time in self._prompts if start <= time <= end]
+        texts = [block.text.strip() for block in payload.blocks if isinstance(block, TextBlock)]
+        return bool(texts) and all(any(_is_in(text, prompt) for prompt in prompts) for text in texts)
+
+
+def _keys(message: ConversationMessage) -> Iterator[Hashable]:
+    for block in message.blocks:
+        match block:
+            case ToolUseBlock():
+                yield "call", block.id
+            case ToolResultBlock():
+                yield "result", block.tool_use_id
+            case TextBlock(text=text) | ThinkingBlock(thinking=text) if message.role == "assistant":
+                yield "said", text.strip()
+
+
+def _is_in(text: str, prompt: str) -> bool:
+    return text == prompt.strip() or (len(text) >= _PART_LENGTH_MIN and text in prompt)
+
+
+def _outcome_in(payload: Payload) -> Outcome | None:
+    """A transcript can know how a call ended where the request does not say."""
+    match payload:
+        case ConversationMessage(blocks=[ToolResultBlock(is_error=bool(is_error)) as result]):
+            return Outcome(result.tool_use_id, is_error, denied=result.denied, exit_code=result.exit_code)
+    return None
+
+
+def _counters(usage: TokenUsage) -> tuple[int, ...]:
+    return tuple(getattr(usage, name) for name in COUNTERS)
+
+
+def _period_around(occurred_at: str) -> tuple[str, str]:
+    """When the proxy would have recorded what a transcript has at this time."""
+    try:
+        moment = datetime.fromisoformat(occurred_at)
+        return timestamp(moment - _EARLIER_MAX), timestamp(moment + _LATER_MAX)
+    except (OverflowError, ValueError):  # At the edge of the calendar.
+        return occurred_at, occurred_at
