@@ -73,19 +73,21 @@ class Credential:
 def find_secrets(log: EventLog, filters: Filters = Filters()) -> list[Credential]:  # noqa: B008
     """The likely credentials in events and source records, in the order that they first appear."""
     found: dict[str, tuple[str, list[int]]] = {}
-    remembered = lru_cache(_LINES_REMEMBERED_MAX)(_in_line)
     for stored in _chosen(log, filters):
-        record = (stored.record or b"").decode("utf-8-sig", "replace")
-        for text in dict.fromkeys(_strings([stored.event.data, record])):
-            text = COLOUR_CODE.sub("", text)
-            matches = list(_private_keys(text))
-            for line in text.split("\n"):
-                matches += (remembered if len(line) <= _REMEMBERED_LINE_LENGTH_MAX else _in_line)(line)
-            for kind, value in matches:
-                _, positions = found.setdefault(value, (kind, []))
-                if stored.event.position not in positions[-1:]:
-                    positions.append(stored.event.position)
+        for kind, value in credentials_in([stored.event.data, (stored.record or b"").decode("utf-8-sig", "replace")]):
+            _, positions = found.setdefault(value, (kind, []))
+            if stored.event.position not in positions[-1:]:
+                positions.append(stored.event.position)
     return [Credential(kind, value, tuple(positions)) for value, (kind, positions) in found.items()]
+
+
+def credentials_in(value: Any) -> Iterator[tuple[str, str]]:
+    """The kind and the text of each likely credential in a JSON value."""
+    for text in dict.fromkeys(_strings(value)):
+        text = COLOUR_CODE.sub("", text)
+        yield from _private_keys(text)
+        for line in text.split("\n"):
+            yield from (_remembered if len(line) <= _REMEMBERED_LINE_LENGTH_MAX else _in_line)(line)
 
 
 def _chosen(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
@@ -133,6 +135,9 @@ def _in_line(line: str) -> list[tuple[str, str]]:
         ("Bearer Token" if match[1].lower() == "bearer" else "Authorization Header", match[2]) for match in headers
     ]
     return [(kind, value) for kind, value in found if len(value) >= _LENGTH_MIN and MASK not in value]
+
+
+_remembered = lru_cache(_LINES_REMEMBERED_MAX)(_in_line)
 
 
 def _by_form(line: str) -> Iterator[tuple[str, str]]:

@@ -240,7 +240,7 @@ class _Rereading:
     def _transcript(self, generation: Generation, stored: Sequence[StoredEvent]) -> Transcript:
         source = self.sources[generation]
         found, session_id = _FORMATS[source.format or ""], self._session_id
-        if found is SdkEntries:
+        if source.format == SdkEntries.name:
             return Transcript(self._log, generation, RecordReader(SdkEntries(session_id, self._store)))
         # A path that leads nowhere, so that no parser's answer depends on the files that are around today.
         path = Path(os.devnull, source.path)

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, count, islice
+from itertools import chain, count, islice, takewhile
 from typing import BinaryIO, NamedTuple
 
 import attrs
@@ -391,11 +391,7 @@ def opening(generation: Generation, pushed: type[Format], session_id: str, path:
 
 def pushed_lines(store: Store, generation: Generation, skipped: int = 0) -> Iterator[bytes]:
     """The lines of a pushed transcript, but for the first few."""
-    for number in count(skipped + 1):
-        stored = store.find(generation.event_id(number))
-        if stored is None or (raw := stored.record) is None:
-            return
-        yield raw
+    return takewhile(bool, (generation.record(store, number) for number in count(skipped + 1)))
 
 
 def _is_retracted(_key: PartKey, logged: Logged) -> bool:

@@ -6,12 +6,13 @@ from contextlib import closing
 
 import pytest
 
-from eventlog import ConversationMessage, EventLog, import_transcripts, verify
+from eventlog import ConversationMessage, EventLog, import_transcripts, reparse, verify
 from eventlog.export import restore
 from eventlog.formats.base import Draft, Format
 from eventlog.formats.claude_code.transcript import ClaudeCode
 from eventlog.ingest import files, transcript
 from eventlog.ingest.decision import Change, decide
+from eventlog.ingest.mirror import Address, Mirror
 from eventlog.ingest.reading import Identity
 from projections.matching import LoggedMessages, already_logged
 from tests.support import claude_answer, claude_prompt, jsonl, live_texts, message, write
@@ -151,3 +152,13 @@ def test_a_long_file_is_parsed_from_near_its_end_where_that_gives_the_same(
         assert live_texts(log, "s1") == live_texts(whole, "s1")
     list(restore.restore(log, restore.kept_files(log), tmp_path / "out"))
     assert (restored(tmp_path / "out"), verify(log).problems) == ({"s1.jsonl": jsonl(*lines)}, ())
+
+
+def test_a_deleted_transcript_that_is_pushed_again_comes_back_whole(log):
+    mirror, address = Mirror(log), Address("project", "s1")
+    mirror.append(address, [ONE, TWO])
+    mirror.delete(address)
+    mirror.append(address, [ONE, TWO])
+    mirror.append(address, [THREE])
+    assert (mirror.entries(address), live_texts(log, "s1")) == ([ONE, TWO, THREE], ["one", "two", "three"])
+    assert reparse(log).sessions == 0
