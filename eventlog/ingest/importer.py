@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
@@ -18,6 +18,7 @@ from eventlog.ingest.reading import Identity, Unfinished, stream_name
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Notify, Tally
 from eventlog.ingest.transcript import FileResult, FileTranscript, PushedTranscript, opening
 from eventlog.log import EventLog
+from eventlog.model.fields import Record
 from eventlog.store.rows import SealedEvent, check_session_id
 from eventlog.store.sources import Generation, source_key
 
@@ -109,6 +110,21 @@ class Importer:
                 self._import(None, copy, session)
             except BadInput as error:
                 self._tally.skip(None, str(error))
+
+    def has_news(self, file: SourceFile) -> bool | None:
+        """Whether importing a file would add anything. None if it can't be read. It writes nothing."""
+        try:
+            if not (changed := self._if_changed(file)):
+                return False
+            if found := database_format(file.path):
+                sessions = found.read_database(file.path) or ()
+                return any(self._new_rows(file, found, session_id, rows) for session_id, rows in sessions)
+            with file.open() as stream:
+                return any(self._transcript(changed, stream, None).new_events(stream, lambda *_: None))
+        except Unfinished:
+            return True
+        except (BadInput, OSError):
+            return None
 
     def _if_changed(self, file: SourceFile) -> ChangedFile | None:
         try:
@@ -225,18 +241,22 @@ class Importer:
         for session_id, rows in found.read_database(file.path) or ():
             if self._rows_read.get((file.path, session_id)) == (digest := hash(repr(rows))):
                 continue
-            check_session_id(session_id)
-            path = stream_name(session_id)
-            generation = Generation(source_key(session_id, f"{found.name}/{path}"), 1)
             with self._log.transaction():
-                events = [] if generation.has_events(self._store) else [opening(generation, found, session_id, path)]
-                transcript = PushedTranscript(self._log, generation, found(session_id, file.path), "id")
-                transcript.catch_up()
-                events += [event for record in transcript.new_events(rows) for event in record]
-                self._log.write(events)
+                self._log.write(events := self._new_rows(file, found, session_id, rows))
             self._rows_read[file.path, session_id] = digest
             self._tally.add(events)
         self._tally.finish(self.summary.events - events_before)
+
+    def _new_rows(
+        self, file: SourceFile, found: type[Format], session_id: str, rows: Sequence[Record]
+    ) -> list[SealedEvent]:
+        check_session_id(session_id)
+        path = stream_name(session_id)
+        generation = Generation(source_key(session_id, f"{found.name}/{path}"), 1)
+        events = [] if generation.has_events(self._store) else [opening(generation, found, session_id, path)]
+        transcript = PushedTranscript(self._log, generation, found(session_id, file.path), "id")
+        transcript.catch_up()
+        return events + [event for record in transcript.new_events(rows) for event in record]
 
     def _import_export(self, stream: BinaryIO, notify: Notify) -> None:
         export = Export(self._log, stream)

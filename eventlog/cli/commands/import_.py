@@ -1,5 +1,7 @@
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -11,7 +13,9 @@ from eventlog.display import plural
 from eventlog.ingest.discovery import usual_folders
 from eventlog.ingest.files import SourceFile
 from eventlog.ingest.importer import Importer, import_transcripts
+from eventlog.ingest.status import NEEDS, concerns
 from eventlog.ingest.summary import ImportSummary, Tally
+from eventlog.log import EventLog
 
 
 @click.command("import")
@@ -37,6 +41,16 @@ def command(paths: tuple[str, ...], session: str | None, as_json: bool) -> None:
     print_summary(summary, in_words(summary), as_json=as_json)
 
 
+@contextmanager
+def _log_to_import_into() -> Iterator[EventLog]:
+    """Afterwards, one line says what `status` has to say that is new."""
+    log = open_for_writing()
+    before = log.position
+    yield log
+    if log.position > before and not log.lag(*NEEDS) and (news := concerns(log, after=before).in_words()):
+        warn(f"Note: {news}")
+
+
 def _import_named(paths: tuple[str, ...], session: str | None) -> ImportSummary:
     inputs = [sys.stdin.buffer if path == "-" else path for path in dict.fromkeys(paths)]
     if "-" not in paths and not any(map(os.path.exists, paths)):  # A mistyped path must not leave a new log behind.
@@ -47,8 +61,7 @@ def _import_named(paths: tuple[str, ...], session: str | None) -> ImportSummary:
             except OSError as error:
                 tally.unreadable(error)
         return tally.summary
-    log = open_for_writing()
-    with progress_bar("Importing") as on_progress:
+    with _log_to_import_into() as log, progress_bar("Importing") as on_progress:
         return import_transcripts(
             log, *inputs, session=session, workers=WORKERS, on_notice=say_notice, on_progress=on_progress
         )
@@ -67,8 +80,7 @@ def _import_usual() -> ImportSummary:
         for folder in folders:
             warn(f"  {folder.path} ({folder.agent})")
         return ImportSummary()
-    log = open_for_writing()
-    with progress_bar("Importing") as on_progress:
+    with _log_to_import_into() as log, progress_bar("Importing") as on_progress:
         importer = Importer(log, say_notice, on_progress, WORKERS)
         for error in errors:
             importer.unreadable(error)
