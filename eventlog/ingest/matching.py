@@ -146,7 +146,9 @@ class Matcher:
             if key not in matches.same and (trust_masks or logged.fingerprint.is_unique or not logged.masked_data):
                 matches.edited.add(key)
                 self._taken.add(logged)
-        matches.new_types = {each.type for key, each in new.items() if key not in matches.same and key not in matches.edited}
+        matches.new_types = {
+            each.type for key, each in new.items() if key not in matches.same and key not in matches.edited
+        }
         if not by_ids:
             matches.missing_types = {each.type for each in self.by_id.values() if each not in self._taken}
         return matches

@@ -49,7 +49,7 @@ from eventlog.store.sources import CORRECTION_MARK, Generation, original_id, rec
 from projections.events import withdrawal_prefix
 from projections.matching import LoggedMessages, already_logged
 
-_FORMATS = {each.name: each for each in FORMATS} | {SdkEntries.name: SdkEntries}
+_FORMATS: dict[str, type[Format]] = {each.name: each for each in FORMATS} | {SdkEntries.name: SdkEntries}
 # The order of these events matters only among their own type, so correcting one leaves the conversation alone.
 _ORDER_FREE = ("title", "tag", "totals", "record", "damaged", "spill")
 # These must stay where they are.
@@ -239,7 +239,8 @@ class _Rereading:
 
     def _transcript(self, generation: Generation, stored: Sequence[StoredEvent]) -> Transcript:
         source = self.sources[generation]
-        found, session_id = _FORMATS[source.format or ""], self._session_id
+        found: type[Format] = _FORMATS[source.format or ""]
+        session_id = self._session_id
         if source.format == SdkEntries.name:
             return Transcript(self._log, generation, RecordReader(SdkEntries(session_id, self._store)))
         # A path that leads nowhere, so that no parser's answer depends on the files that are around today.

@@ -97,7 +97,10 @@ def _while_folders_stay(folders: Sequence[TranscriptFolder], stop: threading.Eve
             next_sweep = time.monotonic() + SWEEP_EVERY_S
             continue
         # A database's new rows go to its WAL file.
-        paths = sorted({Path(path.removesuffix("-wal")) for _, path in tick}, key=lambda path: (path.parent, import_order(path.name)))
+        paths = sorted(
+            {Path(path.removesuffix("-wal")) for _, path in tick},
+            key=lambda path: (path.parent, import_order(path.name)),
+        )
         yield [
             (folder, folder.path / path.relative_to(real))
             for path in paths

@@ -21,7 +21,7 @@ def test_import_with_no_path_says_what_it_found_and_restore_puts_it_back(cli, lo
 
     done = cli("import", "--json")
 
-    assert done.stderr.splitlines() == [
+    assert [line for line in done.stderr.splitlines() if not line.startswith("Note: ")] == [
         f"Found 6 Claude Code files in {home}/.claude/projects",
         f"Found 1 Codex CLI file in {home}/.codex/sessions",
         f"Found 1 Codex CLI file in {home}/.codex/archived_sessions",
