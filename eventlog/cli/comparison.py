@@ -25,21 +25,24 @@ _TOKEN_ROWS = {
 }
 
 
-def json_form(diff: SessionDiff) -> dict[str, Any]:
-    def run(side: Side) -> dict[str, Any]:
-        return side._asdict() | {"parts_at": side.parts_at and side.parts_at._asdict(), "tokens": side.tokens._asdict()}
+def json_form(diff: SessionDiff, steps: list[int | None]) -> dict[str, Any]:
+    def run(side: Side, step: int | None) -> dict[str, Any]:
+        return side._asdict() | {
+            "parts_at": side.parts_at and side.parts_at._asdict() | {"step": step},
+            "tokens": side.tokens._asdict(),
+        }
 
     def call(side: ToolCall | None) -> dict[str, Any] | None:
         return {key: getattr(side, key) for key in _CALL_KEYS} if side else None
 
     calls = [{"a": call(change.a), "b": call(change.b)} for change in diff.calls]
-    return diff._asdict() | {"a": run(diff.a), "b": run(diff.b), "calls": calls}
+    return diff._asdict() | {"a": run(diff.a, steps[0]), "b": run(diff.b, steps[1]), "calls": calls}
 
 
-def print_comparison(diff: SessionDiff) -> None:
+def print_comparison(diff: SessionDiff, steps: list[int | None]) -> None:
     for label, run in (("A", diff.a), ("B", diff.b)):
-        _print_side(label, f"{run.session_id} · {plural(run.steps, 'step')}")
-    _print_parting(diff)
+        _print_side(label, f"{run.session_id} · {plural(run.tokens.responses, 'model call')}")
+    _print_parting(diff, steps)
     if diff.settings:
         click.echo(f"\nTheir request settings differ in: {printable_line(', '.join(diff.settings))}")
     if diff.calls:
@@ -50,20 +53,19 @@ def print_comparison(diff: SessionDiff) -> None:
     _print_counts(diff.a, diff.b)
 
 
-def _print_parting(diff: SessionDiff) -> None:
-    steps = diff.a.parts_at, diff.b.parts_at
+def _print_parting(diff: SessionDiff, steps: list[int | None]) -> None:
+    sides = diff.a, diff.b
     if not any(steps):
         click.secho("\nThey say and do the same at every step", bold=True)
         return
-    place = f"after {plural(diff.shared_steps, 'shared step')}" if diff.shared_steps else "at the first step"
-    click.secho(f"\nThey part {place}", bold=True)
-    excerpts = _excerpts(*(step.text if step else "" for step in steps))
-    for label, run, step, excerpt in zip("AB", (diff.a, diff.b), steps, excerpts, strict=True):
-        if step is None:
+    click.secho(f"\nThey part at step {min(filter(None, steps))}", bold=True)
+    excerpts = _excerpts(*(side.parts_at.text if side.parts_at else "" for side in sides))
+    for label, side, excerpt in zip("AB", sides, excerpts, strict=True):
+        if (said := side.parts_at) is None:
             _print_side(label, "(ends here)")
         else:
-            owner = "" if step.session_id == run.session_id else f" of {step.session_id}"
-            _print_side(label, f"v{step.version}{owner} {step.kind}: {excerpt}")
+            owner = "" if said.session_id == side.session_id else f" of {said.session_id}"
+            _print_side(label, f"v{said.version}{owner} {said.kind}: {excerpt}")
 
 
 def _print_change(change: CallChange) -> None:

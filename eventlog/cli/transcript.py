@@ -1,5 +1,8 @@
 """A session as a transcript for the terminal."""
 
+import shutil
+import sys
+from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Any
 
@@ -7,6 +10,7 @@ import click
 
 from eventlog.cli.tables import duration
 from eventlog.display import local_time, plural, printable
+from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.model.messages import (
     ContentBlock,
@@ -16,11 +20,13 @@ from eventlog.model.messages import (
     TextBlock,
     ThinkingBlock,
 )
+from eventlog.replay.steps import step_numbers
 from eventlog.session import Session
 from eventlog.timeline import Entry, describe, timeline
 from projections import Filters
 from projections.tool_calls import ToolCall
 
+ENTRIES_AROUND = 3  # On each side.
 PREVIEW_LINES_MAX = 8
 PREVIEW_CHARACTERS_MAX = 800
 
@@ -34,33 +40,64 @@ _OUTCOMES = {
 }
 
 
-def print_transcript(log: EventLog, session: Session, tz: tzinfo | None, *, full: bool) -> None:
+def print_transcript(
+    log: EventLog, session: Session, tz: tzinfo | None, *, full: bool, around: int | None = None
+) -> None:
+    """With `around`, only what is near the event at that position. At a terminal, a long transcript is paged."""
+    text = "\n".join(_transcript(log, session, tz, full, around))
+    if sys.stdout.isatty() and text.count("\n") >= shutil.get_terminal_size().lines:
+        click.echo_via_pager(text)
+    else:
+        click.echo(text)
+
+
+def _transcript(log: EventLog, session: Session, tz: tzinfo | None, full: bool, around: int | None) -> Iterator[str]:
+    entries, steps = list(timeline(log, session)), step_numbers(log, session.session_id)
+    found = None if around is None else _index_of(around, entries, session)
+    start, end = (0, len(entries)) if found is None else (max(0, found - ENTRIES_AROUND), found + ENTRIES_AROUND + 1)
     if session.title:
-        _print(session.title, bold=True)
+        yield _styled(session.title, bold=True)
     counts = f"version {session.version} · {plural(len(session.messages), 'message')}"
-    _print(f"{session.session_id} · {counts} · {session.status}", dim=True)
+    yield _styled(f"{session.session_id} · {counts} · {session.status}", dim=True)
     last_speaker = None
-    for entry in timeline(log, session):
+    if start:
+        yield _styled(f"\n… {start:,} earlier", dim=True)
+    for index, entry in enumerate(entries[start:end], start):
         if not isinstance(entry.payload, ConversationMessage):
-            _print(f"\n── {describe(entry.payload)} ──", fg="magenta")
+            yield _styled(f"\n── {describe(entry.payload)} ──", fg="magenta")
             last_speaker = None
             continue
         # The lines of one response read as one message.
         speaker = (entry.payload.response_id, entry.payload.response_key, entry.is_retracted)
         if speaker != last_speaker or not (entry.payload.response_id or entry.payload.response_key):
-            _print_heading(entry, entry.payload, session.session_id, tz)
+            yield _heading(entry, entry.payload, session.session_id, tz, steps.get(entry.event.position))
         last_speaker = speaker
         for item in entry.items:
             if isinstance(item, ToolCall):
-                _print_call(item, full)
+                yield from _call(item, full or index == found)
             else:
-                _print_block(item, full or not entry.payload.injected)
+                yield from _block(item, full or index == found or not entry.payload.injected)
+    if end < len(entries):
+        yield _styled(f"\n… {len(entries) - end:,} later", dim=True)
     for subagent in log.sessions(Filters(session.session_id, subagents=True))[1:]:
-        _print(f"\nsubagent {subagent.session_id}: {subagent.title or 'no title'}", dim=True)
+        yield _styled(f"\nsubagent {subagent.session_id}: {subagent.title or 'no title'}", dim=True)
 
 
-def _print_heading(entry: Entry, message: ConversationMessage, session_id: str, tz: tzinfo | None) -> None:
+def _index_of(position: int, entries: list[Entry], session: Session) -> int:
+    """A result is shown with its call. Any other event without an entry counts as the entry before it."""
+    if not any(event.position == position for event in session.events):
+        raise BadInput(f"the event at position {position} is not in the session {session.session_id}")
+    for index, entry in enumerate(entries):
+        if any(isinstance(item, ToolCall) and item.result_position == position for item in entry.items):
+            return index
+    return max((index for index, entry in enumerate(entries) if entry.event.position <= position), default=0)
+
+
+def _heading(entry: Entry, message: ConversationMessage, session_id: str, tz: tzinfo | None, step: int | None) -> str:
     notes = [
+        f"step {step}"
+        if step and message.role == "assistant" and not (message.inherited or message.injected)
+        else None,
         f"v{entry.event.version}{'' if entry.event.session_id == session_id else f' of {entry.event.session_id}'}",
         local_time(entry.event.occurred_at, tz, "%Y-%m-%d %H:%M:%S"),
         message.model,
@@ -68,29 +105,29 @@ def _print_heading(entry: Entry, message: ConversationMessage, session_id: str, 
         "RETRACTED" if entry.is_retracted else None,
     ]
     role = click.style(message.role, fg=ROLE_COLOURS[message.role], bold=True)
-    click.echo(f"\n{role}  {click.style(printable(' · '.join(filter(None, notes))), dim=True)}")
+    return f"\n{role}  {click.style(printable(' · '.join(filter(None, notes))), dim=True)}"
 
 
-def _print_block(block: ContentBlock, full: bool) -> None:
+def _block(block: ContentBlock, full: bool) -> Iterator[str]:
     match block:
         case TextBlock():
-            _print(block.text.strip("\n") if full else _preview(block.text), "  ")
+            yield _styled(block.text.strip("\n") if full else _preview(block.text), "  ")
         case ThinkingBlock() if block.thinking:
-            _print(f"(thinking) {block.thinking.strip()}", "  ", dim=True)
+            yield _styled(f"(thinking) {block.thinking.strip()}", "  ", dim=True)
         case ImageBlock():
-            _print(f"[image{f': {block.media_type}' if block.media_type else ''}]", "  ", dim=True)
+            yield _styled(f"[image{f': {block.media_type}' if block.media_type else ''}]", "  ", dim=True)
         case OpaqueBlock():
-            _print(f"[{block.kind}]", "  ", dim=True)
+            yield _styled(f"[{block.kind}]", "  ", dim=True)
 
 
-def _print_call(call: ToolCall, full: bool) -> None:
+def _call(call: ToolCall, full: bool) -> Iterator[str]:
     shown = str if full else _preview
-    _print(f"→ {call.name or call.tool_use_id} {shown(call.input or '')}".rstrip(), "  ", fg="cyan")
+    yield _styled(f"→ {call.name or call.tool_use_id} {shown(call.input or '')}".rstrip(), "  ", fg="cyan")
     outcome, colour = _OUTCOMES[call.status]
     took = duration(call.duration_ms)
-    _print(f"← {outcome}{f' · {took.text}' if took else ''}", "  ", fg=colour, bold=colour == "red")
+    yield _styled(f"← {outcome}{f' · {took.text}' if took else ''}", "  ", fg=colour, bold=colour == "red")
     if call.output:
-        _print(shown(call.output).rstrip("\n"), "    │ ", dim=True)
+        yield _styled(shown(call.output).rstrip("\n"), "    │ ", dim=True)
 
 
 def _preview(text: str) -> str:
@@ -99,6 +136,6 @@ def _preview(text: str) -> str:
     return f"{start}\n… {plural(left_out, 'more character')} (--full shows all)" if left_out > 0 else text
 
 
-def _print(text: str, margin: str = "", **style: Any) -> None:
+def _styled(text: str, margin: str = "", **style: Any) -> str:
     """Every line gets the margin, so that a transcript's text can't pass for a heading."""
-    click.secho("\n".join(f"{margin}{line}".rstrip() for line in printable(text).split("\n")), **style)
+    return click.style("\n".join(f"{margin}{line}".rstrip() for line in printable(text).split("\n")), **style)

@@ -40,8 +40,8 @@ class Side(NamedTuple):
     """One side of a comparison. Its counts take in the history that it shares, so that the sides are alike."""
 
     session_id: str
-    steps: int
-    parts_at: Utterance | None  # Its first step that the other run lacks; None if it ends before one.
+    steps: int  # Its utterances. The name is older than the steps of playback, which are model calls.
+    parts_at: Utterance | None  # Its first utterance that the other run lacks; None if it ends before one.
     tool_calls: int
     tokens: RunTokens
 
@@ -62,8 +62,8 @@ class SessionDiff(NamedTuple):
 
 
 class _Keyed(NamedTuple):
-    step: Utterance
-    key: object  # What the step says, without the ids and times that differ between any two runs.
+    utterance: Utterance
+    key: object  # What the utterance says, without the ids and times that differ between any two runs.
 
 
 def diff_sessions(log: EventLog, a: str, b: str) -> SessionDiff:
@@ -72,36 +72,36 @@ def diff_sessions(log: EventLog, a: str, b: str) -> SessionDiff:
         sessions = log.session(a), log.session(b)
         entries = [list(timeline(log, session)) for session in sessions]
     events = {event.position: event for session in sessions for event in session.events}
-    steps = [[step for entry in side for step in _steps(entry, events)] for side in entries]
+    utterances = [[each for entry in side for each in _utterances(entry, events)] for side in entries]
     calls = [[item for entry in side for item in entry.items if isinstance(item, ToolCall)] for side in entries]
-    shared = shared_length(*([step.key for step in side] for side in steps))
+    shared = shared_length(*([each.key for each in side] for side in utterances))
     run_a, run_b = (
-        Side(session.session_id, len(own), own[shared].step if own[shared:] else None, len(made), _tokens(session))
-        for session, own, made in zip(sessions, steps, calls, strict=True)
+        Side(session.session_id, len(own), own[shared].utterance if own[shared:] else None, len(made), _tokens(session))
+        for session, own, made in zip(sessions, utterances, calls, strict=True)
     )
     return SessionDiff(shared, run_a, run_b, list(_call_changes(*calls)), _changed_settings(*sessions))
 
 
-def _steps(entry: Entry, events: Mapping[int, Event]) -> Iterator[_Keyed]:
-    """A step for each block, since writers differ in how many messages they make of one response."""
+def _utterances(entry: Entry, events: Mapping[int, Event]) -> Iterator[_Keyed]:
+    """An utterance for each block, since writers differ in how many messages they make of one response."""
 
-    def step(kind: str, text: str, key: object = None, event: Event = entry.event) -> _Keyed:
+    def said(kind: str, text: str, key: object = None, event: Event = entry.event) -> _Keyed:
         return _Keyed(Utterance(event.session_id, event.version, kind, text), (kind, key or text))
 
     if not isinstance(entry.payload, ConversationMessage):
         if not isinstance(entry.payload, Fork | DamagedRecord):
-            yield step("event", describe(entry.payload))
+            yield said("event", describe(entry.payload))
         return
     for item in entry.items:
         if isinstance(item, ToolCall):
             if item.status != "orphan":
-                yield step("call", f"{item.name} {item.input}", _call_key(item))
+                yield said("call", f"{item.name} {item.input}", _call_key(item))
             if item.result_position is not None:
                 text = f"failed: {item.output}" if item.status == "error" else item.output or ""
-                yield step("result", text, _result_key(item), events[item.result_position])
+                yield said("result", text, _result_key(item), events[item.result_position])
         elif text := _text_of(item):
             kind = "thinking" if isinstance(item, ThinkingBlock) else entry.payload.role
-            yield step(kind, text, None if isinstance(item, TextBlock | ThinkingBlock) else item)
+            yield said(kind, text, None if isinstance(item, TextBlock | ThinkingBlock) else item)
 
 
 def _text_of(block: ContentBlock) -> str:
@@ -126,7 +126,7 @@ def _call_changes(a: Sequence[ToolCall], b: Sequence[ToolCall]) -> Iterator[Call
 
 
 def _tokens(session: Session) -> RunTokens:
-    """The reports give a shared model call to one session alone. Here it counts for each run that holds it."""
+    """The reports give a shared model call to one session alone. Here it counts for each run that has it."""
     responses = calls_in(session.events, with_copies=True)
     known = [usage for usage in responses.values() if usage.is_known]
     sums = [sum(getattr(usage, name) for usage in known) for name in COUNTERS]

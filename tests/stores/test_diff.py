@@ -102,7 +102,7 @@ def test_request_settings_that_differ_are_named(log):
 
 def test_the_command_shows_the_parting_the_calls_and_the_tokens(runs, cli):
     lines = [" ".join(line.split()) for line in cli("diff", "ma", "re").stdout.splitlines()]
-    assert lines[3:6] == ["They part after 3 shared steps", "A v4 call: test {}", "B v2 call: edit {}"]
+    assert lines[3:6] == ["They part at step 2", "A v4 call: test {}", "B v2 call: edit {}"]
     assert lines[8:12] == ["B edit {} ← ok", "= test {}", "A ← error 1 failed", "B ← ok passed"]
     assert lines[-1] == "total tokens 30 45 +15"
 
@@ -117,7 +117,7 @@ def test_the_command_shows_long_texts_where_they_differ_and_escapes_them(log, cl
 
 def test_the_command_prints_json(runs, cli):
     diff = json.loads(cli("diff", "main", "retry", "--json").stdout)
-    assert diff["b"]["parts_at"] == {"session_id": "retry", "version": 2, "kind": "call", "text": "edit {}"}
+    assert diff["b"]["parts_at"] == {"session_id": "retry", "version": 2, "kind": "call", "text": "edit {}", "step": 2}
     assert diff["b"]["tokens"]["output_tokens"] == 15
     edit = {"tool_use_id": "c3", "name": "edit", "input": "{}", "output": "done", "status": "ok"}
     assert diff["calls"][0] == {"a": None, "b": edit}

@@ -14,6 +14,8 @@ def command(session: str, version: int | None, into: str | None) -> None:
     """Start a session that shares another's history, and print its id.
 
     Nothing is copied, and no token counts twice. `eventlog replay` shows each message's version.
+
+    Example: eventlog fork 3f2a --version 6 --into second-try
     """
     log = open_for_writing(create=False)
     click.echo(printable(log.fork(resolve_session(log, session), version=version, into=into)))

@@ -13,6 +13,9 @@ from eventlog.session import Session
 @click.command("replay")
 @click.argument("session")
 @click.option("--version", type=click.IntRange(0), metavar="N", help="As the session stood at this version.")
+@click.option(
+    "--around", type=click.IntRange(1), metavar="POSITION", help="Only what is near this position of a search hit."
+)
 @click.option("--full", is_flag=True, help="Show all of each tool input and output, not only the start.")
 @click.option("--json", "as_json", is_flag=True, help="Print the array of messages.")
 @click.option("--as", "api", type=click.Choice(list(APIS)), help="Print a request that resumes it.")
@@ -23,6 +26,7 @@ from eventlog.session import Session
 def command(
     session: str,
     version: int | None,
+    around: int | None,
     full: bool,
     as_json: bool,
     api: str | None,
@@ -33,11 +37,15 @@ def command(
     """Show a session as a transcript, each tool call beside its result.
 
     With --as, print the body of an API request that carries the session on, and on stderr what had to be repaired.
+
+    Example: eventlog replay 3f2a --around 1207
     """
     if api and as_json:
         raise click.UsageError("give --as or --json, not both")
     if not api and (limit or model):
         raise click.UsageError("--limit and --model go with --as")
+    if around and (api or as_json):
+        raise click.UsageError("--around goes with neither --as nor --json")
     log = open_for_reading()
     replayed = log.session(resolve_session(log, session), version=version)
     if api:
@@ -45,7 +53,7 @@ def command(
     elif as_json:
         print_json_array(message.to_dict() for message in replayed.messages)
     else:
-        print_transcript(log, replayed, tz, full=full)
+        print_transcript(log, replayed, tz, full=full, around=around)
 
 
 def _print_request(session: Session, api: str, limit: int | None, model: str | None) -> None:
