@@ -1,7 +1,11 @@
+import os
+
 import pytest
 
 from eventlog import playback, record
+from tests.agents.mock_model import MockModel
 from tests.sdk.models import Anthropic, OpenAi, Server
+from tests.sdk.proxying import KEY, RULES
 
 
 @pytest.fixture(params=[Anthropic, OpenAi], ids=lambda kind: kind.name)
@@ -32,3 +36,17 @@ def player(api, server, log):
         return playback(api.client(server.url, **options), log, session_id)
 
     return make
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """The mock model, which every provider's variable names."""
+    with MockModel(RULES) as model:
+        for name in list(os.environ):
+            if name.lower().endswith("_proxy") or name.startswith(("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_")):
+                monkeypatch.delenv(name)
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", model.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        yield model
