@@ -44,7 +44,7 @@ def recorded_tools(log: EventLog, session_id: str) -> dict[str, Callable[..., An
 
 def _function(name: str, definition: Record, results: "ToolResults") -> Callable[..., Any]:
     calls = [parse_arguments(arguments) or {} for arguments, _ in results.unused[name]]
-    parameters = _parameters(definition.get("parameters") or _schema_of(calls))
+    parameters = _parameters(definition.get("parameters") or _schema_of(calls), calls)
     defaults = {each.name: each.default for each in parameters if each.default is not Parameter.empty}
 
     def tool(*values: Any, **arguments: Any) -> Any:
@@ -63,14 +63,15 @@ def _schema_of(calls: list[Record]) -> Record:
     kinds = {kind: name for name, kind in _PLAIN_TYPES.items()}
     values = {key: value for call in calls for key, value in call.items()}
     properties = {key: {"type": kinds[type(value)]} if type(value) in kinds else {} for key, value in values.items()}
-    return {"properties": properties, "required": [key for key in values if all(key in call for call in calls)]}
+    return {"properties": properties, "required": list(values)}
 
 
-def _parameters(schema: Record) -> list[Parameter]:
+def _parameters(schema: Record, calls: list[Record]) -> list[Parameter]:
     parameters = []
     for name, form in (schema.get("properties") or {}).items():
         if name.isidentifier() and not keyword.iskeyword(name) and isinstance(form, dict):
-            default = form.get("default", Parameter.empty if name in (schema.get("required") or ()) else None)
+            is_required = name in (schema.get("required") or ()) and all(name in call for call in calls)
+            default = form.get("default", Parameter.empty if is_required else None)
             annotation = _annotation(_inlined(without(form, "default"), schema.get("$defs") or {}))
             parameters.append(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation))
     return sorted(parameters, key=lambda each: each.default is not Parameter.empty)

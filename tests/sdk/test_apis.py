@@ -86,6 +86,7 @@ def test_a_responses_tool_loop_is_stored_once_plays_back_and_resumes(gpt, ledger
     assert ([item.get("type") for item in body["input"]], body["input"][1]["encrypted_content"]) == (kinds, "eA")
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
 def test_a_compaction_is_a_call_whose_summary_is_stored_once(gpt, ledger, log):
     def run(client):
         client.responses.create(model="gpt-5", input="Q1")

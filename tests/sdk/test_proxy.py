@@ -174,7 +174,7 @@ def test_other_endpoints_pass_but_a_model_call_that_cannot_be_recorded_does_not(
     client = openai.OpenAI(base_url=proxy["OPENAI_BASE_URL"])
     assert client.models.list().data == []
     with pytest.raises(openai.BadRequestError, match="can be recorded"):
-        client.completions.create(model="m", prompt="Hi")
+        client.post("/completions", body={"prompt": "Hi"}, cast_to=object)
     with pytest.raises(openai.BadRequestError, match="background"):
         client.responses.create(model="m", input="Hi", background=True)
     assert (len(model.seen), log.position) == (1, 0)
@@ -257,7 +257,7 @@ def test_killing_the_proxy_loses_no_request_and_no_answer_that_was_delivered(mod
             process.kill()
     with EventLog(db_path) as log:
         assert live_texts(log, "p") == ["Q1", FINAL_TEXT, "STALL"]
-        assert not verify(log).findings
+        assert verify(log).ok
 
 
 def test_a_call_in_between_takes_over_no_session_and_trimmed_history_stays_in_its_own(claude, log):
