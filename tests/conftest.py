@@ -14,6 +14,8 @@ AGENT_VARIABLES = ("CLAUDE_CONFIG_DIR", "CLAW_CONFIG_HOME", "CODEX_HOME", "GEMIN
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="Run the fault and fuzz tests at full length.")
+    parser.addoption("--agents", action="store_true", help="Install real agents from npm, and test against them.")
+    parser.addoption("--newest-agents", action="store_true", help="Like --agents, with each agent's newest version.")
 
 
 @pytest.fixture(scope="session", autouse=True)
