@@ -3,16 +3,18 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import MINYEAR, UTC, datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from eventlog.formats.tools import Tool
 from eventlog.model.fields import Record, objects
-from eventlog.model.payloads import DamagedRecord, Payload
+from eventlog.model.payloads import DamagedRecord, OtherRecord, Payload
 from eventlog.model.times import is_timestamp, timestamp
 
 # An epoch number above this is in milliseconds: as seconds it would be past the year 5000.
 _EPOCH_SECONDS_MAX = 10**11
+_KIND_LENGTH_MAX = 80
 
 
 class Draft(NamedTuple):
@@ -25,6 +27,11 @@ class Draft(NamedTuple):
     occurred_at: str | None = None
     session_id: str | None = None  # Set only where it is not the file's own session.
     label: str | None = None  # Never stored: the name for a message that has no `message_id`.
+
+
+def other_record(*names: str | None) -> Draft:
+    """For a record that says nothing new. Its kind is these names, from the widest, as in "event_msg/token_count"."""
+    return Draft(OtherRecord("/".join(filter(None, names))[:_KIND_LENGTH_MAX] or None))
 
 
 class Format:
@@ -41,6 +48,8 @@ class Format:
     layout: ClassVar[Literal["lines", "document", "text"]] = "lines"
     # Whether different files share a session id, so that each session is named ID@<file>.
     shares_ids: ClassVar[bool] = False
+    # The kinds of `record` event that hide nothing of the conversation or its cost. A * stands for any text.
+    harmless: ClassVar[Sequence[str]] = ()
 
     def __init__(self, session_id: str, path: Path) -> None:
         self.session_id = session_id
@@ -92,8 +101,16 @@ class Format:
         """
         return False
 
+    @classmethod
+    def is_harmless(cls, kind: str | None) -> bool:
+        """Whether `eventlog status` need not mention records of this kind, which gave no event of their own."""
+        return any(fnmatchcase(kind or "", pattern) for pattern in cls.harmless)
+
     def parse(self, record: Record) -> Iterable[Draft]:
-        """The record's events. Raises BadInput, TypeError or ValueError for a damaged one."""
+        """The record's events. Raises BadInput, TypeError or ValueError for a damaged one.
+
+        A record with no events is kept under its `type` as its kind. Use `other_record` to name the kind more exactly.
+        """
         raise NotImplementedError
 
     def each(self, items: list[Any], parse: Callable[[Record], Iterable[Draft]]) -> Iterator[Draft]:

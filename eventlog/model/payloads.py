@@ -84,6 +84,8 @@ class Outcome:
     is_error: bool
     denied: bool = attrs.field(default=False, kw_only=True)
     exit_code: int | None = attrs.field(default=None, kw_only=True, metadata=SIGNED)
+    # For a slow command: the later call that polled it, and whose result has the end of its output.
+    poll_id: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen(field_transformer=checked, kw_only=True)
@@ -131,6 +133,14 @@ class Fork:
     """The first event of a session that shares another's history, up to and with `event_id`."""
 
     event_id: str
+
+
+@attrs.frozen(field_transformer=checked)
+class Continuation:
+    """This event's file goes on from the start of another file, which it refers to and does not copy."""
+
+    file: str  # How the other file's name ends.
+    records: int  # How many come before this file's first: in the other file, and in any that it continues.
 
 
 @attrs.frozen(field_transformer=checked)
@@ -260,6 +270,7 @@ Payload = (
     | RequestSettings
     | ApiError
     | Fork
+    | Continuation
     | Inheritance
     | Compaction
     | Retraction
@@ -288,6 +299,7 @@ EVENT_TYPES: dict[type, str] = {
     RequestSettings: "request",
     ApiError: "error",
     Fork: "fork",
+    Continuation: "continuation",
     Inheritance: "inheritance",
     Compaction: "compaction",
     Retraction: "retraction",
