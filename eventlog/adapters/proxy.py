@@ -87,6 +87,20 @@ def routes_for(environment: Mapping[str, str]) -> list[Route]:
     return routes
 
 
+def placeholder_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    """Playback needs no key, but most clients refuse to start without one."""
+    unset = [each for each in PROVIDERS if not any(map(environment.get, each.key_variables))]
+    return {each.key_variables[0]: "unused" for each in unset}
+
+
+def bypassing_web_proxy(environment: Mapping[str, str]) -> dict[str, str]:
+    """A company's web proxy can't reach this machine's loopback."""
+    hosts = environment.get("no_proxy") or environment.get("NO_PROXY")
+    if hosts == "*" or not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+        return {}
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{hosts},{HOST}" if hosts else HOST)
+
+
 def _checked(variable: str, address: str) -> httpx2.URL:
     try:
         if (url := httpx2.URL(address)).scheme in ("http", "https") and url.host:

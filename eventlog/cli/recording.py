@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import click
 
 from eventlog.cli.opening import db_option, open_for_reading, open_for_writing
 from eventlog.cli.output import warn
+from eventlog.cli.tables import Dollars
 from eventlog.display import plural, printable
 from eventlog.log import EventLog
 from eventlog.model.payloads import SessionDetails
-from eventlog.recording.exchange import Recording
-from eventlog.recording.sessions import SortedSessions, new_session_id
 from eventlog.replay.player import LiveFrom, Player
 from eventlog.reports.filters import read_tag, resolve_session
+
+if TYPE_CHECKING:
+    from eventlog.recording.exchange import Recording
 
 _SESSIONS_SHOWN_MAX = 20
 
@@ -71,8 +73,11 @@ class Choices:
     ignore: tuple[str, ...]
     on_error: str
 
-    def recording(self, details: SessionDetails, tags: dict[str, str], *, is_one_run: bool) -> Recording:
+    def recording(self, details: SessionDetails, tags: dict[str, str], *, is_one_run: bool) -> "Recording":
         """`details` and `tags` are what the command itself knows about the sessions."""
+        from eventlog.recording.exchange import Recording
+        from eventlog.recording.sessions import SortedSessions, new_session_id
+
         handler = logging.StreamHandler()
         handler.setFormatter(_Formatter())
         logging.getLogger("eventlog").addHandler(handler)
@@ -100,7 +105,7 @@ class _Formatter(logging.Formatter):
         return f"eventlog: {printable(record.getMessage())}"
 
 
-def print_summary(recording: Recording) -> None:
+def print_summary(recording: "Recording") -> None:
     """Raises PlaybackMismatch if the program did not ask what was recorded."""
     player, sessions = recording.player, recording.sessions
     if player:
@@ -126,7 +131,5 @@ def _totals(log: EventLog, session_id: str) -> str:
     parts = [plural(totals.responses, "call")]
     parts += [] if totals.total_tokens is None else [plural(totals.total_tokens, "token")]
     parts += [f"{plural(totals.unknown_responses, 'call')} of unknown usage"] if totals.unknown_responses else []
-    if totals.cost_microdollars is None:
-        return ", ".join([*parts, "no known price"])
-    cost = f"${totals.cost_microdollars / 1e6:,.4f}"
-    return ", ".join([*parts, f"at least {cost}" if totals.unpriced_tokens else cost])
+    cost = Dollars([totals.cost_microdollars])(totals.cost_microdollars, totals.unpriced_tokens)
+    return ", ".join([*parts, cost.text if cost else "no known price"])

@@ -125,6 +125,8 @@ class SortedSessions(OneSession):
         self._conversations: dict[Hashable, list[str]] = defaultdict(list)  # By what a next request would show.
 
     def answered(self, call: Call, answer: ConversationMessage | None) -> None:
+        if call.has_transcript:
+            return
         asked = call.asked.identities
         keys: list[Hashable] = [("failed", hash(tuple(asked)))]
         if answer:

@@ -139,7 +139,7 @@ class Player:
             recorded, got = ([message for _, message in resumed(asked.api, side)] for side in sides)
         else:
             recorded, got = ([message for _, message in side] for side in sides)
-        # A transcript's settings are the agent's notes, which another API's request can't be held to.
+        # An imported session may be played through another API than the one that its settings are for.
         has_settings = step.settings is not None and (step.flags is not None or step.settings.api == asked.api.name)
         settings = (step.settings, asked.settings) if has_settings else (None, None)
         return ignoring(self._ignores, [Wording.of(settings[0], recorded), Wording.of(settings[1], got)])

@@ -35,7 +35,7 @@ _OPAQUE_KINDS = re.compile(
 
 class AnthropicApi(Api):
     name = "anthropic"
-    path = re.compile(r"(^|/v1)/messages$")
+    path = re.compile(r"^(?!.*/threads/).*/messages$")  # OpenAI's assistants have messages too, under a thread.
     assembler = stream.MessageAssembler
     model_names = re.compile(r".*claude")
     delivery_settings = ("stream", "thread")

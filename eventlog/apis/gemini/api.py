@@ -85,7 +85,11 @@ class GeminiApi(Api):
 
     def tidy(self, form: Record) -> Record:
         parts = [_in_camel_case(without_nulls(part)) for part in parts_of(form.get("parts"))]
-        return {"role": "user"} | without_nulls(form) | {"parts": _joined_texts(parts)}
+        return (
+            {"role": "user"}
+            | without_nulls(form)
+            | {"parts": _joined_texts(parts) if form.get("role") == "model" else parts}
+        )
 
     def read_blocks(self, form: Record) -> tuple[Role, tuple[ContentBlock, ...]]:
         blocks = tuple(block for part in form["parts"] for block in _read_part(part))

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from eventlog.adapters.proxy import routes_for, serving
 from eventlog.cli.output import warn
 from eventlog.cli.recording import Choices, print_summary, recording_options
 from eventlog.model.payloads import SessionDetails
@@ -30,6 +29,8 @@ def command(port: int, **options: Any) -> None:
 
     Example: eventlog proxy --tag team=billing
     """
+    from eventlog.adapters.proxy import routes_for, serving
+
     routes = routes_for(os.environ)
     recording = Choices(**options).recording(SessionDetails(), {}, is_one_run=False)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

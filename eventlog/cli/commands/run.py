@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from eventlog.adapters.proxy import HOST, PROVIDERS, routes_for, serving
 from eventlog.cli.output import warn
 from eventlog.cli.recording import Choices, print_summary, recording_options
 from eventlog.model.jsontext import readable
@@ -33,13 +32,15 @@ def command(program: tuple[str, ...], **options: Any) -> None:
     eventlog run --play SESSION -- python agent.py
     eventlog run --play SESSION --live-from 7 -- python agent.py
     """
+    from eventlog.adapters.proxy import bypassing_web_proxy, placeholder_keys, routes_for, serving
+
     routes, commit = routes_for(os.environ), _git("rev-parse", "--verify", "HEAD")
     details = SessionDetails(project=readable(str(Path.cwd())), branch=_git("branch", "--show-current"))
     recording = Choices(**options).recording(details, {"commit": commit} if commit else {}, is_one_run=True)
     logging.getLogger("eventlog.playback").disabled = True  # A mismatch is shown once, at the end.
     with serving(recording, routes) as variables:
-        keys = {} if recording.sessions else _placeholder_keys()
-        exit_code = _run(program, os.environ | variables | keys | _bypass_web_proxy())
+        keys = {} if recording.sessions else placeholder_keys(os.environ)
+        exit_code = _run(program, os.environ | variables | keys | bypassing_web_proxy(os.environ))
     print_summary(recording)
     sys.exit(exit_code or int(bool(recording.failures) and recording.raises))
 
@@ -50,19 +51,6 @@ def _git(*arguments: str) -> str | None:
     except OSError:
         return None
     return done.stdout.decode(errors="replace").strip() or None
-
-
-def _placeholder_keys() -> dict[str, str]:
-    """Playback needs no key, but most clients refuse to start without one."""
-    return {each.key_variables[0]: "unused" for each in PROVIDERS if not any(map(os.environ.get, each.key_variables))}
-
-
-def _bypass_web_proxy() -> dict[str, str]:
-    """A company's web proxy can't reach this machine's loopback."""
-    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ):
-        return {}
-    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    return {} if hosts == "*" else dict.fromkeys(("no_proxy", "NO_PROXY"), f"{hosts},{HOST}" if hosts else HOST)
 
 
 def _run(program: Sequence[str], environment: Mapping[str, str]) -> int:
