@@ -38,6 +38,7 @@ class Recordings:
         self._sessions: dict[str, _Recording] = {}
         self._has_unnamed: bool | None = None
         self._linked: set[str] = set()
+        self._copied_calls: dict[str, set[str]] = {}  # By session.
 
     def catch_up(self) -> None:
         """Look at the log again, since the proxy may have written to it."""
@@ -56,13 +57,23 @@ class Recordings:
                     new[number] = part.saying(outcome)
             elif other := self._recorded_elsewhere(part):
                 new[number] = part.changed(inherited=True)
+                self._copies(part.session_id).add(getattr(payload, "response_key", None) or "")
                 if other not in self._linked:
                     self._linked.add(other)
                     link = Draft(SessionDetails(parent_session_id=part.session_id), None, other)
                     new[part_count + number] = Part.of(link, part.session_id)
+            elif self._has_unnamed and getattr(payload, "response_key", None) in self._copies(part.session_id):
+                new[number] = part.changed(inherited=True)
             else:
                 new[number] = part
         return new
+
+    def _copies(self, session_id: str) -> set[str]:
+        """The keys of the calls that were recorded elsewhere. A call's usage can come before its message."""
+        if session_id not in self._copied_calls:
+            forms = [event.form for event in self._store.of_type("usage", session_id)]
+            self._copied_calls[session_id] = {form.get("response_key", "") for form in forms if form.get("inherited")}
+        return self._copied_calls[session_id]
 
     def _recorded_elsewhere(self, part: Part) -> str | None:
         """Where requests name no session, the recording has one of its own. We know a call by its tokens and time."""
