@@ -108,14 +108,14 @@ def _with_matches(
     records = identity.reader().read(stream, decision.logged_lengths)
     session_ids = {draft.session_id or identity.session_id for record in records for draft in record.drafts}
     events = (each for each in logged_events(store, session_ids) if not generation.holds(each.event_id))
-    matches = (
-        Matcher(has_redactions=has_redactions(store))
-        .learn(events)
-        .match(
-            identity.reader().read(stream, decision.logged_lengths),
-            trust_masks=identity.names_its_session or (is_same_file and not decision.is_doubtful),
-        )
-    )
+    # A line that was added to the end of a file is new, and another file's redactions say nothing about this one.
+    is_rewrite = is_same_file and decision.change is Change.REWRITTEN and not decision.is_doubtful
+
+    def trusts(event_id: str) -> bool:
+        return identity.names_its_session or (is_rewrite and event_id.startswith(generation.source_key))
+
+    matcher = Matcher(has_redactions=has_redactions(store)).learn(events)
+    matches = matcher.match(identity.reader().read(stream, decision.logged_lengths), trusts=trusts)
     predates_compaction = is_rotated(identity.path.name) and "compaction" in matches.missing_types
     says_nothing_new = bool(matches.same) and "message" not in matches.new_types
     # Trust deletions only from the file last imported at this path, or one that goes further. Another may be a backup.

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
 from itertools import groupby
 from typing import Any, NamedTuple, Self
@@ -112,8 +112,10 @@ class Matcher:
         logged.order = self._last.order + 1 if self._last else 0
         self._last = logged
 
-    def match(self, records: Iterable[ParsedRecord], *, trust_masks: bool = True, by_ids: bool = False) -> Matches:
-        """Without `trust_masks`, a redacted event that has no id or time matches nothing: anything could fit it.
+    def match(
+        self, records: Iterable[ParsedRecord], *, trusts: Callable[[str], bool] = bool, by_ids: bool = False
+    ) -> Matches:
+        """Anything could fit a redacted event that has no id or time, so it matches only if `trusts` its event id.
 
         With `by_ids` no event without an id or a time matches, for records that come too few at once to show an order.
         """
@@ -135,7 +137,7 @@ class Matcher:
             if logged.masked_data and key in maybe_redacted:
                 if not compare_data(logged.masked_data, maybe_redacted[key].data).fits:
                     continue
-                if not (trust_masks or logged.fingerprint.is_unique):
+                if not (trusts(logged.event_id) or logged.fingerprint.is_unique):
                     matches.is_doubtful = True
                     continue
                 matches.redacted.append((logged.masked_data, maybe_redacted[key]))
@@ -143,7 +145,7 @@ class Matcher:
         self._taken.update(matches.same.values())
         counted = {key: each.shape for key, each in new.items() if each.is_counted and key not in matches.same}
         for key, logged in _without_new_ending(self._pair(self._counted, counted) | matches.same):
-            if key not in matches.same and (trust_masks or logged.fingerprint.is_unique or not logged.masked_data):
+            if key not in matches.same and (trusts(logged.event_id) or logged.fingerprint.is_unique or not logged.masked_data):
                 matches.edited.add(key)
                 self._taken.add(logged)
         matches.new_types = {
