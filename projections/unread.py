@@ -22,7 +22,7 @@ CREATE INDEX unread_records_by_kind ON unread_records (kind, first_position);
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
     counts: Counter[tuple[str, bool, str]] = Counter()
-    firsts = {}
+    firsts: dict[tuple[str, bool, str], int] = {}
     for event in events:
         if event.type in ("record", "damaged"):
             # An imported event's id is SOURCE:GENERATION:RECORD:PART, and record 0 is the source event.

@@ -25,8 +25,9 @@ def pages_with(language):
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs a command in a scratch folder that holds docs/example, with the log in the scratch home."""
-    shutil.copytree(EXAMPLE, tmp_path / "docs" / "example")
+    """Runs a command in a scratch folder that has docs/example and docs/demo, with the log in the scratch home."""
+    for folder in (EXAMPLE, ROOT / "docs" / "demo"):
+        shutil.copytree(folder, tmp_path / "docs" / folder.name)
 
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, input="")

@@ -57,7 +57,7 @@ def unknown_kinds(db: Connection, after: int = 0) -> list[UnknownKind]:
     return [
         UnknownKind(agent or name, version, kind, records)
         for name, agent, version, kind, records in db.execute(sql, {"after": after})
-        if kind not in _ADDED_BY_US and name in formats and not getattr(formats[name], "is_harmless", bool)(kind)
+        if kind not in _ADDED_BY_US and name in formats and not formats[name].is_harmless(kind)
     ]
 
 

@@ -17,6 +17,7 @@ from eventlog import ConversationMessage, EventLog, SigningKey, checkpoint, impo
 from tests.support import claude_answer, claude_prompt, jsonl, message, stored_bytes
 
 STEPS_IN_A_RUN = 25
+VERIFY_EVERY = 5  # It takes longer than all the rest of a step.
 KEY = SigningKey.generate("test")
 # Two folders have files of the same names. A Claude Code file names its session and its messages; a plain one doesn't.
 FILES = ("mon/chat.jsonl", "tue/chat.jsonl", "claude/one.jsonl", "claude/two.jsonl")
@@ -158,12 +159,17 @@ class History(RuleBasedStateMachine):
         # Opening the file itself would drop this process's locks on it, so SQLite hands its pages over.
         on_disk = self.log.db.conn.serialize() + (self.folder / "log.db-wal").read_bytes() + stored_bytes(self.log)
         assert [word for word in sorted(self.redacted) if word.encode() in on_disk] == []
+        if History.steps % VERIFY_EVERY == 0:
+            self.verifies()
+
+    @rule()
+    def verifies(self):
         report = verify(self.log, checkpoint=self.note, verifier=KEY.verifier)
         assert report.ok, report.problems
 
 
 def test_any_mix_of_operations_keeps_the_promises(request):
-    steps = int(os.environ.get("STEPS", 100_000)) if request.config.getoption("--long") else 250
+    steps = int(os.environ.get("STEPS", 100_000)) if request.config.getoption("--long") else 400
     run = settings(
         max_examples=steps // STEPS_IN_A_RUN,
         stateful_step_count=STEPS_IN_A_RUN,
