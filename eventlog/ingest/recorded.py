@@ -114,7 +114,9 @@ class _Recording:
     def _learn(self, message: ConversationMessage, time: str) -> None:
         keys = list(_keys(message))
         if message.role != "assistant":
-            self._prompts += [(block.text, time) for block in message.blocks if isinstance(block, TextBlock)]
+            # An injected one can be the agent's wording of a prompt that was imported first, and that must stay.
+            said = () if message.injected else message.blocks
+            self._prompts += [(block.text, time) for block in said if isinstance(block, TextBlock)]
         elif (message.native or {}).get("call", {}).get("proxy"):
             keys += ["call", ("response", message.response_id), message.usage and _counters(message.usage)]
         else:

@@ -32,14 +32,14 @@ _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 @attrs.define
-class Part:
+class RequestPart:
     """One message of a request, and the logged messages that it is made of, by event id."""
 
     role: Role
     blocks: list[ContentBlock]
     sources: dict[str, ConversationMessage] = attrs.Factory(dict)
 
-    def join(self, other: "Part") -> None:
+    def join(self, other: "RequestPart") -> None:
         self.blocks += other.blocks
         self.sources |= other.sources
 
@@ -48,8 +48,8 @@ class Part:
 class _Group:
     """One message of a request, with the results of its calls."""
 
-    part: Part
-    results: list[Part] = attrs.Factory(list)
+    part: RequestPart
+    results: list[RequestPart] = attrs.Factory(list)
     open_calls: list[str] = attrs.Factory(list)  # By their ids in the request.
 
 
@@ -67,11 +67,13 @@ class Arranger:
         self._groups: list[_Group] = []
         self._response: tuple[ConversationMessage, _Group] | None = None  # The one that may have more lines.
         self._previous: ConversationMessage | None = None
-        self._pairer: Pairer[Any] = Pairer()  # Of a _Call and the Part that holds its result.
+        self._pairer: Pairer[Any] = Pairer()  # Of a _Call and the RequestPart that holds its result.
         self._results_with_no_call = 0
         self._call_ids: set[str] = set()
 
-    def arrange(self, messages: Iterable[tuple[str, ConversationMessage]], limit: int | None = None) -> list[Part]:
+    def arrange(
+        self, messages: Iterable[tuple[str, ConversationMessage]], limit: int | None = None
+    ) -> list[RequestPart]:
         for event_id, message in messages:
             self._add(event_id, message)
         self.repairs["left out a result with no call"] += self._results_with_no_call
@@ -90,22 +92,22 @@ class Arranger:
         results = [block for block in message.blocks if isinstance(block, ToolResultBlock)]
         said = [b for b in message.blocks if not isinstance(b, ToolResultBlock) and self._is_accepted(b, message)]
         if message.role == "assistant":
-            self._add_response_line(message, Part("assistant", said, sources))
+            self._add_response_line(message, RequestPart("assistant", said, sources))
         self._previous = message
         for result in results:
             self._results_with_no_call += 1
-            part = Part("tool", [result], dict(sources))
+            part = RequestPart("tool", [result], dict(sources))
             if call := self._pairer.add_result(result.tool_use_id, part):
                 self._answer(call, part)
         if message.role != "assistant" and said:
             if message.role == "user" and not message.injected and not results:
                 self._pairer.begin_turn()
                 self._response = None
-            self._groups.append(_Group(Part("system" if message.role == "system" else "user", said, sources)))
+            self._groups.append(_Group(RequestPart("system" if message.role == "system" else "user", said, sources)))
 
-    def _add_response_line(self, message: ConversationMessage, line: Part) -> None:
+    def _add_response_line(self, message: ConversationMessage, line: RequestPart) -> None:
         if not (self._response and is_more_of(self._response[0], message, self._previous)):
-            self._groups.append(_Group(Part("assistant", [])))
+            self._groups.append(_Group(RequestPart("assistant", [])))
             self._response = (message, self._groups[-1])
         group = self._response[1]
         line.blocks = [self._call(b, group) if isinstance(b, ToolUseBlock) else b for b in line.blocks]
@@ -133,7 +135,7 @@ class Arranger:
         self._call_ids.add(call_id)
         return call_id
 
-    def _answer(self, call: _Call, part: Part) -> None:
+    def _answer(self, call: _Call, part: RequestPart) -> None:
         (result,), (message,) = part.blocks, part.sources.values()
         assert isinstance(result, ToolResultBlock)
         part.blocks = [self._result(attrs.evolve(result, tool_use_id=call.id), message)]
@@ -161,7 +163,7 @@ class Arranger:
             self.repairs[f"left out {what}"] += 1
         return what is None
 
-    def _parts_of(self, group: _Group) -> Iterator[Part]:
+    def _parts_of(self, group: _Group) -> Iterator[RequestPart]:
         part, results = group.part, group.results
         while part.blocks and _is_thinking(part.blocks[-1]):
             self.repairs["left out thinking that no answer followed"] += 1
@@ -170,20 +172,20 @@ class Arranger:
             yield part
         for call_id in group.open_calls:
             self.repairs["supplied an error result for an unanswered call"] += 1
-            results.append(Part("tool", [ToolResultBlock(call_id, "", NO_RESULT, is_error=True)]))
-        shown = Part("user", [])
+            results.append(RequestPart("tool", [ToolResultBlock(call_id, "", NO_RESULT, is_error=True)]))
+        shown = RequestPart("user", [])
         for each in results:
             result = each.blocks[0]
             assert isinstance(result, ToolResultBlock)
             if result.attachments and not self._api.takes_attachments_in_results:
                 self.repairs["moved a result's attachments to a message after it"] += 1
-                shown.join(Part("user", list(result.attachments), each.sources))
+                shown.join(RequestPart("user", list(result.attachments), each.sources))
                 each.blocks = [attrs.evolve(result, attachments=())]
             yield each
         if shown.blocks:
             yield shown
 
-    def _trimmed(self, parts: list[Part], limit: int) -> list[Part]:
+    def _trimmed(self, parts: list[RequestPart], limit: int) -> list[RequestPart]:
         """The system messages and the last of the others, with room for an opening where one is needed."""
         others = [part for part in parts if part.role != "system"]
         if len(others) <= limit - self._needs_opening(others):
@@ -198,16 +200,16 @@ class Arranger:
         kept_ids = set(map(id, kept))
         return [part for part in parts if part.role == "system" or id(part) in kept_ids] + self._opening(not kept)
 
-    def _needs_opening(self, parts: list[Part]) -> bool:
+    def _needs_opening(self, parts: list[RequestPart]) -> bool:
         return self._api.alternates and bool(parts) and parts[0].role == "assistant"
 
-    def _opened(self, parts: list[Part]) -> list[Part]:
+    def _opened(self, parts: list[RequestPart]) -> list[RequestPart]:
         start = sum(part.role == "system" for part in parts)
         return parts[:start] + self._opening(self._needs_opening(parts[start:])) + parts[start:]
 
-    def _opening(self, is_needed: bool) -> list[Part]:
+    def _opening(self, is_needed: bool) -> list[RequestPart]:
         self.repairs["supplied an opening user message"] += is_needed
-        return [Part("user", [TextBlock(NO_OPENING)])] if is_needed else []
+        return [RequestPart("user", [TextBlock(NO_OPENING)])] if is_needed else []
 
 
 def _refused(api: Api, block: ContentBlock, message: ConversationMessage) -> str | None:
@@ -244,9 +246,9 @@ def _is_thinking(block: ContentBlock) -> bool:
     return isinstance(block, ThinkingBlock) or (isinstance(block, OpaqueBlock) and block.kind == "redacted_thinking")
 
 
-def _alternating(parts: list[Part]) -> list[Part]:
+def _alternating(parts: list[RequestPart]) -> list[RequestPart]:
     """The user's messages and the model's, with those that follow one of the same side joined to it."""
-    joined: list[Part] = []
+    joined: list[RequestPart] = []
     for part in parts:
         if part.role == "system":
             continue

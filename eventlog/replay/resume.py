@@ -12,7 +12,7 @@ from eventlog.model.fields import Record
 from eventlog.model.jsontext import map_strings
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import RequestSettings
-from eventlog.replay.arranging import Arranger, Part
+from eventlog.replay.arranging import Arranger, RequestPart
 from eventlog.session import Session
 
 
@@ -48,13 +48,15 @@ def to_request(session: Session, api: str, *, limit: int | None = None, **settin
     return Request(body, dict(+arranger.repairs))
 
 
-def resumed(api: Api, messages: Iterable[tuple[str, ConversationMessage]]) -> list[tuple[Part, ConversationMessage]]:
+def resumed(
+    api: Api, messages: Iterable[tuple[str, ConversationMessage]]
+) -> list[tuple[RequestPart, ConversationMessage]]:
     """Each message that `to_request` would make of these, with what a recorder reads when it is sent."""
     forms = _written(api, Arranger(api).arrange(messages), Counter())
     return [(part, api.read_message(_whole_characters(form, Counter()))) for part, form in forms]
 
 
-def _written(api: Api, parts: list[Part], repairs: Counter[str]) -> Iterator[tuple[Part, Record]]:
+def _written(api: Api, parts: list[RequestPart], repairs: Counter[str]) -> Iterator[tuple[RequestPart, Record]]:
     parts = [part for part in parts if part.role != "system" or not api.alternates]
     messages = [ConversationMessage(part.role, tuple(part.blocks)) for part in parts]
     api.repair(messages, repairs)

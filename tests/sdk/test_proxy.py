@@ -14,7 +14,7 @@ import httpx2
 import openai
 import pytest
 
-from eventlog import EventLog, import_transcripts, verify
+from eventlog import EventLog, import_transcripts, reparse, verify
 from eventlog.adapters.proxy import routes_for
 from eventlog.model.times import now
 from tests.agents.mock_model import FINAL_TEXT, totals
@@ -305,6 +305,7 @@ def test_a_run_that_is_recorded_and_imported_counts_once_in_one_session(claude, 
     answer = say(claude, *sent, assistant(call.content), result, tools=TOOLS, extra_headers=CLAUDE)
     note("assistant", answer.to_dict(), requestId=answer._request_id)
 
+    assert reparse(log).withdrawn == 0
     assert logged_totals(log) == totals(model.ledger)
     assert [(each.session_id, each.status) for each in log.sessions()] == [("c1", "completed")]
     assert [(each.name, each.output) for each in log.tool_calls()] == [("weather", "Snow")]
