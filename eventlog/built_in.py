@@ -1,9 +1,11 @@
 """The projections that every log has."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from projections import Projection
 from projections.actions import actions_projection
 from projections.costs import COSTS
+from projections.projection import declared
 from projections.search import SEARCH
 from projections.sessions import SESSIONS
 from projections.tags import TAGS
@@ -24,3 +26,17 @@ def _read_call(tool: str, text: str) -> Iterable[tuple[str, str | None]]:
 
 ACTIONS = actions_projection(_read_call, TOOLS_VERSION)
 BUILT_IN = (SESSIONS, TOKENS, TOOL_CALLS, TAGS, TURNS, ACTIONS, COSTS, SEARCH, UNREAD)
+
+
+def with_built_in(own: Sequence[Projection]) -> tuple[Projection, ...]:
+    """The built-in projections, and then a program's own.
+
+    A program that took a name before we did keeps it: the built-in projection that came later steps aside.
+    """
+    taken = {name for each in own for name in _names(each)}
+    later = (TAGS, TURNS, ACTIONS, UNREAD)
+    return (*(each for each in BUILT_IN if each not in later or taken.isdisjoint(_names(each))), *own)
+
+
+def _names(projection: Projection) -> set[str]:
+    return {projection.name, *(name.lower() for _, name in declared(projection))}

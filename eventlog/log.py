@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
-from eventlog.built_in import BUILT_IN
+from eventlog.built_in import BUILT_IN, with_built_in
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, StorageError, VersionConflict, WriterBusy, warn
 from eventlog.model.event import Event
 from eventlog.model.payloads import (
@@ -73,7 +73,7 @@ class EventLog:
             raise BadInput(f"wait must be 0 seconds or more, not {wait!r}")
         if os.fspath(path) in ("", ":memory:"):
             raise BadInput("a log needs the path of a file")
-        self.projections = (*BUILT_IN, *projections)
+        self.projections = with_built_in(list(projections))
         if len({p.name for p in self.projections}) < len(self.projections):
             raise BadInput("each projection needs a name of its own")
         self._immediate = [p for p in self.projections if not p.deferred]

@@ -88,7 +88,8 @@ def setting_at(name: str, session_id: str, position: str) -> str:
     # The inner names are its own, so that a caller's plain `session_id` and `position` mean the caller's.
     return f"""(
         SELECT setting FROM (
-            SELECT session_id AS set_in, position AS set_at, value AS setting FROM session_settings WHERE name = '{name}'
+            SELECT session_id AS set_in, position AS set_at, value AS setting
+            FROM session_settings WHERE name = '{name}'
         ) WHERE set_in = {session_id} AND set_at < {position} ORDER BY set_at DESC LIMIT 1
     )"""
 

@@ -20,6 +20,7 @@ CURSORS = """
         objects TEXT NOT NULL
     ) WITHOUT ROWID
 """
+_DECLARATION = re.compile(r"""\b(TABLE|VIEW)\s+(?:IF NOT EXISTS\s+)?["`\[]?(\w+)""", re.IGNORECASE)
 _OBJECTS = "SELECT type, name FROM pragma_table_list WHERE schema = 'main' AND name NOT LIKE 'sqlite_%'"
 
 
@@ -96,8 +97,8 @@ def drop(db: Connection, name: str) -> None:
 
 
 def declared(projection: Projection) -> list[tuple[str, str]]:
-    """The kind and name of each table and view in a built-in projection's schema."""
-    return [(kind.lower(), name) for kind, name in re.findall(r"(TABLE|VIEW) (\w+)", projection.schema)]
+    """The kind and name of each table and view in a projection's schema."""
+    return [(kind.lower(), name) for kind, name in _DECLARATION.findall(projection.schema)]
 
 
 def objects(db: Connection, name: str) -> list[tuple[str, str]]:

@@ -91,3 +91,16 @@ def test_every_command_and_flag_has_help_and_docs(name):
     for option in (each for each in command.params if isinstance(each, click.Option)):
         assert option.help, option.name
         assert max(option.opts, key=len) in manual
+
+
+def test_the_example_agent_takes_one_module_and_one_line(run, tmp_path, home):
+    page = ROOT / "docs" / "architecture.md"
+    formats = shutil.copytree(ROOT / "eventlog", tmp_path / "eventlog") / "formats"
+    (formats / "wren.py").write_text(*blocks(page, "python agent"))
+    registry = (formats / "registry.py").read_text()
+    added = "from eventlog.formats import wren\nAGENTS = (\n    wren.AGENT,"
+    (formats / "registry.py").write_text(registry.replace("AGENTS = (", added))
+    (home / ".wren/chats").mkdir(parents=True)
+    (home / ".wren/chats/sums.jsonl").write_text(*blocks(page, "json"))
+    run(sys.executable, "-m", "eventlog", "import")
+    assert "wren,12,1," in run(sys.executable, "-m", "eventlog", "tokens", "--by", "agent", "--csv")

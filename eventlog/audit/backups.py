@@ -21,7 +21,7 @@ def backup(log: EventLog, path: str | os.PathLike[str]) -> Verification:
     with new_log_file(path) as draft:
         with closing(connect_read_only(log.path)) as original, closing(connect_writable(draft)) as copy:
             original.backup(copy)  # In one step, so it is of one moment however busy the writers are.
-        return verified(draft, log.projections[len(BUILT_IN) :])
+        return verified(draft, [each for each in log.projections if each not in BUILT_IN])
 
 
 @contextmanager

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from eventlog.audit.notes import SigningKey
-from eventlog.cli.opening import log_path
-from eventlog.cli.opening import F
+from eventlog.cli.opening import F, log_path
 from eventlog.cli.output import warn
 from eventlog.display import plural, printable_line
 from eventlog.errors import BadInput

@@ -145,7 +145,9 @@ class Matcher:
         self._taken.update(matches.same.values())
         counted = {key: each.shape for key, each in new.items() if each.is_counted and key not in matches.same}
         for key, logged in _without_new_ending(self._pair(self._counted, counted) | matches.same):
-            if key not in matches.same and (trusts(logged.event_id) or logged.fingerprint.is_unique or not logged.masked_data):
+            if key not in matches.same and (
+                trusts(logged.event_id) or logged.fingerprint.is_unique or not logged.masked_data
+            ):
                 matches.edited.add(key)
                 self._taken.add(logged)
         matches.new_types = {

@@ -3,8 +3,18 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from eventlog import ConversationMessage, SessionDetails, TextBlock, TokenUsage, ToolResultBlock, import_transcripts
+from eventlog import (
+    ConversationMessage,
+    EventLog,
+    SessionDetails,
+    TextBlock,
+    TokenUsage,
+    ToolResultBlock,
+    import_transcripts,
+    verify,
+)
 from eventlog.model.payloads import Action, Outcome, Tag
+from projections import Projection
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, rows, write
 
 say = ConversationMessage.user_text
@@ -175,3 +185,15 @@ def test_turns_add_up_on_the_samples(log, samples):
     totals = log.token_totals()
     assert rows(log, "SELECT sum(responses), sum(total_tokens) FROM turns") == [(totals.responses, totals.total_tokens)]
     assert rows(log, "SELECT count(*) FROM actions WHERE turn_position IS NULL OR target IS NULL") == [(0,)]
+
+
+@pytest.mark.parametrize(("name", "table"), [("turns", "my_turns"), ("mine", "actions"), ("tags", "tags")])
+def test_a_programs_own_projection_keeps_a_name_that_is_now_ours(db_path, name, table):
+    def fold(db, events):
+        db.executemany(f"INSERT INTO {table} VALUES (?)", [(event.position,) for event in events])
+
+    with EventLog(db_path, projections=[Projection(name, 1, f"create table {table} (mine);", fold)]) as log:
+        log.append("s", say("Hello"), *call("1", "Bash", command="ls"))
+        log.catch_up()
+        assert (log.lag(), rows(log, f"SELECT mine FROM {table}")) == ({}, [(1,), (2,), (3,)])
+        assert verify(log).ok

@@ -29,7 +29,7 @@ def at_a_terminal(db_path, columns, *arguments):
     environment = os.environ | {"COLUMNS": str(columns)}
     with (
         subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process,
-        open(ours, "rb", 0) as screen,
+        os.fdopen(ours, "rb", 0) as screen,
     ):
         os.close(theirs)
         shown = b""
