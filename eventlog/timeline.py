@@ -60,9 +60,11 @@ def describe(marker: Marker) -> str:
 
 def _pairings(log: EventLog, session: Session) -> dict[tuple[int | None, int | None], ToolCall]:
     """Each pairing as it stood at the session's version, by the position and block at which it is shown."""
-    end = session.events[-1].position if session.events else 0
+    end = max((event.position for event in session.events), default=0)
+    # A session that continues another's file begins with that session's events.
+    session_ids = dict.fromkeys(event.session_id for event in session.events)
     pairings = {}
-    for call in log.tool_calls(session=session.session_id):
+    for call in (call for session_id in session_ids for call in log.tool_calls(session=session_id)):
         if call.call_position is None or call.call_position > end:
             pairings[call.result_position, call.result_block] = call._replace(status="orphan", input=None)
         elif call.result_position is not None and call.result_position > end:

@@ -8,7 +8,9 @@ MAIN_THREAD, SUBAGENT, NESTED = range(3)
 
 
 def claim(form: dict[str, Any]) -> int:
-    return NESTED if form.get("nested") else SUBAGENT if form.get("subagent") else MAIN_THREAD
+    if form.get("nested"):
+        return NESTED
+    return SUBAGENT if form.get("subagent") or form.get("copied") else MAIN_THREAD
 
 
 def rank(db: Connection, claim: int, session_id: str, occurred_at: str | None) -> tuple[int, str, str]:

@@ -38,7 +38,7 @@ def usual_folders() -> list[TranscriptFolder]:
     return [
         TranscriptFolder(folder.path, folder.root or folder.path, agent.name, folder.patterns)
         for agent in sorted(AGENTS, key=lambda agent: agent.name.lower())
-        for folder in dict.fromkeys(agent.folders())
+        for folder in {folder.path: folder for folder in agent.folders()}.values()
     ]
 
 

@@ -127,6 +127,7 @@ class ConversationMessage:
     parent_id: str | None = None
     injected: bool = False
     inherited: bool = False
+    copied: bool = False  # From another session. Unlike an inherited one, it counts if the log lacks the original.
     subagent: bool = False
     late: bool = False
     usage_elsewhere: bool = False

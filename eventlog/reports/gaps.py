@@ -67,10 +67,11 @@ def damaged_records(db: Connection) -> int:
 
 
 def different_totals(db: Connection, after: int = 0) -> list[DifferentTotal]:
-    """A session that went on after the agent last gave its total can't be compared, and is left out."""
+    """Two kinds of session can't be compared: a fork, whose total holds its parent's, and one that went on after it."""
     sql = f"""
         SELECT session_id, sum({_TOKENS}), sum(reported_microdollars) FROM reported_totals AS total
         WHERE first_position > :after
+          AND (SELECT forked_from FROM sessions WHERE session_id = total.session_id) IS NULL
           AND NOT EXISTS (SELECT 1 FROM responses WHERE session_id = total.session_id AND position > total.position)
         GROUP BY session_id
     """
