@@ -25,6 +25,7 @@ from eventlog.model.payloads import (
 from eventlog.model.times import now, timestamp
 from eventlog.session import Session
 from eventlog.store.connection import is_damage
+from eventlog.store.continuations import continued
 from eventlog.store.locking import WAIT_S
 from eventlog.store.rows import SealedEvent, check_session_id, new_event_id, seal_payload
 from eventlog.store.schema import wrap
@@ -49,6 +50,8 @@ CATCH_UP_EVENTS_MAX = 10_000
 _SETTINGS_STREAMS = {PRICES_STREAM: PriceList, TOOLS_STREAM: ToolMapping}
 # The types of event that `append` refuses, each with the only thing that writes it.
 _WRITTEN_ONLY_BY = {"redaction": "a redaction", "withdrawal": "a reparse", "reparse": "a reparse"}
+
+_TYPE = Event._fields.index("type")
 
 
 class EventLog:
@@ -247,6 +250,8 @@ class EventLog:
             for stream in lineage(db, session_id, through):
                 own, gone = self.store.rows(*stream), withdrawn(db, *stream)
                 rows += [row for row in own if Event._make(row).event_id not in gone] if gone else own
+            if any(row[_TYPE] == "continuation" for row in rows):
+                rows = list(continued(self.store, db, [*map(Event._make, rows)]))
             is_current = through == latest and not self.lag("sessions")
             summary = sessions.summary_at(db, session_id, None if is_current else through)
         return Session(summary, through, rows)

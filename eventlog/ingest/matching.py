@@ -22,6 +22,7 @@ from projections.matching import LoggedMessages, already_logged
 # The other types describe a file or point at events, and say nothing that could be said twice.
 UNMATCHED_TYPES = ("source", "record", "damaged", "retraction", "repeat", "inheritance", "fork", "withdrawal")
 
+_OUTCOME = ("is_error", "denied", "exit_code")
 _IDS = ("message_id", "response_id", "response_key")
 
 # Which part of a transcript: the number of its record, and its index among that record's parts.
@@ -205,7 +206,8 @@ def compare_data(masked_data: str, data: str) -> Unmasked:
 
 def _content(form: dict[str, Any]) -> Any:
     """What an event says. A message's other fields change between copies, and with better parsers."""
-    return form.get("blocks") or {key: value for key, value in form.items() if key not in ("model", "inherited")}
+    blocks = [{key: value for key, value in block.items() if key not in _OUTCOME} for block in form.get("blocks", ())]
+    return blocks or {key: value for key, value in form.items() if key not in ("model", "inherited")}
 
 
 def _digest(value: Any) -> bytes:
