@@ -13,6 +13,7 @@ from eventlog.formats.base import Format
 from eventlog.formats.registry import FORMATS
 from eventlog.log import EventLog
 from eventlog.model.jsontext import readable
+from eventlog.store.continuations import continued_sessions
 from eventlog.store.sources import CORRECTION_MARK, Generation, record_of, sources_in
 from eventlog.store.store import Store
 from projections import Filters
@@ -51,6 +52,8 @@ def kept_files(log: EventLog, session_id: str | None = None, generation: int | N
         # A reparse can give a file to another session than the one that its source event is in.
         record = record_of(first.event.event_id) if CORRECTION_MARK in first.event.event_id else None
         sources = [each for each in sources_in(log.store) if record and each[0] == record[0]]
+    for other in sorted(continued_sessions(log.store, session_id)) if session_id else ():
+        sources += sources_in(log.store, other)  # Codex won't resume a fork without them.
     by_source: dict[str, list[KeptFile]] = defaultdict(list)
     for each, event, source in sources:
         record_count, last = each.extent(log.store)

@@ -1,13 +1,14 @@
-"""Trajectories in Harbor's Agent Trajectory Interchange Format. docs/formats-codex-gemini-atif.md gives the rules."""
+"""Trajectories in Harbor's Agent Trajectory Interchange Format. docs/formats/atif.md gives the rules."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from eventlog.apis.content import as_text, blocks_of, result_of
-from eventlog.apis.counters import counter, disjoint_usage, has_counters
+from eventlog.apis.counters import counter, disjoint_usage, has_counters, tier_of
 from eventlog.errors import BadInput
 from eventlog.formats.base import Agent, Draft, Format
 from eventlog.formats.tiling import next_tile, read_record
@@ -25,18 +26,21 @@ from eventlog.model.messages import (
     TokenUsage,
     ToolUseBlock,
 )
-from eventlog.model.payloads import ActionKind, Compaction, SessionDetails
+from eventlog.model.payloads import ActionKind, Compaction, SessionDetails, Tag
 
 _ROLES: dict[str, Role] = {"system": "system", "user": "user", "agent": "assistant"}
 # A longer file name stands in a session id as a digest. Such names differ only at their ends.
 _WHOLE_NAME_LENGTH_MAX = 24
 _DIGEST_LENGTH = 8
+# Harbor keeps the name that each agent has for them.
+_CACHE_WRITE_KEYS = ("cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens")
 
 
 class Atif(Format):
     name = "atif"
     layout = "document"
     shares_ids = True
+    revision = 2
 
     @classmethod
     def recognises(cls, record: Record) -> bool:
@@ -61,6 +65,8 @@ class Atif(Format):
     def _trajectory(self, trajectory: Record, session_id: str, parent: str | None) -> Iterator[Draft]:
         agent, model = text_at(trajectory, "agent", "name"), text_at(trajectory, "agent", "model_name")
         yield Draft(SessionDetails(agent=agent, parent_session_id=parent), session_id=session_id)
+        if version := text_at(trajectory, "agent", "version"):
+            yield Draft(Tag("agent_version", version), session_id=session_id)
         steps = required(trajectory, "steps", list)
         for draft in self.each(steps, lambda step: self._step(step, session_id, model, parent is not None)):
             yield draft._replace(session_id=session_id)
@@ -130,10 +136,19 @@ def _session_id(trajectory: Record, path: Path) -> str | None:
         return trajectory_id
     started_at = next(filter(None, (text_at(step, "timestamp") for step in _list_at(trajectory, "steps"))), None)
     run = text_at(trajectory, "session_id") or started_at
+    if run and path.name == "trajectory.json" and not any(map(str.isdigit, run)):
+        return f"{run}@{_opening_digest(trajectory)}"  # Harbor gives every trial of some agents one id, like "unknown".
     if run is None or path.stem in ("trajectory", run) or not path.suffix:
         return run
     digest = hashlib.sha256(os.fsencode(path.stem)).hexdigest()[:_DIGEST_LENGTH]
     return f"{run}@{path.stem if len(path.stem) <= _WHOLE_NAME_LENGTH_MAX else digest}"
+
+
+def _opening_digest(trajectory: Record) -> str:
+    """A name for a trial that stays the same as it grows: from its steps up to the model's first."""
+    steps = _list_at(trajectory, "steps")
+    end = next((number for number, step in enumerate(steps, 1) if text_at(step, "source") == "agent"), None)
+    return hashlib.sha256(json.dumps(steps[:end], sort_keys=True).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
 def _references(trajectory: Record) -> Iterator[Record]:
@@ -178,11 +193,16 @@ def _read_part(part: Record) -> ContentBlock:
 def _read_usage(metrics: Record) -> TokenUsage | None:
     if not has_counters(metrics, "prompt_tokens", "completion_tokens", "cached_tokens"):
         return None
+    extra = optional(metrics, "extra", dict) or {}
     return disjoint_usage(
-        counter(metrics, "prompt_tokens"),
+        counter(metrics, "prompt_tokens") + counter(extra, "cache_write_tokens"),  # OpenCode's are not in the prompt.
         counter(metrics, "completion_tokens"),
         cache_read=counter(metrics, "cached_tokens"),
-        cache_write=counter(optional(metrics, "extra", dict) or {}, "cache_creation_input_tokens"),
+        cache_write=max(counter(extra, key) for key in _CACHE_WRITE_KEYS),
+        cache_creation_1h_input_tokens=counter(
+            optional(extra, "cache_creation", dict) or {}, "ephemeral_1h_input_tokens"
+        ),
+        tier=tier_of(extra.get("speed")) or tier_of(extra.get("service_tier")),
     )
 
 

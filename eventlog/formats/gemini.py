@@ -1,23 +1,42 @@
-"""Gemini CLI chats, as one JSON document or as lines. docs/formats-codex-gemini-atif.md gives the rules."""
+"""Gemini CLI chats, as one JSON document or as lines. docs/formats/gemini.md gives the rules."""
 
+import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
+import attrs
+
 from eventlog.apis.content import as_text
 from eventlog.apis.gemini.content import parts_of, read_blocks, read_result, read_usage
-from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment
+from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment, other_record
 from eventlog.formats.tools import acts_on, fetches_urls_in
 from eventlog.model.fields import Record, objects, optional, required, text_at
-from eventlog.model.messages import ConversationMessage, Role, TokenUsage, ToolResultBlock, ToolUseBlock
-from eventlog.model.payloads import Outcome, Repeat, Retraction, SessionDetails, Title, UsageReport
+from eventlog.model.messages import ConversationMessage, Role, TextBlock, TokenUsage, ToolResultBlock, ToolUseBlock
+from eventlog.model.payloads import Compaction, Outcome, Repeat, Retraction, SessionDetails, Title, UsageReport
 
 _PATTERNS = ("*/chats/session-*.json", "*/chats/session-*.jsonl", "*/chats/*/*.json", "*/chats/*/*.jsonl")
 
 # Every other type is a notice from the program: info, warning, error and any that are added.
 _ROLES: dict[str, Role] = {"user": "user", "gemini": "assistant"}
+_INJECTED = re.compile(r"\s*<(?:(?:session|hook)_context|state_snapshot|scratchpad)>")
+# The CLI puts these words in the model's mouth after the summary of a compaction.
+_AFTER_A_SUMMARY = "Got it. Thanks for the additional context!"
+_LISTED_FOLDER = re.compile(r"^ *- (.+)$", re.MULTILINE)
+# A command's status is `success` whatever its exit code, which stands in the last lines of its output unless it is 0.
+_END_OF_COMMAND = re.compile(
+    r"(?:^Exit Code: (-?\d{1,10}|\(none\))\n)?(^Signal: .*\n)?"
+    r"(?:^Background PIDs: .*\n)?^Process Group PGID: .*\s*(?:</\w+>)?\Z",
+    re.MULTILINE,
+)
+_REFUSAL = re.compile(
+    r"\[Operation Cancelled\] Reason: User (?:denied|did not allow)"
+    r'|Tool execution (?:for ".*" )?(?:denied by policy|requires user confirmation|blocked)'
+)
 
 # The log's messages for one of Gemini's, by label. Its text, each call and each result is a message of its
 # own, so that one which is written again with more in it only adds to what the log has.
@@ -25,15 +44,22 @@ _Pieces = dict[str, Draft]
 
 
 class _Gemini(Format):
+    revision = 2
+    harmless = ("$set", "$patch", "$rewindTo", "user", "gemini", "info", "warning", "error")
+
     def __init__(self, session_id: str, path: Path) -> None:
         super().__init__(session_id, path)
         self._is_subagent = False
         self._chat_id = session_id
         self._title: str | None = None
         self._history: dict[str, list[str]] = {}  # By message id, in the chat's order: the labels of its pieces.
-        self._logged: dict[str, bool | None] = {}  # By label: for a result, whether it failed.
+        self._logged: dict[str, Outcome | None] = {}  # By label: for a result, how its call ended.
         self._usages: dict[str, TokenUsage | None] = {}  # By message id.
         self._open_calls: dict[str, str] = {}  # By call id: the label that its result will have.
+        self._forms: dict[str, Record] = {}  # By message id, for a patch to change.
+        self._project_hash: str | None = None
+        self._compacted: set[str] = set()  # The messages from before a compaction, until a patch says which stay.
+        self._is_copying = False  # After its summary, a compaction writes the messages that it keeps under new ids.
 
     @classmethod
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
@@ -53,11 +79,46 @@ class _Gemini(Format):
         self._is_subagent = header.get("kind") == "subagent"
         is_filed_under_parent = self._is_subagent and self.path.parent.parent.name == "chats"
         directories = header.get("directories")
-        project = text_at(directories[0]) if isinstance(directories, list) and directories else None
+        first_directory = text_at(directories[0]) if isinstance(directories, list) and directories else None
+        project = first_directory or self._project_root()
+        self._project_hash = text_at(header, "projectHash")
         parent = self.path.parent.name if is_filed_under_parent else None
         details = SessionDetails(agent="gemini-cli", project=project, parent_session_id=parent)
         yield Draft(details, self.time(header.get("startTime")))
         yield from self._update(header)
+
+    def _project_root(self) -> str | None:
+        """The path in the file beside `chats`. The log does not keep that file, so a reparse keeps what this said."""
+        for folder in (folder.parent for folder in self.path.parents[:2] if folder.name == "chats"):
+            with suppress(OSError, UnicodeError):
+                file = folder / ".project_root"
+                if file.is_file() and not file.is_symlink():
+                    return file.read_text("utf-8-sig").strip() or None
+        return None
+
+    def _project_in(self, context: str) -> Iterator[Draft]:
+        """The header has only a hash of the project's path. The context that the CLI writes lists the path itself."""
+        for path in _LISTED_FOLDER.findall(context):
+            if hashlib.sha256(path.encode(errors="replace")).hexdigest() == self._project_hash:
+                self._project_hash = None
+                yield Draft(SessionDetails(project=path))
+
+    def _patch(self, patch: Record) -> Iterator[Draft]:
+        for update in objects([patch, *(optional(patch, "updates", list) or [])]):
+            if (message_id := text_at(update, "id")) in self._history and "content" in update:
+                yield from self._message(self._forms[message_id] | {"content": update["content"]})
+        removed = {each for each in optional(patch, "removeIds", list) or [] if isinstance(each, str)}
+        for message_id in removed & self._compacted & self._history.keys():  # A compaction takes nothing back.
+            del self._history[message_id]
+        yield from self._retract("edit", removed)
+        last = [each for each in optional(patch, "orderIds", list) or [] if text_at(each) in self._history]
+        order = [*(each for each in self._history if each not in last), *dict.fromkeys(last)]
+        # What is left from before a compaction must be repeated too, in order to stand after it.
+        unmoved = 0 if removed and self._compacted & self._history.keys() else _shared_length(self._history, order)
+        self._compacted = set() if removed else self._compacted
+        self._history = {each: self._history[each] for each in order}
+        if labels := tuple(label for each in order[unmoved:] for label in self._history[each]):
+            yield Draft(Repeat(labels))
 
     def _update(self, fields: Record) -> Iterator[Draft]:
         summary = text_at(fields, "summary")
@@ -88,18 +149,29 @@ class _Gemini(Format):
         """A message with a known id replaces the earlier one, and keeps its place."""
         role = _ROLES.get(required(form, "type", str), "system")
         message_id, occurred_at = required(form, "id", str), self.time(form.get("timestamp"))
-        fields: dict[str, Any] = {"subagent": self._is_subagent}
-        if role == "assistant":
+        # The model's own messages name their model. One that doesn't is a copy, or the CLI wrote it.
+        is_made_up = (
+            role == "assistant" and isinstance(form.get("content"), list) and not {"model", "tokens"} & form.keys()
+        )
+        is_response = role == "assistant" and not is_made_up
+        is_copy = is_made_up or (self._is_copying and not is_response)
+        self._forms[message_id] = form
+        fields: dict[str, Any] = {"subagent": self._is_subagent, "inherited": is_copy}
+        if is_response:
             fields |= {"model": text_at(form, "model"), "response_key": f"gemini {self._chat_id} {message_id}"}
-        usage = read_usage(optional(form, "tokens", dict)) if role == "assistant" else None
+        usage = read_usage(optional(form, "tokens", dict)) if is_response else None
         pieces: _Pieces = {}
+        drafts: list[Draft] = []
         if blocks := read_blocks(form):
-            text = ConversationMessage(role, blocks, usage, message_id=message_id, injected=role == "system", **fields)
+            text = ConversationMessage(role, blocks, usage, message_id=message_id, **fields)
+            if role == "system" or (role == "user" and _is_context(text)):
+                text = attrs.evolve(text, injected=True)
+                drafts += self._project_in(text.text)
             pieces[f"{message_id} text {hash(repr(blocks))}"] = Draft(text, occurred_at)
         is_usage_said = not pieces.keys() <= self._logged.keys()
         pieces |= self._calls(form, occurred_at, fields) | self._responses(form, occurred_at)
-        drafts = list(self._place(message_id, pieces))
-        if role == "assistant" and (message_id not in self._usages or usage not in (None, self._usages[message_id])):
+        drafts += self._place(message_id, pieces)
+        if is_response and (message_id not in self._usages or usage not in (None, self._usages[message_id])):
             is_corrected = self._usages.get(message_id) is not None
             self._usages[message_id] = usage
             if is_corrected or not is_usage_said:
@@ -136,7 +208,8 @@ class _Gemini(Format):
         return pieces
 
     def _result(self, result: ToolResultBlock, occurred_at: str | None) -> Draft:
-        return Draft(ConversationMessage("tool", (result,), subagent=self._is_subagent), occurred_at)
+        marks = {"subagent": self._is_subagent, "inherited": self._is_copying}
+        return Draft(ConversationMessage("tool", (_with_outcome(result),), **marks), occurred_at)
 
     def _place(self, message_id: str, pieces: _Pieces) -> Iterator[Draft]:
         """Make these the pieces that stand for a message, logging only those that the log lacks."""
@@ -146,16 +219,15 @@ class _Gemini(Format):
             yield Draft(Retraction("edit", gone))
         standing = _shared_length(before, pieces)
         for index, (label, draft) in enumerate(pieces.items()):
-            result = _result_in(draft)
-            is_error = result.is_error if result else None
+            outcome = _outcome_in(draft)
             if label not in self._logged:
-                self._logged[label] = is_error
+                self._logged[label] = outcome
                 yield draft._replace(label=label)
             elif index >= standing:
                 yield Draft(Repeat((label,)))
-            if result and is_error is not None and is_error != self._logged[label]:
-                self._logged[label] = is_error
-                yield Draft(Outcome(result.tool_use_id, is_error), draft.occurred_at)
+            if outcome and outcome != self._logged[label]:
+                self._logged[label] = outcome
+                yield Draft(outcome, draft.occurred_at)
         later = list(takewhile(message_id.__ne__, reversed(self._history))) if standing < len(pieces) else []
         if labels := tuple(label for each in reversed(later) for label in self._history[each]):
             yield Draft(Repeat(labels))
@@ -169,14 +241,29 @@ class GeminiLines(_Gemini):
         is_answer = record.get("type") == "gemini" and "id" in record
         return (_is_header(record) and "messages" not in record) or is_answer or "$set" in record
 
-    def parse(self, record: Record) -> Iterable[Draft]:
+    def parse(self, record: Record) -> list[Draft]:
+        return list(self._line(record)) or [other_record(text_at(record, "type") or next(iter(record), None))]
+
+    def _line(self, record: Record) -> Iterable[Draft]:
+        self._is_copying &= "id" in record
+        if "$patch" in record:
+            return self._patch(required(record, "$patch", dict))
         if "$rewindTo" in record:
             return self._rewind(required(record, "$rewindTo", str))
         if "$set" in record:
             return self._update(required(record, "$set", dict))
         if _is_header(record):
             return self._header(record)
+        if record.get("content") == [{"text": _AFTER_A_SUMMARY}] and "model" not in record and self._history:
+            return [*self._compaction(record), *self._message(record)]
         return self._message(record) if "id" in record or "content" in record else ()
+
+    def _compaction(self, record: Record) -> Iterator[Draft]:
+        """Only the line after a summary shows that it was one."""
+        *earlier, summary = self._history
+        self._compacted, self._is_copying = set(earlier), True
+        yield Draft(Compaction(), self.time(record.get("timestamp")))
+        yield Draft(Repeat(tuple(self._history[summary])))
 
 
 class GeminiDocument(_Gemini):
@@ -195,10 +282,25 @@ def _is_header(record: Record) -> bool:
     return "sessionId" in record and "type" not in record and ("projectHash" in record or "startTime" in record)
 
 
-def _result_in(draft: Draft) -> ToolResultBlock | None:
+def _is_context(message: ConversationMessage) -> bool:
+    """Whether the CLI wrote all of it. A hook can also add a part to what a person typed."""
+    return all(isinstance(block, TextBlock) and _INJECTED.match(block.text) for block in message.blocks)
+
+
+def _with_outcome(result: ToolResultBlock) -> ToolResultBlock:
+    if result.is_error is not False and _REFUSAL.match(result.output):
+        return attrs.evolve(result, is_error=True, denied=True)
+    end = _END_OF_COMMAND.search(result.output) if result.tool_name == "run_shell_command" else None
+    if end is None or end[1] == "(none)" or (end[2] and not end[1]):
+        return attrs.evolve(result, is_error=True) if end else result  # A signal ended it.
+    code = int(end[1] or 0)
+    return attrs.evolve(result, is_error=bool(result.is_error or code), exit_code=code)
+
+
+def _outcome_in(draft: Draft) -> Outcome | None:
     match draft.payload:
-        case ConversationMessage(blocks=(ToolResultBlock() as result,)):
-            return result
+        case ConversationMessage(blocks=(ToolResultBlock(is_error=bool(is_error)) as result,)):
+            return Outcome(result.tool_use_id, is_error, denied=result.denied, exit_code=result.exit_code)
     return None
 
 
@@ -208,7 +310,10 @@ def _shared_length(first: Iterable[str], second: Iterable[str | None]) -> int:
 
 
 def _folders() -> list[Folder]:
-    return [Folder((folder_from_environment("GEMINI_CLI_HOME") or Path.home()) / ".gemini/tmp", _PATTERNS)]
+    home = folder_from_environment("GEMINI_CLI_HOME") or Path.home()
+    return [
+        Folder(home / name, _PATTERNS) for name in (".gemini/tmp", ".cache/.gemini/tmp")
+    ]  # The second is its sandbox's.
 
 
 _TOOLS = {

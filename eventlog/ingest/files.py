@@ -98,7 +98,7 @@ def is_rotated(name: str) -> bool:
 
 
 def import_order(name: str) -> tuple[bool, str]:
-    return not is_rotated(name), name
+    return not is_rotated(name), f"{name}/"  # So a session's folder, X, comes after its transcript, X.jsonl.
 
 
 def reason_not_to_open(path: Path, store: Store) -> str | None:

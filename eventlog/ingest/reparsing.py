@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from io import BytesIO
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -295,15 +295,15 @@ class _Rereading:
             self._wanted += wanted
 
     def _with_parent_links(self, logged: Sequence[Event], wanted: list[Event], position: int) -> list[Event]:
-        """A subagent's parent may have been told by folders and files around it, which the log does not keep."""
-        for old in logged:
-            if old.type == "session" and (parent := from_data(old.data).get("parent_session_id")):
+        """A session's parent or project may have been told by the files around it, which the log does not keep."""
+        for old, name in product(logged, ("parent_session_id", "project")):
+            if old.type == "session" and (value := from_data(old.data).get(name)):
                 same = [each for each in wanted if (each.type, each.session_id) == ("session", old.session_id)]
                 forms = [from_data(each.data) for each in same]
                 if not same and len(from_data(old.data)) == 1:
                     wanted.append(self._copy(old, position))
-                elif same and not any("parent_session_id" in form for form in forms):
-                    details = attrs.evolve(cast(SessionDetails, same[0].payload), parent_session_id=parent)
+                elif same and not any(name in form for form in forms):
+                    details = attrs.evolve(cast(SessionDetails, same[0].payload), **{name: value})
                     wanted[wanted.index(same[0])] = same[0]._replace(data=encode(details)[1])
         return wanted
 

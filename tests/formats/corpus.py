@@ -18,7 +18,8 @@ _CODEX = [
     b.count(4400, 1100),
     b.event("exec_command_end", call_id="slow", exit_code=1),
     b.event("thread_rolled_back", num_turns=1),
-    b.line("compacted", message="so far"),
+    b.event("item_completed", item={"type": "CommandExecution", "id": "exec-1", "command": "ls", "exit_code": 1}),
+    b.line("compacted", message="so far", replacement_history=[b.said("user", "ask a")["payload"]]),
     b.event("thread_name_updated", thread_name="Named"),
 ]
 _OLD_ITEMS = [b.said("user", "go"), b.call("c"), b.output("c", '{"metadata":{"exit_code":0}}')]
@@ -30,6 +31,7 @@ _GEMINI = [
     b.chat_answer(2, "two", b.chat_call("c", "executing")),
     *_CHAT[1:],
     b.chat_prompt(4, "") | {"content": b.chat_call("c")["result"]},
+    {"$patch": {"updates": [{"id": "m1", "content": "One"}], "removeIds": ["m4"], "orderIds": ["m2", "m3"]}},
     {"$rewindTo": "m3"},
     {"$set": {"summary": "Counting", "messages": _CHAT[1:]}},
 ]
@@ -60,6 +62,10 @@ _REWOUND = [
     claude_answer("a8", "no", usage={"iterations": [{"type": "advisor_message", "input_tokens": 1}]}),
     claude_prompt("u9", "second try", parentUuid="p", second=9),
 ]
+_MODEL_CALL = [
+    {"type": "attachment", "uuid": f"c{number}", "attachment": {"type": "model_call", **half}}
+    for number, half in enumerate([{"sent": {"model": "m"}}, {"came": {"usage": {"output_tokens": 1}}}])
+]
 _ANTHROPIC = [
     {"role": "assistant", "content": [_USE | {"input": {}}], "usage": {"input_tokens": 1, "output_tokens": 1}},
     {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "a.py"}]},
@@ -80,12 +86,16 @@ CORPUS = {
     "atif/trajectory.json": _document(_ATIF),
     "claude-code/fix-rounding.jsonl": (EXAMPLE / "fix-rounding.jsonl").read_bytes(),
     "claude-code/s1.jsonl": jsonl(*_REWOUND),
+    "claude-code-model-calls/s1/subagents/model-calls/calls.jsonl.record": jsonl(*_MODEL_CALL),
+    f"claude-code-side-file/{b.timed_id(0)}/subagents/notes.txt": b"a note\n",
     "claude-code-spill/s1/tool-results/a.txt": b"a long output\n",
     "claude-code-subagent-meta/s1/subagents/agent-a.meta.json": _document({"description": "Look around"}),
     "claw-json/session-1775000000000.json": _document({"version": 1, "messages": _MESSAGES}),
     "claw-jsonl/s1.jsonl": jsonl(*_CLAW),
     "codex/fork.jsonl": jsonl(*b.stamped(50, *_CODEX)),
     "codex/old.jsonl": jsonl({"id": "t0", "timestamp": b.at(0), "git": {}}, *(each["payload"] for each in _OLD_ITEMS)),
+    "codex-names/session_index.jsonl": jsonl({"id": "t1", "thread_name": "Named"}),
+    "gemini-contents/a.json": _document({"contents": [{"role": "user", "parts": [{"text": "go"}]}]}),
     "gemini-json/session.json": _document(b.chat_header(summary="Counting", messages=_CHAT)),
     "gemini-jsonl/session.jsonl": jsonl(*_GEMINI),
     "messages/s1.jsonl": jsonl(*_MESSAGES),
@@ -98,4 +108,5 @@ CORPUS = {
     "minicc-json/s1.json": _document({"session_id": "s1", "messages": _LINKED}),
     "minicc-jsonl/s1.jsonl": jsonl(*_LINKED, {"type": "custom-title", "title": "Named"}),
     "openai/a.json": _document(_OPENAI),
+    "openai-responses/a.json": _document({"input": [each["payload"] for each in _OLD_ITEMS]}),
 }

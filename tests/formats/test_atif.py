@@ -137,3 +137,27 @@ def test_version_2_is_refused(cli, tmp_path, indent):
     header = json.dumps({"schema_version": "ATIF-v2.0", "type": "header"}, indent=indent).encode()
     path = write(tmp_path / "run.atif.jsonl", header, *([] if indent else [b"\n", user_step("go")]))
     assert f"{path}: skipped: ATIF-v2.0 is not supported" in cli("import", path, code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("prompt", "extra", "one_hour"),
+    [
+        (110, {"cache_write_input_tokens": 100}, None),
+        (10, {"cache_write_tokens": 100}, None),
+        (500, {"cache_write_tokens": 100}, None),
+        (110, {"cache_creation_input_tokens": 100, "cache_creation": {"ephemeral_1h_input_tokens": 60}}, 60),
+    ],
+)
+def test_cache_writes_are_read_under_each_agents_key(log, tmp_path, prompt, extra, one_hour):
+    step = agent_step("done", metrics={"prompt_tokens": prompt, "completion_tokens": 1, "extra": extra})
+    import_transcripts(log, write(tmp_path / "a.json", trajectory(step)))
+    sql = "SELECT input_tokens, cache_creation_input_tokens, cache_creation_1h_input_tokens FROM responses"
+    assert rows(log, sql) == [(prompt if "cache_write_tokens" in extra else 10, 100, one_hour)]
+
+
+def test_trials_that_share_a_fixed_id_are_sessions_of_their_own_even_as_they_grow(log, tmp_path):
+    for more in ([], [agent_step("more")]):
+        for task in "abc":
+            trial = trajectory(user_step(task), agent_step("done"), *more, session_id="unknown")
+            import_transcripts(log, write(tmp_path / task / "agent" / "trajectory.json", trial))
+    assert sorted((each.title, each.message_count) for each in log.sessions()) == [("a", 3), ("b", 3), ("c", 3)]

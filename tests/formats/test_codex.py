@@ -157,7 +157,7 @@ def test_a_compaction_adds_no_messages(log, load):
     compacted = line("compacted", message="so far", replacement_history=[said("user", "ask a")["payload"]])
     load(meta(), *turn("n1", "a", 1100, 1100), compacted, said("user", "more"))
     assert [each.text for each in log.session("t1").messages if each.text] == ["ask a", "answer a", "more"]
-    assert spoken(log, "t1") == ["so far", "more"]
+    assert spoken(log, "t1") == ["so far", "ask a", "more"]
 
 
 def test_a_rollback_retracts_turns_and_keeps_their_tokens(log, load):
@@ -294,10 +294,9 @@ def test_a_broken_compressed_file_is_reported(log, tmp_path, raw):
 
 def test_the_other_files_of_codex_are_no_rollouts(log, tmp_path):
     write(tmp_path / "in" / "history.jsonl", {"session_id": "t1", "ts": 1, "text": "go"})
-    write(tmp_path / "in" / "session_index.jsonl", {"id": "t1", "thread_name": "Go", "updated_at": at(0)})
     write(tmp_path / "in" / "exec.jsonl", {"type": "thread.started", "thread_id": "t1"}, {"type": "turn.started"})
     summary = import_transcripts(log, tmp_path / "in")
-    assert (summary.skipped, summary.events) == (3, 0)
+    assert (summary.skipped, summary.events) == (2, 0)
 
 
 def test_credentials_are_never_opened(log, tmp_path):

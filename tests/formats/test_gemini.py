@@ -1,8 +1,9 @@
+import hashlib
 import json
 
 import pytest
 
-from eventlog import ImageBlock, TextBlock, ThinkingBlock, import_transcripts
+from eventlog import ImageBlock, TextBlock, ThinkingBlock, import_transcripts, reparse
 from eventlog.export.claw import claw_document
 from tests.formats.builders import (
     at,
@@ -172,3 +173,60 @@ def test_a_message_of_an_unknown_type_is_still_shown(log, load):
 def test_a_damaged_message_costs_no_other(log, tmp_path):
     summary = import_transcripts(log, document(tmp_path / "session.json", 7, chat_answer(9, 7), *ROUNDS))
     assert (summary.damaged, spoken(log, "g1")) == (2, ["one", "two", "three", "four"])
+
+
+def import_chat(log, tmp_path, *records):
+    import_transcripts(log, write(tmp_path / "app" / "chats" / "session-1.jsonl", *records))
+    return log.session("g1")
+
+
+def test_context_from_the_cli_is_no_title_and_names_the_project(log, tmp_path):
+    header = chat_header(projectHash=hashlib.sha256(b"/app").hexdigest())
+    context = chat_prompt(1, "<session_context>\nFolders:\n  - /other\n  - /app\n</session_context>")
+    import_chat(log, tmp_path, header, context, chat_prompt(2, "count"))
+    assert rows(log, "SELECT title, project FROM sessions") == [("count", "/app")]
+
+
+def test_the_project_beside_the_chats_is_read_and_survives_a_reparse(log, tmp_path):
+    write(tmp_path / "app" / ".project_root", b"/app\n")
+    import_chat(log, tmp_path, chat_header(), chat_prompt(1, "count"))
+    assert reparse(log).events == 0
+    assert rows(log, "SELECT project FROM sessions") == [("/app",)]
+
+
+def test_a_patch_changes_removes_and_reorders_messages(log, tmp_path):
+    chat = [chat_prompt(1, "one"), chat_answer(2, "two"), chat_prompt(3, "three"), chat_answer(4, "four")]
+    patch = {"updates": [{"id": "m2", "content": [{"text": "TWO"}]}], "removeIds": ["m4"], "orderIds": ["m2", "m1"]}
+    import_chat(log, tmp_path, chat_header(), *chat, {"$patch": patch})
+    assert spoken(log, "g1") == ["three", "TWO", "one"]
+    assert figures(log)[0] == 2
+
+
+def test_the_copies_that_a_compaction_keeps_count_for_nothing(log, tmp_path):
+    def made_up(number, text):
+        return {"id": f"m{number}", "type": "gemini", "content": [{"text": text}]}
+
+    chat = [chat_prompt(1, "<session_context>"), chat_prompt(2, "old"), chat_prompt(3, "ask"), chat_answer(4, "say")]
+    summary = [chat_prompt(5, "<state_snapshot>"), made_up(6, "Got it. Thanks for the additional context!")]
+    copies = [chat_prompt(7, "ask"), made_up(8, "say"), {"$patch": {"removeIds": ["m2", "m3", "m4"]}}]
+    import_chat(log, tmp_path, chat_header(), *chat, *summary, *copies, chat_prompt(9, "more"))
+    assert [text[:6] for text in spoken(log, "g1")] == ["<sessi", "<state", "Got it", "ask", "say", "more"]
+    assert rows(log, "SELECT prompt, responses FROM turns") == [("old", 0), ("ask", 1), ("more", 0)]
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "outcome"),
+    [
+        ("success", "Output: a\nProcess Group PGID: 7", ("ok", 0, 0)),
+        ("success", "<a>\nOutput: b\nExit Code: 3\nProcess Group PGID: 7\n</a>", ("error", 0, 3)),
+        ("success", "Exit Code: 0\nSignal: 0\nBackground PIDs: (none)\nProcess Group PGID: 7", ("ok", 0, 0)),
+        ("success", "Output: b\nSignal: 9\nProcess Group PGID: 7", ("error", 0, None)),
+        ("cancelled", "[Operation Cancelled] Reason: User denied execution.", ("error", 1, None)),
+        ("error", "Tool execution denied by policy.", ("error", 1, None)),
+    ],
+)
+def test_a_command_has_its_outcome(log, tmp_path, status, text, outcome):
+    import_chat(
+        log, tmp_path, chat_header(), chat_answer(1, "", chat_call("c", status, text, name="run_shell_command"))
+    )
+    assert rows(log, "SELECT status, denied, exit_code FROM tool_calls") == [outcome]

@@ -3,16 +3,20 @@
 from pathlib import Path
 
 from eventlog.formats.base import Agent, Folder, folder_from_environment
-from eventlog.formats.claude_code.files import ClaudeCodeSpill, ClaudeCodeSubagentMeta
+from eventlog.formats.claude_code.files import (
+    ClaudeCodeModelCalls,
+    ClaudeCodeSideFile,
+    ClaudeCodeSpill,
+    ClaudeCodeSubagentMeta,
+)
 from eventlog.formats.claude_code.transcript import ClaudeCode
 from eventlog.formats.tools import acts_on
 
 _PATTERNS = (
     "*/*.jsonl",
-    "*/*/subagents/agent-*.jsonl",
-    "*/*/subagents/agent-*.meta.json",
-    "*/*/subagents/*/*/agent-*.jsonl",
-    "*/*/subagents/*/*/agent-*.meta.json",
+    "*/*/subagents/*",
+    "*/*/subagents/*/*",
+    "*/*/subagents/*/*/*",
     "*/*/tool-results/*",
 )
 
@@ -34,7 +38,7 @@ _TOOLS = {
 
 AGENT = Agent(
     "Claude Code",
-    (ClaudeCodeSpill, ClaudeCodeSubagentMeta, ClaudeCode),
+    (ClaudeCodeSpill, ClaudeCodeSubagentMeta, ClaudeCodeModelCalls, ClaudeCodeSideFile, ClaudeCode),
     _folders,
     credentials=(".credentials.json",),
     resume="claude --resume {id}",

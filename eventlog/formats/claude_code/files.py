@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from eventlog.formats.base import Draft, Format
-from eventlog.model.fields import Record, text_at
-from eventlog.model.payloads import SessionDetails, Spill, Title
+from eventlog.apis.anthropic.content import extra_calls, read_usage
+from eventlog.formats.base import Draft, Format, other_record
+from eventlog.model.fields import Record, optional, text_at
+from eventlog.model.payloads import SessionDetails, Spill, Title, UsageReport
 
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HEAD_BYTES = 4096
 
 
@@ -41,11 +43,21 @@ def companions_of(transcript: Path, session_id: str) -> Iterator[Path]:
                 yield sibling
 
 
+def projects_folder(path: Path) -> Path:
+    return next((folder for folder in path.parents if folder.name == "projects"), path.parent)
+
+
+def _owner(path: Path) -> str:
+    """The session whose `subagents` folder a file is in; empty if it is in none."""
+    return next((folder.parent.name for folder in path.parents if folder.name == "subagents"), "")
+
+
 class ClaudeCodeSpill(Format):
     """<session>/tool-results/<name>: a tool output too large for the transcript."""
 
     name = "claude-code-spill"
     layout = "text"
+    harmless = ("*",)  # An image or a document that a tool gave.
 
     @classmethod
     def claims(cls, path: Path) -> bool:
@@ -73,10 +85,77 @@ class ClaudeCodeSubagentMeta(Format):
 
     @classmethod
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
-        parent = next(folder.parent.name for folder in path.parents if folder.name == "subagents")
-        return subagent_session_id(path.name.removeprefix("agent-").removesuffix(".meta.json"), parent)
+        return subagent_session_id(path.name.removeprefix("agent-").removesuffix(".meta.json"), _owner(path))
 
     def parse(self, record: Record) -> Iterator[Draft]:
         yield Draft(SessionDetails(agent="claude-code", parent_session_id=parent_of(self.session_id)))
         if description := text_at(record, "description"):
             yield Draft(Title(description, generated=True))
+
+
+class ClaudeCodeModelCalls(Format):
+    """<session>/subagents/model-calls/*: the calls that a session makes for itself, such as to compact. No subagent."""
+
+    name = "claude-code-model-calls"
+    harmless = ("user", "assistant", "attachment/model_call")
+
+    def __init__(self, session_id: str, path: Path) -> None:
+        super().__init__(session_id, path)
+        self._models: dict[str | None, str | None] = {}  # By what the call is for. Only the request names its model.
+
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        return path.match("subagents/model-calls/*.jsonl*")
+
+    @classmethod
+    def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
+        return _owner(path) or next(filter(None, (text_at(record, "sessionId") for record in records)), None)
+
+    @classmethod
+    def home(cls, path: Path) -> Path:
+        return projects_folder(path)
+
+    def parse(self, record: Record) -> list[Draft]:
+        call = (
+            (optional(record, "attachment", dict) or {})
+            if text_at(record, "attachment", "type") == "model_call"
+            else {}
+        )
+        purpose, came = text_at(call, "source"), optional(call, "came", dict) or {}
+        if "sent" in call:
+            self._models[purpose] = text_at(call, "sent", "model")
+        if not (usage := optional(came, "usage", dict)):
+            return [other_record(text_at(record, "type"), text_at(record, "attachment", "type"))]
+        model, request_id = text_at(came, "model") or self._models.get(purpose), text_at(came, "requestId")
+        key = f"claude-code call {text_at(record, 'uuid') or request_id}"
+        report = UsageReport(
+            usage=read_usage(usage),
+            model=model,
+            request_id=request_id,
+            response_key=key,
+            stop_reason=text_at(came, "stop_reason"),
+        )
+        occurred_at = self.time(record.get("timestamp"))
+        return [Draft(each, occurred_at) for each in (report, *extra_calls(usage, key, model))]
+
+
+class ClaudeCodeSideFile(Format):
+    """Any other file under <session>/subagents/. It is kept, so that a later release can read it."""
+
+    name = "claude-code-side-file"
+    layout = "text"
+    harmless = ("file/workflows/journal.jsonl",)
+
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        # It is taken whatever it holds, so a link must not pull in some other file.
+        is_known = path.name.startswith(("agent-", "."))
+        return not is_known and UUID.fullmatch(_owner(path)) is not None and not path.is_symlink()
+
+    @classmethod
+    def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
+        return _owner(path)
+
+    def parse(self, record: Record) -> list[Draft]:
+        *folders, name = self.path.parts[len(self.path.parts) - self.path.parts[::-1].index("subagents") :]
+        return [other_record("file", *folders[:1], re.sub(r"[0-9a-f-]{8,}|\d+", "*", name))]

@@ -1,4 +1,4 @@
-"""Claude Code transcripts. docs/formats.md gives the rules."""
+"""Claude Code transcripts. docs/formats/claude-code.md gives the rules."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,9 +7,19 @@ from typing import Any
 
 import attrs
 
-from eventlog.apis.anthropic.content import read_content, read_usage, role_of
-from eventlog.formats.base import Draft, Format
-from eventlog.formats.claude_code.files import companions_of, parent_of, spill_name, subagent_session_id
+from eventlog.apis.anthropic.content import extra_calls, read_content, read_usage, role_of
+from eventlog.formats.base import Draft, Format, other_record
+from eventlog.formats.claude_code.files import (
+    UUID,
+    companions_of,
+    parent_of,
+    projects_folder,
+    spill_name,
+    subagent_session_id,
+)
+from eventlog.formats.claude_code.outcomes import with_outcome
+from eventlog.formats.claude_code.requests import Requests, reported_totals, settings_mark
+from eventlog.formats.settings import Settings
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
@@ -21,16 +31,17 @@ from eventlog.model.messages import (
     ToolUseBlock,
 )
 from eventlog.model.payloads import (
+    Action,
     ApiError,
     Compaction,
     Payload,
+    Repeat,
     Retraction,
-    SessionDetails,
     Title,
     UsageReport,
 )
 
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_TYPED_COMMAND = re.compile(r"<bash-input>(.+)</bash-input>", re.DOTALL)
 _SPILLED = re.compile(r"<persisted-output>\n[^\n]*saved to: [^\n]*[/\\]([^\n/\\]+)\n")
 _INJECTED_OPENINGS = (
     "<command-name>",
@@ -41,10 +52,26 @@ _INJECTED_OPENINGS = (
     "<task-notification>",
     "[Request interrupted by user",
 )
+# Bookkeeping, notices for the screen, and lines that only change how later ones are read.
+_HARMLESS = """
+    user assistant progress summary custom-title ai-title agent-name agent-color agent-setting tag mode permission-mode
+    file-history-* queue-operation last-prompt pr-link bridge-session worktree-state atis-latch tools-used call-started
+    api-request api-request-shape api-request-blob api-request-route agent_metadata
+    system system/turn_duration system/stop_hook_summary system/away_summary system/local_command system/informational
+    system/bridge_status system/microcompact_boundary system/model_fallback
+"""
+# Context that older versions added to a request without recording its words.
+_HARMLESS_ATTACHMENTS = """
+    hook_* *_reminder *_delta *_listing plan_mode* auto_mode* diagnostics command_permissions edited_text_file file
+    directory nested_memory compact_file_reference invoked_skills opened_file_in_ide selected_lines_in_ide date*
+    queued_command prompt_snapshot environment model session_context remote_session_change
+"""
 
 
 class ClaudeCode(Format):
     name = "claude-code"
+    revision = 2
+    harmless = (*_HARMLESS.split(), *(f"attachment/{kind}" for kind in _HARMLESS_ATTACHMENTS.split()))
 
     def __init__(self, session_id: str, path: Path) -> None:
         super().__init__(session_id, path)
@@ -61,7 +88,7 @@ class ClaudeCode(Format):
     @classmethod
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
         # A resumed file can open with lines that keep the previous id, so its name says more than they do.
-        if _UUID.fullmatch(path.stem):
+        if UUID.fullmatch(path.stem):
             return path.stem
         named_agent = path.stem.removeprefix("agent-") if path.stem.startswith("agent-") else None
         last = None
@@ -77,7 +104,7 @@ class ClaudeCode(Format):
 
     @classmethod
     def home(cls, path: Path) -> Path:
-        return next((folder for folder in path.parents if folder.name == "projects"), path.parent)
+        return projects_folder(path)
 
     def companions(self) -> Iterable[Path]:
         return companions_of(self.path, self.session_id)
@@ -87,7 +114,7 @@ class ClaudeCode(Format):
         # A rewind, a line that is written again and a compaction all have a parent from long ago, or none.
         uuids = {text_at(line, "uuid") for line in (*recent, *new)} - {None}
         oldest_response = next(filter(None, (text_at(line, "message", "id") for line in recent)), "")
-        return any("cwd" in line for line in recent) and all(
+        return _has_settings_for(recent, new) and all(
             text_at(line, "parentUuid") in uuids and text_at(line, "message", "id") != oldest_response
             if "uuid" in line
             else line.get("type") not in ("custom-title", "ai-title") or line in recent
@@ -97,13 +124,16 @@ class ClaudeCode(Format):
     def parse(self, record: Record) -> list[Draft]:
         thread = self._thread_of(record)
         uuid = text_at(record, "uuid")
+        kind = (text_at(record, "type"), text_at(record, "subtype") or text_at(record, "attachment", "type"))
         if uuid in thread.uuids:  # Written again, word for word.
-            return []
+            return [other_record("known")]
         payloads = list(thread.payloads(record))
         if uuid and record.get("type") != "assistant":  # A response may be written again with more usage.
             thread.uuids.add(uuid)
         payloads[:0] = thread.new_details(record)
-        occurred_at = self.time(record.get("timestamp")) if payloads else None
+        if not payloads:
+            return [other_record(*kind)]
+        occurred_at = self.time(record.get("timestamp"))
         return [Draft(payload, occurred_at, thread.session_id) for payload in payloads]
 
     def _thread_of(self, record: Record) -> "_Thread":
@@ -124,26 +154,55 @@ class _Thread:
         self.uuids: set[str | None] = set()
         self._parent, self._warn = parent_session_id, warn
         self._inputs: dict[str, int] = {}  # By call id: the hash of its latest input.
-        self._details: SessionDetails | None = None
+        self._project: str | None = None
+        self._settings, self._requests = Settings(), Requests()
+        self._preserved: tuple[str | None, tuple[str, ...]] = (None, ())  # The line that they follow, and their ids.
         self._titles: dict[bool, Title] = {}
         self._live: list[str] = []
         self._prompts: dict[str, tuple[int, object]] = {}  # By parent: the place in _live, and the time.
         self._last_keys: dict[str | None, tuple[str, int]] = {}  # By message id: a key, and its input tokens.
         self._blocks: dict[tuple[str | None, ...], set[object]] = {}  # By response: marks of its blocks.
 
-    def new_details(self, record: Record) -> list[Payload]:
-        project = text_at(record, "cwd")
-        if self._details and (self._details.project or not project):
-            return []
-        self._details = SessionDetails(agent=ClaudeCode.name, project=project, parent_session_id=self._parent)
-        return [self._details]
+    def new_details(self, record: Record) -> Iterator[Payload]:
+        self._project = self._project or text_at(record, "cwd")
+        return self._settings.changes(
+            agent=ClaudeCode.name,
+            project=self._project,
+            parent_session_id=self._parent,
+            forked_from=self._copied_from(record),
+            branch=text_at(record, "gitBranch"),
+            permission_mode=text_at(record, "permissionMode"),
+            agent_version=text_at(record, "version"),
+        )
+
+    def _copied_from(self, record: Record) -> str | None:
+        """A fork marks each response that it copies with the session that asked for it."""
+        original = text_at(record, "requestSessionId")
+        return original if not self._parent and original != self.session_id else None
 
     def payloads(self, record: Record) -> Iterator[Payload]:
+        yield from self._payloads(record)
+        if self._preserved[1] and self._preserved[0] == record.get("uuid"):
+            yield Repeat(self._preserved[1])
+
+    def _payloads(self, record: Record) -> Iterator[Payload]:
         match record:
             case {"type": "user"}:
                 yield from self._user(record, required(record, "message", dict).get("content"))
             case {"type": "attachment", "attachment": {"type": "queued_command", "commandMode": "prompt"}}:
                 yield self._message(record, "user", read_content(record["attachment"].get("prompt")))
+            case {"type": "api-request" | "api-request-shape"} | {
+                "type": "attachment",
+                "attachment": {"type": "prompt_snapshot"},
+            }:
+                self._requests.note(record)
+            case {"type": "attachment", "rendered": [_, *_] as reminders}:
+                blocks = [block for each in objects(reminders) for block in read_content(each.get("content"))]
+                yield self._message(record, "user", blocks, injected=True)
+            case {"type": "cost-state"}:
+                yield reported_totals(record)
+            case {"type": "assistant", "isApiErrorMessage": True}:
+                yield _failed_call(record)
             case {"type": "assistant"}:
                 yield from self._assistant(record, required(record, "message", dict))
             case {
@@ -156,6 +215,7 @@ class _Thread:
                     yield attrs.evolve(UsageReport(**response), subagent=True, nested=True)
             case {"type": "system", "subtype": "compact_boundary"}:
                 yield Compaction(trigger=text_at(record, "compactMetadata", "trigger"))
+                self._preserved = self._preserved_by(optional(record, "compactMetadata", dict) or {})
             case {"type": "system", "subtype": "api_error"}:
                 yield _api_error(record)
             case {"type": "summary", "summary": str(text), "leafUuid": str(message_id)}:
@@ -169,8 +229,19 @@ class _Thread:
                     self._titles[title.generated] = title
                     yield title
 
+    def _preserved_by(self, compaction: Record) -> tuple[str | None, tuple[str, ...]]:
+        """The earlier messages that a compaction keeps. A fork's file lacks them here, and has them further on."""
+        match compaction:
+            case {"preservedMessages": {"anchorUuid": str(anchor), "uuids": list(uuids)}}:
+                return anchor, tuple(each for each in uuids if each in self._live)
+            case {"preservedSegment": {"anchorUuid": str(anchor), "headUuid": head}} if head in self._live:
+                tail = text_at(compaction, "preservedSegment", "tailUuid")
+                end = self._live.index(tail) + 1 if tail in self._live else None
+                return anchor, tuple(self._live[self._live.index(head) : end])
+        return None, ()
+
     def _user(self, record: Record, content: Any) -> Iterator[Payload]:
-        blocks = tuple(self._with_spill(block) for block in read_content(content))
+        blocks = tuple(self._completed(block, record) for block in read_content(content))
         opening = next((block.text.lstrip() for block in blocks if isinstance(block, TextBlock)), "")
         flagged = bool(record.get("isMeta") or record.get("isCompactSummary"))
         role = role_of("user", blocks)
@@ -179,6 +250,8 @@ class _Thread:
             self._last_keys.clear()
             yield from self._rewind(record)
         yield self._message(record, role, blocks, injected=injected)
+        if typed := _TYPED_COMMAND.match(opening):  # Claude Code does not record how it ended.
+            yield Action("command", typed[1].strip(), actor="person", action_id=text_at(record, "uuid"))
 
     def _rewind(self, prompt: Record) -> Iterator[Retraction]:
         """Parallel calls branch the chain too; only a second typed prompt on one parent is a rewind."""
@@ -201,20 +274,16 @@ class _Thread:
             self._inputs[call.id] = hash(call.input)
         response = self._response(record, message, text_at(record, "agentId"))
         new_blocks = self._unseen(response, blocks)
+        yield from self._requests.new_settings(record)
         if new_blocks or not blocks:
-            yield self._message(record, "assistant", new_blocks, **response)
+            copied = self._copied_from(record) is not None
+            yield self._message(record, "assistant", new_blocks, copied=copied, **response)
         else:
             yield UsageReport(**response)
-        iterations = (optional(message["usage"], "iterations", list) or []) if response["usage"] else []
-        for index, iteration in enumerate(objects(iterations)):
-            if iteration.get("type") == "advisor_message":  # The other kinds are in the response's own usage.
-                owner = response["response_key"] or response["response_id"] or f"{self.session_id} {len(self._live)}"
-                yield UsageReport(
-                    usage=read_usage(iteration),
-                    model=text_at(iteration, "model"),
-                    response_key=f"{owner} advisor {index}",
-                    subagent=response["subagent"],
-                )
+        if response["usage"]:
+            owner = response["response_key"] or response["response_id"] or f"{self.session_id} {len(self._live)}"
+            for call in extra_calls(message["usage"], owner, response["model"]):
+                yield attrs.evolve(call, subagent=response["subagent"])
 
     def _response(self, record: Record, message: Record, agent_id: str | None) -> dict[str, Any]:
         try:
@@ -266,10 +335,30 @@ class _Thread:
             self._live.append(message.message_id)
         return message
 
-    def _with_spill(self, block: ContentBlock) -> ContentBlock:
-        if isinstance(block, ToolResultBlock) and (spilled := _SPILLED.match(block.output)):
-            return attrs.evolve(block, spill=spill_name(self._parent or self.session_id, spilled[1]))
-        return block
+    def _completed(self, block: ContentBlock, record: Record) -> ContentBlock:
+        if not isinstance(block, ToolResultBlock):
+            return block
+        if spilled := _SPILLED.match(block.output):
+            block = attrs.evolve(block, spill=spill_name(self._parent or self.session_id, spilled[1]))
+        return with_outcome(block, record)
+
+
+def _has_settings_for(recent: Sequence[Record], new: Sequence[Record]) -> bool:
+    """Whether the recent lines tell all that is needed to see which settings the new lines change."""
+    if not any("cwd" in line for line in recent) or any(
+        "requestSessionId" in line or line.get("isCompactSummary") for line in new
+    ):
+        return False
+    for key in ("gitBranch", "permissionMode", "version"):
+        if any(text_at(line, key) for line in new) and not any(text_at(line, key) for line in recent):
+            return False
+    requests = {text_at(line, "id"): line for line in (*recent, *new) if line.get("type") == "api-request"}
+    earlier, later = (
+        [settings_mark(requests[ref]) for line in lines if (ref := text_at(line, "requestRef")) in requests and ref]
+        for lines in (recent, new)
+    )
+    has_snapshot = any(text_at(line, "attachment", "type") == "prompt_snapshot" for line in (*recent, *new))
+    return all([mark] == earlier[-1:] for mark in later) and (bool(requests) or not has_snapshot)
 
 
 def _mark(block: ContentBlock) -> object:
@@ -284,3 +373,14 @@ def _api_error(record: Record) -> ApiError:
     status = error.get("status") if isinstance(error, dict) else None
     text = text_at(error, "error", "error", "message") or text_at(error, "message") or text_at(record, "error")
     return ApiError(text=text or "API error", status=status if type(status) is int else None)
+
+
+def _failed_call(record: Record) -> ApiError:
+    """The notice that stands in place of a response. No model wrote it, and none is sent it."""
+    blocks = read_content(required(record, "message", dict).get("content"))
+    status = record.get("apiErrorStatus")
+    return ApiError(
+        text=ConversationMessage("assistant", blocks).text or "API error",
+        kind=text_at(record, "apiErrorType") or text_at(record, "error"),
+        status=status if type(status) is int else None,
+    )

@@ -3,15 +3,14 @@
 from pathlib import Path
 
 from eventlog.formats.base import Agent, Folder, folder_from_environment
-from eventlog.formats.codex.rollout import FOLDER_NAMES, Codex
+from eventlog.formats.codex.files import FOLDER_NAMES, INDEX_NAME, PATTERNS, CodexNames
+from eventlog.formats.codex.rollout import Codex
 from eventlog.formats.tools import acts_on, patches, with_patches
-
-_PATTERNS = ("rollout-*.jsonl", "rollout-*.jsonl.zst", "*/*/*/rollout-*.jsonl", "*/*/*/rollout-*.jsonl.zst")
 
 
 def _folders() -> list[Folder]:
     home = folder_from_environment("CODEX_HOME") or Path.home() / ".codex"
-    return [Folder(home / name, _PATTERNS, root=home) for name in FOLDER_NAMES]
+    return [*(Folder(home / name, PATTERNS, root=home) for name in FOLDER_NAMES), Folder(home, (INDEX_NAME,))]
 
 
 # The commands inside an `exec` script are action events, which the rollout's parser gives.
@@ -21,4 +20,6 @@ _TOOLS = {
     "view_image": acts_on("read", "path"),
 }
 
-AGENT = Agent("Codex CLI", (Codex,), _folders, credentials=("auth.json",), resume="codex resume {id}", tools=_TOOLS)
+AGENT = Agent(
+    "Codex CLI", (Codex, CodexNames), _folders, credentials=("auth.json",), resume="codex resume {id}", tools=_TOOLS
+)

@@ -1,32 +1,31 @@
-"""Codex CLI rollouts. docs/formats-codex-gemini-atif.md gives the rules."""
+"""Codex CLI rollouts. docs/formats/codex.md gives the rules."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import attrs
 
+from eventlog.apis.counters import tier_of
 from eventlog.apis.responses.items import read_item
-from eventlog.errors import BadInput
-from eventlog.formats.base import Draft, Format
+from eventlog.formats.base import Draft, Format, other_record
+from eventlog.formats.codex.commands import Commands, actions_in, web_actions
+from eventlog.formats.codex.files import FOLDER_NAMES, related_rollouts
 from eventlog.formats.codex.forks import CopiedHistory, is_older
 from eventlog.formats.codex.usage import Meter
-from eventlog.model.fields import Record, required, text_at
-from eventlog.model.jsontext import parse_json
+from eventlog.formats.settings import Settings
+from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import ConversationMessage, ThinkingBlock, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import (
     ApiError,
     Compaction,
-    Outcome,
+    Continuation,
     Payload,
+    Repeat,
     Retraction,
-    SessionDetails,
     Title,
     UsageReport,
 )
-
-FOLDER_NAMES = ("sessions", "archived_sessions")
 
 _LINE_TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted", "token_usage_record")
 _OLD_ITEM_TYPES = (
@@ -47,14 +46,34 @@ _INJECTED_OPENINGS = (
     "<skill>",
     "<recommended_plugins>",
     "<user_instructions>",
+    "<user_shell_command>",
+    "<user_action>",
 )
 _ID_IN_NAME = re.compile(r"rollout-[-\dT]{19}-([-0-9a-f]{36})")
-_EXIT_LINE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)\r?$", re.MULTILINE)
-_END_OF_HEADER = re.compile(r"^Output:", re.MULTILINE)
+_DEEDS = ("CommandExecution", "FileChange", "McpToolCall", "DynamicToolCall", "WebSearch", "ImageView")
+_TITLE_LENGTH_MAX = 100
+_TASK = re.compile(r"Message Type: NEW_TASK\nTask name: (.*)\n(?:.*\n)*?Payload:\n(.*)")
+# Echoes for the screen, marks of progress, and lines that only change how later ones are read.
+_HARMLESS_EVENTS = """
+    token_count task_started task_complete turn_aborted user_message agent_message agent_reasoning* context_compacted
+    exec_command_* patch_apply_* web_search_* mcp_tool_call_* collab_* view_image_tool_call thread_settings_applied
+    thread_name_updated thread_rolled_back entered_review_mode exited_review_mode
+"""
+_HARMLESS_ITEMS = """
+    UserMessage AgentMessage Reasoning Plan CommandExecution FileChange WebSearch ImageView McpToolCall DynamicToolCall
+    CollabAgentToolCall SubAgentActivity ContextCompaction EnteredReviewMode ExitedReviewMode
+"""
 
 
 class Codex(Format):
     name = "codex"
+    revision = 2
+    harmless = (
+        *("", "session_meta", "turn_context", "world_state", "inter_agent_communication_metadata", "reasoning"),
+        *("response_item/reasoning", "response_item/ghost_snapshot"),
+        *(f"event_msg/{kind}" for kind in _HARMLESS_EVENTS.split()),
+        *(f"event_msg/item_completed/{kind}" for kind in _HARMLESS_ITEMS.split()),
+    )
 
     def __init__(self, session_id: str, path: Path) -> None:
         super().__init__(session_id, path)
@@ -63,13 +82,15 @@ class Codex(Format):
         self._copied: CopiedHistory | None = None
         self._meter = Meter()
         self._model: str | None = None
+        self._tier: str | None = None
+        self._settings, self._commands = Settings(), Commands()
+        self._is_reviewing = self._has_task = False
         self._is_answering = False  # The last message was the model's.
-        self._has_answer = self._has_usage = False  # In this turn.
-        self._ends: dict[str, bool] = {}  # By call id: whether it failed, where that came before its output.
-        self._results: dict[str, bool | None] = {}  # By call id: what the log says of that.
+        self._has_answer = self._has_usage = self._has_error = False  # In this turn.
         self._message_count = 0
         self._live: list[str] = []
         self._prompt_places: list[int] = []  # In _live.
+        self._labels: dict[int, str] = {}  # By the hash of a message's content: the latest that has it.
 
     @classmethod
     def recognises(cls, record: Record) -> bool:
@@ -85,18 +106,23 @@ class Codex(Format):
         tops = (folder for folder in path.parents[:4] if folder.name in FOLDER_NAMES)
         return next(tops, path).parent
 
+    def companions(self) -> Iterable[Path]:
+        return related_rollouts(self.path, self.home(self.path))
+
     def parse(self, record: Record) -> list[Draft]:
         header = _header_in(record)
         occurred_at = self.time(record.get("timestamp"))
-        payloads: list[Payload] = [] if self._has_header else [self._details(header or {}, occurred_at)]
+        payloads: list[Payload] = [] if self._has_header else list(self._header(header or {}, occurred_at))
         self._is_copy = self._copied is not None and self._copied.holds(record, occurred_at)
         if header is None:
             payloads += self._payloads(record)
         elif (ancestor := text_at(header, "id")) and ancestor != self._thread_id:
             self._root_id = ancestor
-        return [Draft(payload, occurred_at, label=self._label(payload)) for payload in payloads]
+        drafts = [Draft(payload, occurred_at, label=self._label(payload)) for payload in payloads]
+        kind = (("type",), ("payload", "type"), ("payload", "item", "type"))
+        return drafts or [other_record(*(text_at(record, *keys) for keys in kind))]
 
-    def _details(self, header: Record, occurred_at: str | None) -> SessionDetails:
+    def _header(self, header: Record, occurred_at: str | None) -> Iterator[Payload]:
         self._has_header = True
         self._thread_id = _thread_id(header, self.path) or self.session_id
         if text_at(header, "id") not in (None, self._thread_id):
@@ -110,8 +136,17 @@ class Codex(Format):
             self._meter = Meter(branch=occurred_at or "unknown")
         elif forked_from:
             self._copied = CopiedHistory(self._thread_id, header.get("subagent_history_start_ordinal"))
-        project = text_at(header, "cwd")
-        return SessionDetails(agent=self.name, project=project, parent_session_id=parent, forked_from=forked_from)
+        yield from self._settings.changes(
+            agent=self.name,
+            project=text_at(header, "cwd"),
+            parent_session_id=parent,
+            forked_from=forked_from,
+            branch=text_at(header, "git", "branch"),
+            agent_version=text_at(header, "cli_version"),
+        )
+        match header.get("history_base"):
+            case {"thread_id": str(rollout_id), "end_ordinal_exclusive": int(records)}:
+                yield Continuation(f"{rollout_id}.jsonl", records)
 
     def _payloads(self, record: Record) -> Iterator[Payload]:
         match record.get("type"):
@@ -121,10 +156,11 @@ class Codex(Format):
                 yield from self._event(required(record, "payload", dict))
             case "turn_context":
                 self._model = text_at(record, "payload", "model") or self._model
+                yield from self._settings.changes(permission_mode=_permission_mode(record.get("payload")))
             case "token_usage_record":
                 yield self._report(self._meter.read_record(required(record, "payload", dict)))
             case "compacted":
-                yield Compaction(summary=text_at(record, "payload", "message"))
+                yield from self._compaction(optional(record, "payload", dict) or {})
             case kind if kind in _OLD_ITEM_TYPES:
                 yield from self._item(record, is_metered=False)
 
@@ -134,17 +170,28 @@ class Codex(Format):
             case {"type": "token_count"}:
                 yield from self._count(event)
             case {"type": "task_started"}:
-                self._has_answer = self._has_usage = False
-            case {"type": "task_complete"} if self._has_answer and not self._has_usage:
-                yield self._report(UsageReport())  # Its provider reports no usage, and unknown is not zero.
-            case {"type": "exec_command_end", "call_id": str(call_id), "exit_code": int(code)}:
-                yield from self._end(call_id, is_error=code != 0)
-            case {"type": "patch_apply_end", "call_id": str(call_id), "success": bool(success)}:
-                yield from self._end(call_id, is_error=not success)
+                self._has_answer = self._has_usage = self._has_error = False
+            case {"type": "task_complete"}:
+                if self._has_answer and not self._has_usage and not self._is_reviewing:
+                    yield self._report(UsageReport())  # Its provider reports no usage, and unknown is not zero.
+                if (text := text_at(event, "error", "message")) and not (self._has_error or self._is_copy):
+                    yield _api_error(text, event["error"])
+                self._is_reviewing = False
+            case {"type": "turn_aborted"}:
+                self._is_reviewing = False
+            case {"type": "thread_settings_applied", "thread_settings": dict(settings)}:
+                self._tier = tier_of(settings.get("service_tier"))
+            case {"type": "entered_review_mode"} | {"type": "item_completed", "item": {"type": "EnteredReviewMode"}}:
+                self._is_reviewing = True  # A subagent does the work, and this thread only repeats what that says.
+            case {"type": "exec_command_end" | "patch_apply_end", "call_id": str(call_id)}:
+                yield from self._end(call_id, event)
+            case {"type": "item_completed", "item": {"id": str(call_id), "type": str(kind)} as item} if kind in _DEEDS:
+                yield from self._end(call_id, item)
             case {"type": "thread_name_updated", "thread_name": str(text)} if text and not self._is_copy:
                 yield Title(text)
             case {"type": "error", "message": str(text)}:
-                yield ApiError(text=text)
+                self._has_error = True
+                yield _api_error(text, event)
             case {"type": "thread_rolled_back", "num_turns": int(turns)} if turns > 0 and self._prompt_places:
                 place = self._prompt_places[-turns:][0]
                 yield Retraction("rewind", tuple(self._live[place:]))
@@ -168,31 +215,49 @@ class Codex(Format):
 
     def _report(self, report: UsageReport) -> UsageReport:
         self._has_usage = True
-        return attrs.evolve(report, model=self._model, inherited=self._is_copy, subagent=self._is_subagent)
+        usage = report.usage and attrs.evolve(report.usage, tier=self._tier)
+        marks = {"inherited": self._is_copy, "subagent": self._is_subagent}
+        return attrs.evolve(report, usage=usage, model=report.model or self._model, **marks)
 
-    def _end(self, call_id: str, *, is_error: bool) -> Iterator[Outcome]:
-        if call_id not in self._results:
-            self._ends[call_id] = is_error
-        elif self._results[call_id] != is_error:  # The command was still running when its output was sent.
-            self._results[call_id] = is_error
-            yield Outcome(call_id, is_error)
+    def _end(self, call_id: str, event: Record) -> Iterator[Payload]:
+        if not self._is_reviewing:
+            yield from self._commands.end(call_id, event)
+            yield from () if self._is_copy else actions_in(call_id, event)
 
-    def _item(self, item: Record, *, is_metered: bool) -> Iterator[ConversationMessage]:
+    def _compaction(self, compacted: Record) -> Iterator[Payload]:
+        """From here the model sees the `replacement_history`: earlier messages, and new ones from Codex."""
+        items = objects(optional(compacted, "replacement_history", list) or [])
+        kept = [item for item in items if item.get("type") != "ghost_snapshot"]
+        history = [_read(item, inherited=True, subagent=self._is_subagent) for item in kept]
+        summary = text_at(compacted, "message")
+        yield Compaction(summary=None if any(summary in each.text for each in history if summary) else summary)
+        labels = dict(self._labels)
+        for message in history:
+            if label := labels.pop(_mark(message), None):
+                yield Repeat((label,))
+            else:
+                yield attrs.evolve(message, injected=message.role in ("user", "system"))
+
+    def _item(self, item: Record, *, is_metered: bool) -> Iterator[Payload]:
         kind = required(item, "type", str)
         if kind == "ghost_snapshot":
             return
-        if kind == "agent_message":  # From another agent.
-            item = {"role": "user", "content": item.get("content")}
-        message = read_item(item, inherited=self._is_copy, subagent=self._is_subagent)
+        message = _read(item, inherited=self._is_copy, subagent=self._is_subagent)
+        after: list[Payload] = []
+        if kind == "web_search_call" and not self._is_copy:
+            after += web_actions(text_at(item, "id") or f"{self.path.stem} {self._message_count}", item)
+        if kind == "agent_message" and not (self._is_copy or self._has_task) and (task := _TASK.match(message.text)):
+            self._has_task = True
+            after.append(Title(task[2].strip()[:_TITLE_LENGTH_MAX] or task[1], generated=True))  # It may be encrypted.
         match message.blocks:
             case (ThinkingBlock(thinking=""),):
                 return
-            case (ToolUseBlock(id=call_id),):
-                self._results.pop(call_id, None)
-            case (ToolResultBlock(tool_use_id=call_id) as result,):
-                is_error = self._ends.pop(call_id) if call_id in self._ends else _has_failed(result.output)
-                self._results[call_id] = is_error
-                message = attrs.evolve(message, blocks=(attrs.evolve(result, is_error=is_error),))
+            case (ToolUseBlock() as call,):
+                self._commands.call(call)
+            case (ToolResultBlock() as result,):
+                result, outcomes = self._commands.result(result)
+                message = attrs.evolve(message, blocks=(result,))
+                after += outcomes
         if message.role == "assistant":
             if not self._is_answering:
                 self._meter.start_response()
@@ -204,10 +269,11 @@ class Codex(Format):
                 usage_elsewhere=is_metered or self._is_answering,
             )
             self._has_answer = True
-        elif message.role != "tool" and (kind == "agent_message" or _is_injected(message)):
+        elif message.role != "tool" and (kind == "agent_message" or _is_injected(message, item)):
             message = attrs.evolve(message, injected=True)
         self._is_answering = message.role == "assistant"
         yield message
+        yield from after
 
     def _label(self, payload: Payload) -> str | None:
         """Lines have no ids, so a rollback names messages by their number."""
@@ -217,6 +283,7 @@ class Codex(Format):
             self._prompt_places.append(len(self._live))
         self._message_count += 1
         self._live.append(str(self._message_count))
+        self._labels[_mark(payload)] = self._live[-1]
         return self._live[-1]
 
 
@@ -239,16 +306,29 @@ def _thread_id(header: Record, path: Path) -> str | None:
     return named if stated is None or is_older(stated, named) else stated
 
 
-def _is_injected(message: ConversationMessage) -> bool:
+def _read(item: Record, **fields: bool) -> ConversationMessage:
+    if item.get("type") == "agent_message":  # From another agent.
+        item = {"role": "user", "content": item.get("content")}
+    return read_item(item, **fields)
+
+
+def _mark(message: ConversationMessage) -> int:
+    return hash((message.role, message.blocks))
+
+
+def _is_injected(message: ConversationMessage, item: Record) -> bool:
+    match item:  # Newer versions say where each part came from.
+        case {"internal_chat_message_metadata_passthrough": {"content_item_kinds": [_, *_] as kinds}}:
+            if not any(str(kind).startswith(("user.", "unknown")) for kind in kinds):
+                return True
     return message.role == "system" or message.text.lstrip().startswith(_INJECTED_OPENINGS)
 
 
-def _has_failed(output: str) -> bool | None:
-    """What an output says of its exit code. Only its header counts: the command may print anything."""
-    if output.startswith("{"):
-        with suppress(BadInput):
-            match parse_json(output.encode(errors="replace")):
-                case {"metadata": {"exit_code": int(code)}}:
-                    return code != 0
-    line = _EXIT_LINE.search(_END_OF_HEADER.split(output, maxsplit=1)[0])
-    return line[1] != "0" if line else None
+def _permission_mode(context: object) -> str | None:
+    """When Codex asks, and what its sandbox allows, as in "on-request/workspace-write"."""
+    sandbox = text_at(context, "sandbox_policy", "type") or text_at(context, "sandbox_policy", "mode")
+    return "/".join(filter(None, (text_at(context, "approval_policy"), sandbox))) or None
+
+
+def _api_error(text: str, error: Record) -> ApiError:
+    return ApiError(text=text, kind=text_at(error, "codex_error_info"))

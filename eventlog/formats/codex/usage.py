@@ -57,7 +57,8 @@ class Meter:
         counts = _Counts.at(payload, "usage")
         if counts:
             self._recorded.append(counts.size)
-        return UsageReport(usage=counts.usage() if counts else None, response_id=text_at(payload, "response_id"))
+        usage = counts.usage() if counts else None
+        return UsageReport(usage=usage, model=text_at(payload, "model"), response_id=text_at(payload, "response_id"))
 
     def read_count(self, payload: Record, thread_id: str) -> UsageReport | None:
         """A `token_count` event; None if it tells of no new call."""
