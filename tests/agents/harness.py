@@ -161,3 +161,13 @@ class Machine:
 
     def _eventlog(self, arguments, db):
         return [sys.executable, "-m", "eventlog", "--db", str(db or self.db), *map(str, arguments)]
+
+    def request(self, session_id, api):
+        """The request that would carry a session on."""
+        return json.loads(self.eventlog("replay", session_id, "--as", api).stdout)
+
+    def unknown_records(self, agent):
+        """The kinds of record in the log that none of the agent's formats understands."""
+        kinds = {kind for (kind,) in self.sql("SELECT data ->> 'kind' FROM events WHERE type = 'record'")}
+        understood = [each for each in agent.formats if "*" not in each.harmless]
+        return {kind for kind in kinds - {"blank", "known"} if not any(each.is_harmless(kind) for each in understood)}
