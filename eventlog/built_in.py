@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from eventlog.store.subtrees import SUBTREES
 from projections import Projection
 from projections.actions import actions_projection
 from projections.costs import COSTS
@@ -25,7 +26,7 @@ def _read_call(tool: str, text: str) -> Iterable[tuple[str, str | None]]:
 
 
 ACTIONS = actions_projection(_read_call, TOOLS_VERSION)
-BUILT_IN = (SESSIONS, TOKENS, TOOL_CALLS, TAGS, TURNS, ACTIONS, COSTS, SEARCH, UNREAD)
+BUILT_IN = (SESSIONS, TOKENS, TOOL_CALLS, TAGS, TURNS, ACTIONS, SUBTREES, COSTS, SEARCH, UNREAD)
 
 
 def with_built_in(own: Sequence[Projection]) -> tuple[Projection, ...]:
@@ -34,7 +35,7 @@ def with_built_in(own: Sequence[Projection]) -> tuple[Projection, ...]:
     A program that took a name before we did keeps it: the built-in projection that came later steps aside.
     """
     taken = {name for each in own for name in _names(each)}
-    later = (TAGS, TURNS, ACTIONS, UNREAD)
+    later = (TAGS, TURNS, ACTIONS, SUBTREES, UNREAD)
     return (*(each for each in BUILT_IN if each not in later or taken.isdisjoint(_names(each))), *own)
 
 

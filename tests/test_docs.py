@@ -72,6 +72,7 @@ def test_a_query_returns_what_the_page_shows(page, run):
 
 @pages_with("python pandas")
 def test_pandas_reads_the_log(page, run):
+    pytest.importorskip("pandas")  # Only .ci/run installs it, and last: sqlite-utils would load it in every test.
     run("eventlog", "--db", "eventlog.db", "import", "docs/example")
     assert "103604" in run(sys.executable, "-c", *blocks(page, "python pandas"))
 

@@ -1,8 +1,9 @@
 """One session with the proofs that tie it to a checkpoint, in a file that is checked with no log at hand."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, count
+from sqlite3 import Connection
 from typing import Any, BinaryIO, NamedTuple
 
 import attrs
@@ -11,7 +12,7 @@ from eventlog.audit.checkpoints import Checkpoint, origin_of
 from eventlog.audit.merkle import BadProof, Tree, check_consistency, check_inclusion
 from eventlog.audit.notes import SigningKey, from_base64, to_base64
 from eventlog.audit.related import speaks_of_others
-from eventlog.audit.verification import grow
+from eventlog.audit.verification import frontier_of, grow, refuse_damage, stored_tree
 from eventlog.audit.walk import Walk, snapshot, stored_at, sync, targets_of
 from eventlog.display import plural
 from eventlog.errors import BadInput, warn
@@ -22,6 +23,7 @@ from eventlog.model.fields import optional, required
 from eventlog.model.jsontext import dump_json, parse_json
 from eventlog.model.payloads import REDACTIONS_STREAM
 from eventlog.store.hashing import commit, leaf_hash
+from eventlog.store.subtrees import WIDTH_MIN
 from projections import Filters
 
 EVIDENCE_FORMAT = 1
@@ -70,19 +72,18 @@ def prove(
         sessions = {each: dict(db.execute(sql, (each,))) for each in [session_id, *(others if subagents else ())]}
         if not sessions[session_id] or session_id == REDACTIONS_STREAM:
             raise BadInput(f"there is no session {session_id}")
-        walk, tree = Walk(db), Tree()
-        grow(tree, walk)
-        sync(log.path)
-        head = Checkpoint(origin_of(walk.log_id), tree.size, tree.root(tree.size))
+        walk, tree = Walk(db), stored_tree(db)
         earlier = None if checkpoint is None else Checkpoint.parse(checkpoint)
-        if earlier and (earlier.size > head.size or earlier != (head.origin, earlier.size, tree.root(earlier.size))):
-            raise BadProof("the log does not extend that checkpoint; `eventlog verify --checkpoint` says more")
+        head = _head(db, walk, tree, earlier)
+        sync(log.path)
+        with_redactions = {each: [*_redactions_of(own.values(), walk), *own] for each, own in sessions.items()}
+        for position in chain.from_iterable(with_redactions.values()):
+            _check_before_proving(position, walk, tree, head)
         consistency = [*map(to_base64, tree.prove_consistency(earlier.size, head.size))] if earlier else []
         notes = (head.note(key), earlier.note() if earlier else None)
         for each, own in sessions.items():
             output.write(_header_line(_Header(EVIDENCE_FORMAT, each, len(own), *notes, consistency)))
-            redactions = {walk.redactions.positions.get(event_id, 0) for event_id in own.values()} - {0}
-            for position in [*sorted(redactions), *own]:
+            for position in with_redactions[each]:
                 stored = stored_at(db, position)
                 line = EventLine(walk.log_id, stored.event, stored.salt, stored.commitment, stored.leaf, stored.record)
                 if speaks_of_others(db, line.event, line.record):
@@ -90,6 +91,27 @@ def prove(
                 output.write(_event_line(line, tree.prove_inclusion(position - 1, head.size)))
     if others and not subagents:
         warn(f"the evidence leaves out the session's {plural(len(others), 'subagent')}; --subagents includes them")
+
+
+def _head(db: Connection, walk: Walk, tree: Tree, earlier: Checkpoint | None) -> Checkpoint:
+    """A checkpoint of the whole log. The events after an earlier one are read; without one, only the newest are."""
+    (size,) = db.execute("SELECT max(position) FROM events").fetchone()
+    frontier = frontier_of(earlier, db, walk) if earlier else tree.frontier(max(0, size - WIDTH_MIN))
+    grow(frontier, walk)
+    return Checkpoint(origin_of(walk.log_id), frontier.size, frontier.root())
+
+
+def _redactions_of(event_ids: Iterable[str], walk: Walk) -> list[int]:
+    return sorted({walk.redactions.positions.get(event_id, 0) for event_id in event_ids} - {0})
+
+
+def _check_before_proving(position: int, walk: Walk, tree: Tree, head: Checkpoint) -> None:
+    leaf = walk.leaf_at(position)
+    try:
+        check_inclusion(leaf, position - 1, head.size, tree.prove_inclusion(position - 1, head.size), head.root)
+    except BadProof:
+        walk.problems.add("the log's stored hashes do not lead from it to the root", position)
+    refuse_damage(walk)
 
 
 def check(evidence: BinaryIO, *, verifier: str | None = None, checkpoint: str | None = None) -> Evidence:

@@ -1,9 +1,12 @@
 """The Merkle tree of RFC 6962 section 2.1, with the proof checks of RFC 9162. Indexes start at 0."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from hashlib import sha256
+from itertools import pairwise
 
 from eventlog.errors import EventLogError
+from eventlog.store.hashing import node
 
 HASH_BYTES = 32
 EMPTY_ROOT = sha256().digest()
@@ -13,16 +16,12 @@ class BadProof(EventLogError):
     """A signature, a proof or a copy that failed its check."""
 
 
-def node(left: bytes, right: bytes) -> bytes:
-    return sha256(b"\1" + left + right).digest()
-
-
 class Frontier:
     """Enough of a growing tree to give its root: one complete subtree for each set bit of its size."""
 
-    def __init__(self) -> None:
-        self.size = 0
-        self._subtrees: list[bytes] = []
+    def __init__(self, size: int = 0, subtrees: Sequence[bytes] = ()) -> None:
+        self.size = size
+        self._subtrees = list(subtrees)
 
     def add(self, leaf: bytes) -> None:
         carry = self.size
@@ -39,23 +38,18 @@ class Frontier:
 
 
 class Tree:
-    """A growing tree that can give proofs. It keeps every complete subtree: 64 bytes a leaf."""
+    """A tree that can give proofs. `subtree(low, high)` is the hash of a complete subtree, without the leaf `high`."""
 
-    def __init__(self) -> None:
-        self.size = 0
-        self._levels = [bytearray() for _ in range(64)]
+    def __init__(self, subtree: Callable[[int, int], bytes]) -> None:
+        self._subtree = cache(subtree)
 
-    def add(self, leaf: bytes) -> None:
-        self.size += 1
-        for level in self._levels:
-            level += leaf
-            if len(level) // HASH_BYTES % 2:
-                return
-            leaf = node(bytes(level[-2 * HASH_BYTES : -HASH_BYTES]), leaf)
+    def frontier(self, size: int) -> Frontier:
+        """The tree as it was at a size, ready to grow on."""
+        ends = sorted({size >> bit << bit for bit in range(size.bit_length() + 1)})
+        return Frontier(size, [self._subtree(low, high) for low, high in pairwise(ends)])
 
     def root(self, size: int) -> bytes:
-        """The root that the tree had at a size."""
-        return self._hash(0, size) if size else EMPTY_ROOT
+        return self.frontier(size).root()
 
     def prove_inclusion(self, index: int, size: int) -> list[bytes]:
         low, high, proof = 0, size, []
@@ -78,8 +72,7 @@ class Tree:
         if width.bit_count() > 1:
             middle = _split(low, high)
             return node(self._hash(low, middle), self._hash(middle, high))
-        start = low // width * HASH_BYTES
-        return bytes(self._levels[width.bit_length() - 1][start : start + HASH_BYTES])
+        return self._subtree(low, high)
 
 
 def check_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], root: bytes) -> None:

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -20,6 +21,8 @@ from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
 from eventlog.store.connection import SALVAGE_ADVICE
 from eventlog.store.layout import REMEDY, Layout
+from eventlog.store.subtrees import SUBTREES, subtree_hash
+from projections import projection
 
 COMPRESSION_OVERHEAD_MAX = 22  # A tiny .zst file is larger than its content by at most this many bytes.
 
@@ -73,21 +76,45 @@ def verify(log: EventLog, *, checkpoint: str | None = None, verifier: str | None
     )
 
 
-def checkpoint(log: EventLog, *, key: SigningKey | None = None) -> str:
-    """The text of a checkpoint of the log as it is now. Raises BadProof if an event is damaged."""
+def checkpoint(log: EventLog, *, key: SigningKey | None = None, checkpoint: str | None = None) -> str:
+    """The text of a checkpoint of the log as it is now. Raises BadProof if an event that it reads is damaged.
+
+    It reads every event or, given an earlier `checkpoint` that the log must extend, only the later ones.
+    """
     with snapshot(log.path) as db:
         walk, tree = Walk(db), Frontier()
+        if checkpoint is not None:
+            tree = frontier_of(Checkpoint.parse(checkpoint), db, walk)
         grow(tree, walk)
     sync(log.path)
     return Checkpoint(origin_of(walk.log_id), tree.size, tree.root()).note(key)
 
 
-def grow(tree: Frontier | Tree, walk: Walk) -> None:
-    """Add a log's leaves to a tree. Raises BadProof at the first damaged event, so that no damage is ever signed."""
-    for leaf in walk.leaves():
+def stored_tree(db: sqlite3.Connection) -> Tree:
+    """The log's tree, from the hashes that it keeps. Nothing vouches for them until they lead to a known root."""
+    is_stored = projection.cursors(db, [SUBTREES])[SUBTREES.name] is not None
+    return Tree(partial(subtree_hash, db, is_stored=is_stored))
+
+
+def frontier_of(earlier: Checkpoint, db: sqlite3.Connection, walk: Walk) -> Frontier:
+    """The tree at an earlier checkpoint. Raises BadProof unless the log's hashes give that checkpoint's root."""
+    (size,) = db.execute("SELECT coalesce(max(position), 0) FROM events").fetchone()
+    if earlier.origin == origin_of(walk.log_id) and earlier.size <= size:
+        tree = stored_tree(db).frontier(earlier.size)
+        if tree.root() == earlier.root:
+            return tree
+    raise BadProof("the log does not extend that checkpoint; `eventlog verify --checkpoint` says more")
+
+
+def grow(tree: Frontier, walk: Walk) -> None:
+    """Add the rest of a log's leaves to a tree. Raises BadProof at the first damaged event, so that none is signed."""
+    for leaf in walk.leaves(after=tree.size):
         tree.add(leaf)
-        if walk.problems.count:
-            break
+        refuse_damage(walk)
+    refuse_damage(walk)
+
+
+def refuse_damage(walk: Walk) -> None:
     if walk.problems.count:
         raise BadProof(f"the log is damaged ({walk.problems.listed[0]}); `eventlog verify` says more")
 

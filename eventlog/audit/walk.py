@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from eventlog.audit.findings import PastRedaction, Problems
 from eventlog.errors import BadInput, StorageError
@@ -94,30 +95,39 @@ class Walk:
             self.problems.add("the log table does not have exactly one id")
         self.log_id = ascii(log_ids[0])[1:-1] if log_ids else ""
         self.redactions = Redactions(db, self.problems)
-        self._position = 0
+        self._position = self._start = 0
         self._versions: dict[str, int] = {}
 
-    def leaves(self) -> Iterator[bytes]:
-        """Each event's leaf, in order. They can be trusted only if there are no `problems` at the end."""
+    def leaves(self, after: int = 0) -> Iterator[bytes]:
+        """Each event's leaf after a position. They can be trusted only if there are no `problems` at the end."""
+        self._position = self._start = after
         try:
-            yield from self._leaves()
+            yield from self._leaves(after)
         except sqlite3.DatabaseError as error:
             self.problems.add(f"the events can't be read from here on: {explained(error)}", self._position + 1)
 
-    def _leaves(self) -> Iterator[bytes]:
-        for row in self._db.execute(f"{SELECT_STORED} ORDER BY position"):
+    def leaf_at(self, position: int) -> bytes:
+        """One event's leaf, with the same checks of its hashes."""
+        return self._leaf_of(self._db.execute(f"{SELECT_STORED} WHERE position = ?", (position,)).fetchone())
+
+    def _leaves(self, after: int) -> Iterator[bytes]:
+        for row in self._db.execute(f"{SELECT_STORED} {f'WHERE position > {after:d}' * bool(after)} ORDER BY position"):
             self._check_position(row[0])
             if all(map(isinstance, row, STORED_TYPES)):
-                stored = StoredEvent.of_row(row)
-                self._check_stream(stored.event)
-                yield self._checked_leaf(stored)
-            else:
-                wrong = [name for name, *pair in zip(_COLUMNS, row, STORED_TYPES, strict=True) if not isinstance(*pair)]
-                self.problems.add(f"its {wrong[0]} has the wrong type", row[0], row[1])
-                yield b""
-        sql = "SELECT position FROM sources WHERE position NOT BETWEEN 1 AND ?"
+                self._check_stream(Event._make(row[: len(Event._fields)]))
+            yield self._leaf_of(row)
+        sql = (
+            "SELECT position FROM sources WHERE position < 1 UNION ALL SELECT position FROM sources WHERE position > ?"
+        )
         for (position,) in self._db.execute(sql, (self._position,)):
             self.problems.add("a source record is there, but its event is missing", position)
+
+    def _leaf_of(self, row: tuple[Any, ...]) -> bytes:
+        if all(map(isinstance, row, STORED_TYPES)):
+            return self._checked_leaf(StoredEvent.of_row(row))
+        wrong = [name for name, *pair in zip(_COLUMNS, row, STORED_TYPES, strict=True) if not isinstance(*pair)]
+        self.problems.add(f"its {wrong[0]} has the wrong type", row[0], row[1])
+        return b""
 
     def _check_position(self, position: int) -> None:
         missing = position - self._position - 1
@@ -129,12 +139,17 @@ class Walk:
         self._position = max(position, 0)
 
     def _check_stream(self, event: Event) -> None:
-        expected = self._versions.get(event.session_id, 0) + 1
+        expected = (self._versions.get(event.session_id) or self._version_at_start(event.session_id)) + 1
         self._versions[event.session_id] = event.version
         if event.version != expected:
             self._add(f"its version is {event.version}, where {expected} should follow", event)
         if (event.type == "redaction") != (event.session_id == REDACTIONS_STREAM):
             self._add(f"redaction events, and no others, belong in the stream {REDACTIONS_STREAM}", event)
+
+    def _version_at_start(self, session_id: str) -> int:
+        sql = "SELECT version FROM events WHERE session_id = ? AND +position <= ? ORDER BY version DESC LIMIT 1"
+        row = self._db.execute(sql, (session_id, self._start)).fetchone() if self._start else None
+        return row[0] if row and isinstance(row[0], int) else 0
 
     def _checked_leaf(self, stored: StoredEvent) -> bytes:
         event, leaf = stored.event, b""

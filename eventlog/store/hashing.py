@@ -30,5 +30,10 @@ def leaf_hash(log_id: str, event: Event, commitment: bytes) -> bytes:
     return hashlib.sha256(b"\0" + entry).digest()
 
 
+def node(left: bytes, right: bytes) -> bytes:
+    """The RFC 6962 hash of an inner node."""
+    return hashlib.sha256(b"\1" + left + right).digest()
+
+
 def _framed(*fields: bytes | None) -> bytes:
     return b"".join([_NULL if field is None else len(field).to_bytes(4) + field for field in fields])

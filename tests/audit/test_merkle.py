@@ -28,9 +28,14 @@ D = bytes.fromhex("5f083f0a1a33ca076a95279832580db3e0ef4584bdff1f54c8a360f50de30
 
 LEAVES = [sha256(b"\0" + bytes.fromhex(entry)).digest() for entry in ENTRIES]
 LEAVES += [sha256(b"\0%d" % number).digest() for number in range(25)]
-TREE = Tree()
-for leaf in LEAVES:
-    TREE.add(leaf)
+
+
+def subtree(low, high):
+    middle = (low + high) // 2
+    return LEAVES[low] if middle == low else sha256(b"\1" + subtree(low, middle) + subtree(middle, high)).digest()
+
+
+TREE = Tree(subtree)
 
 
 def spoilt(proof, *, every_bit):

@@ -201,7 +201,7 @@ def test_the_checkpoint_of_another_log_is_named_as_such(filled, tmp_path):
 def test_projections_are_compared_at_their_cursors_and_left_there(filled):
     filled.append("s2", ConversationMessage.user_text("not yet searchable"))
     assert verify(filled).ok
-    assert filled.lag() == {"costs": 1, "search": 1}
+    assert filled.lag() == {"costs": 1, "search": 1, "unread": 1}
 
 
 def test_a_search_index_built_in_other_batches_has_the_same_pages(log, monkeypatch):

@@ -11,9 +11,9 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import commands, library
+from tests.benchmarks import commands, library, shapes
 
-PARTS = ("append", "growth", "read", "import", "scale")
+PARTS = ("append", "growth", "read", "shapes", "line", "import", "scale")
 
 parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
@@ -28,8 +28,8 @@ with tempfile.TemporaryDirectory() as scratch:
     for part in options.only:
         folder = Path(scratch, part)
         folder.mkdir()
-        if part in library.PARTS:
-            library.PARTS[part](folder, options.runs)
+        if run := (library.PARTS | shapes.PARTS).get(part):
+            run(folder, options.runs)
         elif part == "import" and options.corpus:
             commands.against_peers(folder, options.runs, options.corpus.resolve(), shlex.split(options.sandbox))
         elif part == "scale" and options.corpus and options.large_corpus:
