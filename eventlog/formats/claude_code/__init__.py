@@ -14,9 +14,11 @@ from eventlog.formats.tools import acts_on
 
 _PATTERNS = (
     "*/*.jsonl",
-    "*/*/subagents/*",
-    "*/*/subagents/*/*",
-    "*/*/subagents/*/*/*",
+    "*/*/subagents/agent-*.jsonl",
+    "*/*/subagents/agent-*.meta.json",
+    "*/*/subagents/*/[!.]*",
+    "*/*/subagents/*/*/agent-*.jsonl",
+    "*/*/subagents/*/*/agent-*.meta.json",
     "*/*/tool-results/*",
 )
 
