@@ -208,7 +208,7 @@ class _Gemini(Format):
         return pieces
 
     def _result(self, result: ToolResultBlock, occurred_at: str | None) -> Draft:
-        marks = {"subagent": self._is_subagent, "inherited": self._is_copying}
+        marks: dict[str, Any] = {"subagent": self._is_subagent, "inherited": self._is_copying}
         return Draft(ConversationMessage("tool", (_with_outcome(result),), **marks), occurred_at)
 
     def _place(self, message_id: str, pieces: _Pieces) -> Iterator[Draft]:

@@ -112,6 +112,12 @@ def test_an_output_can_tell_of_a_failure_in_words(log, load, text, status):
     assert [each[3] for each in actions(log)] == [status]
 
 
+def test_a_tool_for_subagents_worked_if_it_answers_in_json(log, load):
+    answers = {"a": '{"agent_id": "t2"}', "b": "collab spawn failed: too many"}
+    load(meta(), *(each for name, text in answers.items() for each in (poll(name, "spawn_agent"), output(name, text))))
+    assert statuses(log) == [("a", "ok"), ("b", "error")]
+
+
 def test_typed_commands_and_web_searches_are_actions(log, load):
     load(
         meta(),

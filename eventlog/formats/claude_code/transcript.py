@@ -56,7 +56,7 @@ _INJECTED_OPENINGS = (
 _HARMLESS = """
     user assistant progress summary custom-title ai-title agent-name agent-color agent-setting tag mode permission-mode
     file-history-* queue-operation last-prompt pr-link bridge-session worktree-state atis-latch tools-used call-started
-    api-request api-request-shape api-request-blob api-request-route agent_metadata
+    api-request api-request-shape api-request-blob api-request-route agent_metadata repeated
     system system/turn_duration system/stop_hook_summary system/away_summary system/local_command system/informational
     system/bridge_status system/microcompact_boundary system/model_fallback
 """
@@ -126,7 +126,7 @@ class ClaudeCode(Format):
         uuid = text_at(record, "uuid")
         kind = (text_at(record, "type"), text_at(record, "subtype") or text_at(record, "attachment", "type"))
         if uuid in thread.uuids:  # Written again, word for word.
-            return [other_record("known")]
+            return [other_record("repeated")]
         payloads = list(thread.payloads(record))
         if uuid and record.get("type") != "assistant":  # A response may be written again with more usage.
             thread.uuids.add(uuid)
@@ -225,7 +225,7 @@ class _Thread:
                 "aiTitle": str(text),
             }:
                 title = Title(text, generated=record["type"] == "ai-title")
-                if self._titles.get(title.generated) != title:
+                if text and self._titles.get(title.generated) != title:
                     self._titles[title.generated] = title
                     yield title
 
@@ -282,8 +282,8 @@ class _Thread:
             yield UsageReport(**response)
         if response["usage"]:
             owner = response["response_key"] or response["response_id"] or f"{self.session_id} {len(self._live)}"
-            for call in extra_calls(message["usage"], owner, response["model"]):
-                yield attrs.evolve(call, subagent=response["subagent"])
+            for extra in extra_calls(message["usage"], owner, response["model"]):
+                yield attrs.evolve(extra, subagent=response["subagent"])
 
     def _response(self, record: Record, message: Record, agent_id: str | None) -> dict[str, Any]:
         try:

@@ -18,6 +18,8 @@ _SCRIPT_TOOL = "exec"
 _IN_A_SCRIPT = "exec-"  # How the id of anything that a script does begins.
 # The tools that wait for an earlier call, each with the argument that names it.
 _POLLS = {"write_stdin": "session_id", "wait": "cell_id"}
+# These answer in JSON when they work, and in words when they don't.
+_AGENT_TOOLS = ("spawn_agent", "wait_agent", "close_agent", "resume_agent", "send_input", "list_agents")
 
 _END_OF_HEADER = re.compile(r"^Output:", re.MULTILINE)
 _EXIT_LINE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})\r?$", re.MULTILINE)
@@ -65,10 +67,12 @@ class Commands:
         self._logged: dict[str, _End | None] = {}  # By call id: what the log says, once it has the result.
         self._running: dict[str, str] = {}  # By "session_id N" or "cell_id N": the call that began it.
         self._polls: dict[str, str] = {}  # By call id: the call that it waits for.
+        self._names: dict[str, str] = {}  # By call id, until it has its result.
         self._script: str | None = None  # The latest script's call.
 
     def call(self, call: ToolUseBlock) -> None:
         self._logged.pop(call.id, None)
+        self._names[call.id] = call.name
         if call.name == _SCRIPT_TOOL:
             self._script = call.id
         elif (key := _POLLS.get(call.name)) and (first := self._running.get(f"{key} {_json(call.input).get(key)}")):
@@ -80,6 +84,8 @@ class Commands:
         call_id, header = result.tool_use_id, _END_OF_HEADER.split(result.output, maxsplit=1)[0]
         first = self._polls.pop(call_id, None)
         said, running = _end_in(result.output, header), _RUNNING_LINE.search(header)
+        if self._names.pop(call_id, None) in _AGENT_TOOLS and _json(result.output):
+            said = _End(False)
         if running:
             self._running[f"{running[1] or running[2]}_id {running[3]}"] = first or call_id
         if (first or call_id) == self._script:
@@ -166,7 +172,7 @@ def _end_in(output: str, header: str) -> _End | None:
         return _End(line[1] != "0", exit_code=int(line[1]))
     if _FAILURE.match(header):
         return _End(True)
-    return _End(False) if header.startswith("Script completed") else None
+    return _End(False) if header.startswith(("Script completed", "Plan updated")) else None
 
 
 def _json(text: str) -> Record:

@@ -216,8 +216,8 @@ class Codex(Format):
     def _report(self, report: UsageReport) -> UsageReport:
         self._has_usage = True
         usage = report.usage and attrs.evolve(report.usage, tier=self._tier)
-        marks = {"inherited": self._is_copy, "subagent": self._is_subagent}
-        return attrs.evolve(report, usage=usage, model=report.model or self._model, **marks)
+        model = report.model or self._model
+        return attrs.evolve(report, usage=usage, model=model, inherited=self._is_copy, subagent=self._is_subagent)
 
     def _end(self, call_id: str, event: Record) -> Iterator[Payload]:
         if not self._is_reviewing:
