@@ -1,7 +1,7 @@
 """Events as a fold sees them, and the ways to reach earlier ones."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 
@@ -123,10 +123,18 @@ def history(db: Connection, session_id: str, version: int, *, backwards: bool = 
         yield from (Event(*row) for row in db.execute(sql, stream) if row[3] not in gone)
 
 
-def with_shared_history(db: Connection, events: Iterable[Event]) -> Iterator[tuple[Event, Event]]:
-    """Each event with itself; but a fork event with each event that the fork shares, and then itself."""
-    for event in events:
-        if event.type == "fork" and event.version == 1:
-            yield from ((event, shared) for shared in history(db, event.session_id, 1))
-        else:
-            yield event, event
+def is_fork(event: Event) -> bool:
+    return event.type == "fork" and event.version == 1
+
+
+def whole_parent(db: Connection, fork: Event) -> str | None:
+    """The session that a fork shares all of, as that session stood when the fork was made. None if it shares less.
+
+    A fold can then copy the parent's rows, and need not go through its history again.
+    """
+    shared = find(db, fork.form["event_id"], fork.position)
+    if shared is None or shared.session_id.startswith("$") or withdrawn(db, shared.session_id):
+        return None
+    sql = "SELECT 1 FROM events WHERE session_id = ? AND version = ? AND position < ?"
+    has_gone_on = db.execute(sql, (shared.session_id, shared.version + 1, fork.position)).fetchone()
+    return None if has_gone_on else shared.session_id

@@ -2,14 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from projections.conversation import is_prompt, standing
-from projections.events import Event, find, history, with_shared_history
+from projections.events import Event, find, history, is_fork, whole_parent
 from projections.filters import HOUR_LENGTH, Filters
 from projections.projection import Projection
 
@@ -118,6 +118,11 @@ class _State:
         elif event.type == "fork" and is_own and (parent := find(db, event.form["event_id"], event.position)):
             self.forked_from = parent.session_id
 
+    def as_fork(self, session_id: str) -> "_State":
+        """What a fork of this session starts with."""
+        shared = ("agent", "project", "title", "title_rank", "message_count", "status")
+        return _State(session_id, **{name: getattr(self, name) for name in shared})
+
     def offer_title(self, rank: int, version: int, title: str) -> None:
         # Titles of a message come from other files, in any order: their text breaks a tie.
         current = self.title if rank == OF_A_MESSAGE else None
@@ -133,18 +138,31 @@ _SAVE = f"""
 """
 
 
+def _load(db: Connection, session_id: str) -> _State:
+    row = db.execute("SELECT * FROM sessions WHERE session_id = ?", (session_id,)).fetchone()
+    return _State(*row) if row else _State(session_id)
+
+
 def _fold(db: Connection, events: Sequence[Event]) -> None:
     states: dict[str, _State] = {}
 
     def state(session_id: str) -> _State:
         if session_id not in states:
-            row = db.execute("SELECT * FROM sessions WHERE session_id = ?", (session_id,)).fetchone()
-            states[session_id] = _State(*row) if row else _State(session_id)
+            states[session_id] = _load(db, session_id)
         return states[session_id]
 
-    for own, event in with_shared_history(db, events):
-        if event.type not in _BOOKKEEPING and not event.session_id.startswith("$"):
-            state(own.session_id).apply(db, event)
+    for own in events:
+        applied: Iterable[Event] = [own]
+        if is_fork(own):
+            parent = whole_parent(db, own)
+            # A title that names a message is no part of a history, so it can't be passed on.
+            if parent and (known := states.get(parent) or _load(db, parent)).title_rank != OF_A_MESSAGE:
+                states[own.session_id] = known.as_fork(own.session_id)
+            else:
+                applied = history(db, own.session_id, 1)
+        for event in applied:
+            if event.type not in _BOOKKEEPING and not event.session_id.startswith("$"):
+                state(own.session_id).apply(db, event)
     db.executemany(
         "INSERT OR IGNORE INTO withdrawn SELECT position FROM events WHERE event_id = ?",
         [(event_id,) for event in events if event.type == "withdrawal" for event_id in event.form["event_ids"]],
@@ -257,8 +275,7 @@ def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:
 def summary_at(db: Connection, session_id: str, version: int | None) -> SessionSummary:
     """A session as it is now, or as its own history gives it at a version."""
     if version is None:
-        row = db.execute("SELECT * FROM sessions WHERE session_id = ?", (session_id,)).fetchone()
-        state = _State(*row) if row else _State(session_id)
+        state = _load(db, session_id)
     else:
         state = _State(session_id)
         for event in history(db, session_id, version):

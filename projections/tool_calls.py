@@ -2,14 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from projections.conversation import Pairer, is_prompt
-from projections.events import Event, with_shared_history
+from projections.events import Event, history, is_fork, whole_parent
 from projections.filters import Filters
 from projections.ownership import claim, rank
 from projections.projection import Projection
@@ -75,8 +75,29 @@ _Key = tuple[str, str, int, int]
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
-    pairers = _resumed_pairers(db, events)
-    for own, event in with_shared_history(db, events):
+    for are_forks, group in groupby(events, is_fork):
+        if not are_forks:
+            own = list(group)
+            _pair(db, ((event, event) for event in own), _resumed_pairers(db, own))
+            continue
+        for fork in group:
+            if parent := whole_parent(db, fork):
+                _copy(db, parent, fork.session_id)
+            else:
+                _pair(db, ((fork, shared) for shared in history(db, fork.session_id, 1)), defaultdict(Pairer))
+
+
+def _copy(db: Connection, parent: str, fork: str) -> None:
+    columns = """tool_use_id, position, block, name, call_position, call_block, called_at, call_key, claim,
+        result_position, result_block, answered_at, is_error, denied, exit_code, spill"""
+    sql = f"INSERT INTO tool_pairings (session_id, inherited, {columns}) SELECT ?, 1, {columns} FROM tool_pairings"
+    db.execute(f"{sql} WHERE session_id = ?", (fork, parent))
+    db.execute("INSERT INTO latest_prompts SELECT ?, position FROM latest_prompts WHERE session_id = ?", (fork, parent))
+
+
+def _pair(db: Connection, events: Iterable[tuple[Event, Event]], pairers: dict[str, Pairer[_Key]]) -> None:
+    """Each event comes after the one that brings it into a session: itself, or the fork that shares it."""
+    for own, event in events:
         if is_prompt(event):
             pairers[own.session_id].begin_turn()
             db.execute("INSERT OR REPLACE INTO latest_prompts VALUES (?, ?)", (own.session_id, event.position))

@@ -16,12 +16,14 @@ from eventlog.ingest.matching import UNMATCHED_TYPES, Matcher, Matches, has_reda
 from eventlog.ingest.reading import Identity
 from eventlog.model.jsontext import RECORD_BYTES_MAX, readable
 from eventlog.model.masking import blank_record, unmask
+from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import MASK, Source
 from eventlog.store.rows import StoredEvent
 from eventlog.store.sources import Generation, source_key, sources_in
 from eventlog.store.store import Store
 
 _ID_OR_TIME = re.compile(rb'"(?:uuid|message_id|response_id|timestamp)"\s*:\s*"?[\w-]')
+_GENERATIONS_COMPARED = 8
 
 
 class Change(Enum):
@@ -68,7 +70,7 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
         }
         sources, others = sources | namesakes, [*others, *namesakes]
     had_records = is_doubtful = False
-    for generation in own + others:
+    for generation in _worth_comparing(own, sources, store, stream) + others:
         overlap = _compare(store, generation, sources[generation], identity, stream, generation in same_file)
         is_own = generation.source_key == key
         had_records |= is_own and (overlap is None or bool(overlap.lengths))
@@ -98,6 +100,17 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
     return _with_matches(decision, store, identity, stream, is_same_file=bool(same_file), was_seen=was_seen)
 
 
+def _worth_comparing(
+    own: list[Generation], sources: dict[Generation, Source], store: Store, stream: BinaryIO
+) -> list[Generation]:
+    """The latest generations, and older ones of the file's size. A copy of any other is still known by its messages."""
+    if len(own) <= _GENERATIONS_COMPARED or has_redactions(store):
+        return own
+    size = stream.seek(0, os.SEEK_END)
+    older = [each for each in own[_GENERATIONS_COMPARED:] if sources[each].size in (size, None)]
+    return own[:_GENERATIONS_COMPARED] + older[:_GENERATIONS_COMPARED]
+
+
 def _with_matches(
     decision: Decision, store: Store, identity: Identity, stream: BinaryIO, *, is_same_file: bool, was_seen: bool
 ) -> Decision:
@@ -105,9 +118,17 @@ def _with_matches(
     generation = decision.generation
     if identity.layout == "text" or not _has_other_events(store, identity.session_id, generation):
         return decision
-    records = identity.reader().read(stream, decision.logged_lengths)
-    session_ids = {draft.session_id or identity.session_id for record in records for draft in record.drafts}
-    events = (each for each in logged_events(store, session_ids) if not generation.holds(each.event_id))
+    session_ids, times = set(), set()
+    for record in identity.reader().read(stream, decision.logged_lengths):
+        session_ids |= {draft.session_id or identity.session_id for draft in record.drafts}
+        times |= {draft.occurred_at for draft in record.drafts if isinstance(draft.payload, ConversationMessage)}
+    # A message can only be one that has the same time. Those with no time are told by their neighbours, so keep all.
+    events = (
+        event
+        for event in logged_events(store, session_ids)
+        if not generation.holds(event.event_id)
+        and (event.type != "message" or event.occurred_at in times or None in times)
+    )
     # A line that was added to the end of a file is new, and another file's redactions say nothing about this one.
     is_rewrite = is_same_file and decision.change is Change.REWRITTEN and not decision.is_doubtful
 

@@ -9,11 +9,13 @@ from eventlog.errors import BadInput, PastLimit
 
 RECORD_BYTES_MAX = 64 * 2**20
 NESTING_MAX = 200
+VALUES_MAX = 5_000_000  # Each takes far more memory than its few bytes of JSON. Brackets and commas stand for them.
 # For processes that are ours alone: reading JSON makes many objects and few cycles.
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 # SQLite's JSON functions cut text at a NUL, and return undecodable bytes for half an emoji.
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
+_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 _DECODER = json.JSONDecoder(strict=False)  # Some writers leave control characters unescaped.
 _TOO_DEEP = f"nested deeper than the limit of {NESTING_MAX} levels"
@@ -33,19 +35,25 @@ def parse_json(raw: bytes) -> Any:
     """The value in some bytes from outside. Raises BadInput, which names the cause."""
     if len(raw) > RECORD_BYTES_MAX:
         raise PastLimit(f"larger than the limit of {RECORD_BYTES_MAX >> 20} MiB")
+    if len(raw) > VALUES_MAX and _marks(raw) > VALUES_MAX and _marks(_STRINGS.sub(b"", raw)) > VALUES_MAX:
+        raise PastLimit(f"more values than the limit of {VALUES_MAX:,}")
     try:
-        value = _DECODER.decode(raw.decode("utf-8-sig", "replace"))
+        value = _DECODER.decode(raw.decode("utf-8-sig", "rewhere"))
     except RecursionError:
         raise PastLimit(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
         inner_line = error.doc[: error.pos].strip().count("\n")
-        place = f"line {error.lineno}, column {error.colno}" if inner_line else f"column {error.colno}"
-        raise BadInput(f"not valid JSON: {error.msg.removesuffix(' at')} at {place}") from None
+        where = f"line {error.lineno}, column {error.colno}" if inner_line else f"column {error.colno}"
+        raise BadInput(f"not valid JSON: {error.msg.removesuffix(' at')} at {where}") from None
     except ValueError:
         raise BadInput("not valid JSON: a number is too long") from None
     if raw.count(b"{") + raw.count(b"[") > NESTING_MAX:
         check_nesting(value)
     return value
+
+
+def _marks(raw: bytes) -> int:
+    return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
 
 
 def check_nesting(value: Any) -> None:

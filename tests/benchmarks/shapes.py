@@ -37,7 +37,8 @@ def rewrites(log, count):
     path = log.path.with_suffix(".jsonl")
 
     def rewrite(number):
-        import_transcripts(log, write(path, claude_prompt("u", "Begin"), claude_answer(f"a{number}", f"Try {number}")))
+        answer = claude_answer(f"a{number}", f"Try {number}", second=number + 1)
+        import_transcripts(log, write(path, claude_prompt("u", "Begin"), answer))
 
     return timed(lambda: [rewrite(number) for number in range(count)])
 

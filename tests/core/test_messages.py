@@ -12,6 +12,8 @@ from eventlog import (
     ToolResultBlock,
     ToolUseBlock,
 )
+from eventlog.errors import PastLimit
+from eventlog.model.jsontext import VALUES_MAX, parse_json
 
 RESULT = {"type": "tool_result", "tool_use_id": "c1", "tool_name": "bash", "output": "a.py"}
 
@@ -95,3 +97,10 @@ def test_a_message_is_frozen_and_hashable():
     assert {message} == {ConversationMessage.user_text("hi")}
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         message.role = "system"
+
+
+def test_a_record_may_not_have_millions_of_values_but_its_text_may_look_so():
+    many = b"[]," * (VALUES_MAX // 2)
+    assert len(parse_json(b'["%b"]' % many)[0]) == len(many)
+    with pytest.raises(PastLimit, match="more values"):
+        parse_json(b"[%b[]]" % many)

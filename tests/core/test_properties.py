@@ -22,6 +22,7 @@ from eventlog import (
 from eventlog.model import payloads
 from eventlog.model.codec import encode
 from eventlog.store.rows import seal
+from projections import Filters
 from tests.support import VIEWS, projected
 
 TABLES = (*VIEWS, "tool_pairings", "message_ids", "message_titles", "spills", "costs")
@@ -97,3 +98,20 @@ def test_any_sequence_round_trips_and_folds_the_same(sequence, batch_size):
                 log.rebuild()
                 results.append(projected(log, TABLES))
         assert all(result == results[0] for result in results)
+
+
+@settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.one_of(messages, messages, others), min_size=1, max_size=8), st.lists(messages, max_size=3))
+def test_a_fork_is_the_same_whether_or_not_its_parent_went_on(shared, own):
+    with tempfile.TemporaryDirectory() as folder, EventLog(Path(folder, "log.db"), synchronous="NORMAL") as log:
+        version = log.append("parent", *shared)
+        log.fork("parent", into="at the end")
+        log.append("parent", payloads.Tag("went", "on"))
+        log.fork("parent", version=version, into="before it")
+        found = []
+        for name in ("at the end", "before it"):
+            log.append(name, *own)
+            (summary,) = log.sessions(Filters(name))
+            calls = [(call.name, call.status, call.input, call.output) for call in log.tool_calls(session=name)]
+            found.append((summary._replace(session_id="", started_at="", ended_at=""), calls))
+        assert found[0] == found[1]
