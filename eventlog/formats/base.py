@@ -34,6 +34,14 @@ def other_record(*names: str | None) -> Draft:
     return Draft(OtherRecord("/".join(filter(None, names))[:_KIND_LENGTH_MAX] or None))
 
 
+class DatabaseSession(NamedTuple):
+    """A session in an agent's database."""
+
+    session_id: str
+    state: str  # Quick to find, and different after any change to the session's rows.
+    rows: Callable[[], Sequence[Record]]  # Called only if the state is new.
+
+
 class Format:
     """A transcript format. An instance reads one transcript, and is given each record in order, from the first.
 
@@ -80,11 +88,11 @@ class Format:
         return ()
 
     @classmethod
-    def read_database(cls, path: Path) -> Iterator[tuple[str, Sequence[Record]]] | None:
-        """For an agent that keeps a database, which `claims` accepts: each session's id, and its rows as they are now.
+    def read_database(cls, path: Path) -> Iterator[DatabaseSession] | None:
+        """For an agent that keeps a database, which `claims` accepts: each of its sessions, as it is now.
 
         The log keeps each row that it lacks as a line of JSON, so `parse` sees a changed row again, in its new state.
-        Give each row an `id`. To tell of deleted rows, add one that lists those that remain and says when.
+        Give each row an `id`. To tell of deleted rows, add one that says what remains, and when.
         """
         return None
 
@@ -155,7 +163,7 @@ class Agent(NamedTuple):
     formats: Sequence[type[Format]]
     folders: Callable[[], Sequence[Folder]] = tuple  # Where it would write on this machine, even if they don't exist.
     credentials: Sequence[str] = ()  # The names of files that are never opened, wherever they are.
-    resume: str | None = None  # The command that carries a restored session on, with {id} for the session.
+    resume: str | None = None  # The command that carries a restored session on, with {id} and {file} for it.
     tools: Mapping[str, Tool] = {}  # What its tools do, by name. After a change, raise TOOLS_VERSION in built_in.py.
 
 
