@@ -129,7 +129,7 @@ def test_items_keep_their_kind(log, load):
     ("lines", "status"),
     [
         ([], "unanswered"),
-        ([output("c", "Plan updated")], "unknown"),
+        ([output("c", "Something happened")], "unknown"),
         ([output("c", "Wall time: 1\nProcess exited with code 0\nOutput:\n")], "ok"),
         ([output("c", "Process exited with code -1\nOutput:\n")], "error"),
         ([output("c", "Exit code: 2\nOutput:\n")], "error"),

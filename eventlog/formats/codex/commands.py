@@ -48,8 +48,8 @@ class _End(NamedTuple):
         code, status = event.get("exit_code"), text_at(event, "status")
         if status == "declined":
             return cls(True, denied=True)
-        if type(code) is int:
-            return cls(code != 0, exit_code=code)
+        if isinstance(code, int | float) and code % 1 == 0:
+            return cls(code != 0, exit_code=int(code))
         if isinstance(success := event.get("success"), bool):
             return cls(not success)
         return cls(status == "failed") if status in ("completed", "failed") else None
