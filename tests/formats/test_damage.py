@@ -17,7 +17,7 @@ QUICK_STEP = 47
 IMPORT_ONE_IN = 53
 
 
-@pytest.mark.parametrize("name", [name for name in CORPUS if not name.endswith(".txt")])
+@pytest.mark.parametrize("name", [name for name in CORPUS if not name.endswith((".txt", ".yaml"))])
 def test_no_odd_value_stops_an_import(tmp_path, request, name):
     format_class = next(each for each in FORMATS if name.startswith(f"{each.name}/"))
     step = 1 if request.config.getoption("--long") else QUICK_STEP

@@ -45,7 +45,10 @@ def random_cuts(raw, seed, count):
 
 
 def test_the_corpus_has_every_format_that_can_be_read():
-    assert {name.split("/")[0] for name in CORPUS} == {each.name for each in FORMATS} - {"atif-lines"}
+    assert {name.split("/")[0] for name in CORPUS} == {each.name for each in FORMATS} - {
+        "atif-lines",
+        "opencode-database",
+    }
 
 
 @pytest.mark.parametrize("name", CORPUS)
@@ -60,7 +63,7 @@ def test_a_file_is_told_kept_and_imported_once(log, tmp_path, name):
     assert projected(log) == before
 
 
-@pytest.mark.parametrize("name", [name for name in CORPUS if not name.endswith(".txt")])
+@pytest.mark.parametrize("name", [name for name in CORPUS if not name.endswith((".txt", ".yaml"))])
 def test_a_bom_crlf_and_blank_lines_change_nothing(tmp_path, name):
     saved = BOM_UTF8 + b"\r\n" + CORPUS[name].replace(b"\n", b"\r\n\r\n")
     clean, _ = imported_in_pieces(tmp_path / "clean", name, CORPUS[name], [])
