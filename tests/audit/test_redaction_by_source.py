@@ -12,7 +12,18 @@ from tests.sdk.models import Anthropic, OpenAi, Reply, Server, run_agent
 from tests.support import jsonl, projected, rows, stored_bytes, write
 
 AWKWARD = f'"\\é/{SECRET}'
-CONTENT_KEYS = ("text", "content", "message", "output", "input", "arguments", "command", "summary", "description")
+CONTENT_KEYS = (
+    "thread_name",
+    "text",
+    "content",
+    "message",
+    "output",
+    "input",
+    "arguments",
+    "command",
+    "summary",
+    "description",
+)
 
 
 def sown(value, key=""):
@@ -27,7 +38,7 @@ def sown(value, key=""):
 @pytest.fixture(params=CORPUS)
 def leaky(request, log, tmp_path):
     name, raw = request.param, CORPUS[request.param]
-    if name.endswith(".jsonl"):
+    if ".jsonl" in name:
         raw = jsonl(*(sown(json.loads(line)) for line in raw.splitlines()))
     else:
         raw = json.dumps(sown(json.loads(raw))).encode() if name.endswith(".json") else raw + AWKWARD.encode()
