@@ -221,7 +221,8 @@ class EventLog:
         chosen = self.projections if deferred else self._immediate
         with self.store.connection() as db:
             in_memory, self._unfolded = self._unfolded, []
-            self._report(projection.catch_up(db, chosen, self.position, in_memory))
+            end = in_memory[-1].position if in_memory else self.position
+            self._report(projection.catch_up(db, chosen, end, in_memory))
 
     def read(self, after: int = 0, *, session: str | None = None) -> Iterator[Event]:
         """The events after a position, in order and streamed: of the whole log, or of one session."""

@@ -4,6 +4,8 @@ from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
 HOUR_LENGTH = len("2026-04-02T09")
+# These types of event say nothing of when a conversation took place. A tag can be added a year later.
+TIMELESS = ("source", "spill", "withdrawal", "record", "tag", "totals")
 
 _WITH_SUBAGENTS = """(
     WITH RECURSIVE family (session_id) AS (
@@ -13,12 +15,12 @@ _WITH_SUBAGENTS = """(
     ) SELECT session_id FROM family
 )"""
 _ON_BRANCH = "(SELECT session_id FROM session_settings WHERE name = 'branch' AND value = :branch)"
-# An hour's first and last times settle it, unless the whole period lies between them.
+# Only for an hour that the period cuts through must the session's events be read.
 _ACTIVE = f"""(
     SELECT session_id FROM session_hours AS hours
-    WHERE hour >= substr(:since, 1, {HOUR_LENGTH}) AND hour < :until AND last_at >= :since AND first_at < :until
-    AND (first_at >= :since OR last_at < :until OR EXISTS (
-        SELECT 1 FROM events WHERE events.session_id = hours.session_id AND type = 'message'
+    WHERE hour >= substr(:since, 1, {HOUR_LENGTH}) AND hour < :until AND hour || ':00:00.000Z' < :until
+    AND (hour || ':00:00.000Z' >= :since AND hour || ':59:59.999Z' < :until OR EXISTS (
+        SELECT 1 FROM events WHERE events.session_id = hours.session_id AND type NOT IN {TIMELESS}
         AND occurred_at >= :since AND occurred_at < :until
     ))
 )"""

@@ -119,8 +119,8 @@ def _fold(db: Connection, group: Sequence[Projection], batch: Sequence[Event]) -
     if events := not_withdrawn(db, batch):
         for projection in group:
             projection.fold(db, events)
-    rows = [(batch[-1].position, projection.name) for projection in group]
-    db.executemany("UPDATE projections SET position = ? WHERE name = ?", rows)
+    sql = f"UPDATE projections SET position = ? WHERE name IN ({', '.join('?' * len(group))})"
+    db.execute(sql, (batch[-1].position, *(projection.name for projection in group)))
 
 
 def _attempt(db: Connection, step: Callable[..., None], *arguments: object) -> Exception | None:

@@ -1,7 +1,6 @@
 """Sessions and their messages."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from projections.conversation import is_prompt, standing
 from projections.events import Event, find, history, is_fork, whole_parent
-from projections.filters import HOUR_LENGTH, Filters
+from projections.filters import HOUR_LENGTH, TIMELESS, Filters
 from projections.projection import Projection
 
 TITLE_LENGTH_MAX = 100
@@ -21,9 +20,6 @@ _NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, OF_A_MESSAGE, _GENERATED, _CHOSEN = ra
 
 # Events about a file are not enough to make a session. Nor is a stream that begins with $, which is about the log.
 _BOOKKEEPING = ("source", "spill", "withdrawal")
-
-# These say nothing of when the conversation took place. A tag can be added a year later.
-_TIMELESS = (*_BOOKKEEPING, "record", "tag", "totals")
 
 _SCHEMA = """
 CREATE TABLE sessions (
@@ -44,7 +40,7 @@ CREATE INDEX sessions_by_parent ON sessions (parent_session_id) WHERE parent_ses
 CREATE INDEX sessions_by_fork ON sessions (forked_from) WHERE forked_from IS NOT NULL;
 
 CREATE TABLE session_hours (  -- When each session did something, so that a period finds its sessions at once.
-    hour TEXT, session_id TEXT, first_at TEXT NOT NULL, last_at TEXT NOT NULL, PRIMARY KEY (hour, session_id)
+    hour TEXT, session_id TEXT, PRIMARY KEY (hour, session_id)
 ) WITHOUT ROWID;
 
 CREATE TABLE message_ids (
@@ -98,7 +94,7 @@ class _State:
 
     def apply(self, db: Connection, event: Event) -> None:
         is_own = event.session_id == self.session_id
-        if is_own and event.occurred_at and _tells_time(event):
+        if is_own and event.occurred_at and event.type not in TIMELESS:
             self.started_at = min(self.started_at or event.occurred_at, event.occurred_at)
             self.ended_at = max(self.ended_at or event.occurred_at, event.occurred_at)
         if event.type == "message":
@@ -153,7 +149,10 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
 
     for own in events:
         applied: Iterable[Event] = [own]
-        if is_fork(own):
+        if own.type == "withdrawal":
+            sql = "INSERT OR IGNORE INTO withdrawn SELECT position FROM events WHERE event_id = ?"
+            db.executemany(sql, [(event_id,) for event_id in own.form["event_ids"]])
+        elif is_fork(own):
             parent = whole_parent(db, own)
             # A title that names a message is no part of a history, so it can't be passed on.
             if parent and (known := states.get(parent) or _load(db, parent)).title_rank != OF_A_MESSAGE:
@@ -163,30 +162,12 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
         for event in applied:
             if event.type not in _BOOKKEEPING and not event.session_id.startswith("$"):
                 state(own.session_id).apply(db, event)
-    db.executemany(
-        "INSERT OR IGNORE INTO withdrawn SELECT position FROM events WHERE event_id = ?",
-        [(event_id,) for event in events if event.type == "withdrawal" for event_id in event.form["event_ids"]],
-    )
     for session_id, version, title in _match_titles(db, events):
         state(session_id).offer_title(OF_A_MESSAGE, version, title)
     db.executemany(_SAVE, map(_AS_ROW, states.values()))
-    _note_hours(db, [event for event in events if event.session_id in states and _tells_time(event)])
-
-
-def _tells_time(event: Event) -> bool:
-    return bool(event.occurred_at) and event.type not in _TIMELESS
-
-
-def _note_hours(db: Connection, events: Sequence[Event]) -> None:
-    hours: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for event in events:
-        time = event.occurred_at or ""
-        hours[time[:HOUR_LENGTH], event.session_id].append(time)
-    sql = """
-        INSERT INTO session_hours VALUES (?1, ?2, ?3, ?4)
-        ON CONFLICT DO UPDATE SET first_at = min(first_at, ?3), last_at = max(last_at, ?4)
-    """
-    db.executemany(sql, [(*key, min(times), max(times)) for key, times in hours.items()])
+    timed = (event for event in events if event.session_id in states and event.type not in TIMELESS)
+    hours = {(event.occurred_at[:HOUR_LENGTH], event.session_id) for event in timed if event.occurred_at}
+    db.executemany("INSERT OR IGNORE INTO session_hours VALUES (?, ?)", hours)
 
 
 def _match_titles(db: Connection, events: Sequence[Event]) -> list[Any]:

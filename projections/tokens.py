@@ -102,6 +102,8 @@ def _count(db: Connection, event: Event) -> None:
 
 
 def _earlier_reports(db: Connection, key: str, form: dict[str, Any]) -> list[Any]:
+    if key.startswith("event "):  # With no id, no other event can report it.
+        return []
     if key.startswith("id "):
         # A subagent can replay a response of the main thread under a new request id, so look at them all.
         stem = call_key("", {"response_id": form["response_id"]})

@@ -20,6 +20,7 @@ STATUS = """CASE WHEN call_position IS NULL THEN 'orphan' WHEN result_position I
 # A refused call has the status `error`, and a filter can also ask for it as `denied`.
 STATUS_FILTERS = (*STATUSES, "denied")
 HAS_STATUS = "(:status IS NULL OR status = :status OR denied AND :status = 'denied')"
+_WAITING = "(call_position IS NULL OR result_position IS NULL) AND is_left_over = 0"
 
 _SCHEMA = f"""
 CREATE TABLE tool_pairings (
@@ -41,15 +42,14 @@ CREATE TABLE tool_pairings (
     exit_code INTEGER,
     spill TEXT,
     inherited INTEGER NOT NULL,
+    is_left_over INTEGER NOT NULL DEFAULT 0,  -- Its turn ended while it lacked its call or its result.
     PRIMARY KEY (session_id, tool_use_id, position, block)
 ) WITHOUT ROWID;
 CREATE INDEX tool_pairings_owners ON tool_pairings (call_key) WHERE call_key IS NOT NULL AND NOT inherited;
 CREATE INDEX tool_pairings_by_call ON tool_pairings (session_id, call_position);
 CREATE INDEX tool_pairings_by_time ON tool_pairings (coalesce(called_at, answered_at));
 CREATE INDEX tool_pairings_unanswered ON tool_pairings (session_id, tool_use_id) WHERE result_position IS NULL;
-CREATE INDEX tool_pairings_orphans ON tool_pairings (session_id, tool_use_id) WHERE call_position IS NULL;
-
-CREATE TABLE latest_prompts (session_id TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
+CREATE INDEX tool_pairings_waiting ON tool_pairings (session_id, tool_use_id) WHERE {_WAITING};
 
 CREATE TABLE spills (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
 
@@ -71,6 +71,11 @@ SELECT session_id, tool_use_id, name,
 FROM tool_pairings;
 """
 
+_OPEN = {
+    "unanswered": "INDEXED BY tool_pairings_unanswered WHERE result_position IS NULL",
+    "orphans": f"INDEXED BY tool_pairings_waiting WHERE {_WAITING} AND call_position IS NULL",
+}
+
 _Key = tuple[str, str, int, int]
 
 
@@ -89,10 +94,9 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
 
 def _copy(db: Connection, parent: str, fork: str) -> None:
     columns = """tool_use_id, position, block, name, call_position, call_block, called_at, call_key, claim,
-        result_position, result_block, answered_at, is_error, denied, exit_code, spill"""
+        result_position, result_block, answered_at, is_error, denied, exit_code, spill, is_left_over"""
     sql = f"INSERT INTO tool_pairings (session_id, inherited, {columns}) SELECT ?, 1, {columns} FROM tool_pairings"
     db.execute(f"{sql} WHERE session_id = ?", (fork, parent))
-    db.execute("INSERT INTO latest_prompts SELECT ?, position FROM latest_prompts WHERE session_id = ?", (fork, parent))
 
 
 def _pair(db: Connection, events: Iterable[tuple[Event, Event]], pairers: dict[str, Pairer[_Key]]) -> None:
@@ -100,7 +104,8 @@ def _pair(db: Connection, events: Iterable[tuple[Event, Event]], pairers: dict[s
     for own, event in events:
         if is_prompt(event):
             pairers[own.session_id].begin_turn()
-            db.execute("INSERT OR REPLACE INTO latest_prompts VALUES (?, ?)", (own.session_id, event.position))
+            sql = "UPDATE tool_pairings INDEXED BY tool_pairings_waiting SET is_left_over = 1 WHERE session_id = ?"
+            db.execute(f"{sql} AND {_WAITING}", (own.session_id,))
         elif event.type == "message":
             pairer = pairers[own.session_id]
             for index, block in enumerate(event.form["blocks"]):
@@ -145,11 +150,9 @@ def _resumed_pairers(db: Connection, events: Sequence[Event]) -> dict[str, Paire
     waiting: list[Any] = []
     for (session_id, kind), call_ids in wanted.items():
         sql = f"""
-            SELECT position > coalesce((SELECT position FROM latest_prompts WHERE session_id = ?1), 0),
-                '{kind}', session_id, tool_use_id, position, block
-            FROM tool_pairings INDEXED BY tool_pairings_{kind}
-            WHERE session_id = ?1 AND tool_use_id IN (SELECT value FROM json_each(?2) AS named)
-              AND {"result" if kind == "unanswered" else "call"}_position IS NULL
+            SELECT NOT is_left_over, '{kind}', session_id, tool_use_id, position, block
+            FROM tool_pairings {_OPEN[kind]}
+            AND session_id = ? AND tool_use_id IN (SELECT value FROM json_each(?) AS named)
         """
         waiting += db.execute(sql, (session_id, json.dumps(list(call_ids))))
     pairers: dict[str, Pairer[_Key]] = defaultdict(Pairer)

@@ -1,8 +1,8 @@
 """Turns: each prompt, with everything that followed it in its session."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from sqlite3 import Connection
+from typing import NamedTuple
 
 from projections.conversation import is_prompt
 from projections.events import Event, find
@@ -12,6 +12,7 @@ from projections.projection import Projection
 from projections.usage import COUNTERS
 
 _SETTINGS = ("branch", "permission_mode")
+_WORK = ("message", "usage", "error", "action")
 _OPEN = 2**63 - 1  # The end position of a session's latest turn.
 
 
@@ -25,6 +26,15 @@ _RESPONSES = f"FROM responses WHERE {in_turn('responses', 'span')}"
 _CALLS = f"FROM tool_pairings AS calls WHERE {in_turn('calls', 'span', 'call_position')} AND NOT inherited"
 # Agents write the settings of a turn just before or just after its prompt, and always before its first response.
 _SETTLED = f"coalesce((SELECT min(position) {_RESPONSES}), end_position)"
+# What the harness or the person adds after the answer, perhaps a day later, is no part of the turn's duration.
+_LAST_WORK = f"""(
+        SELECT occurred_at FROM events WHERE events.session_id = span.session_id
+        AND version > (SELECT version FROM events WHERE position = span.position)
+        AND version < coalesce((SELECT version FROM events WHERE position = end_position), {_OPEN})
+        AND type IN {_WORK} AND occurred_at IS NOT NULL AND position NOT IN withdrawn
+        AND json_extract(data, '$.injected', '$.inherited', '$.actor') = '[null,null,null]'
+        ORDER BY version DESC LIMIT 1
+    )"""
 
 _SCHEMA = f"""
 CREATE TABLE turn_spans (
@@ -34,7 +44,6 @@ CREATE TABLE turn_spans (
     has_prompt INTEGER NOT NULL,
     message_id TEXT,
     started_at TEXT,
-    ended_at TEXT,
     PRIMARY KEY (session_id, position)
 ) WITHOUT ROWID;
 CREATE INDEX turn_spans_by_time ON turn_spans (started_at);
@@ -47,7 +56,7 @@ CREATE TABLE session_settings (
 CREATE VIEW turns AS
 SELECT session_id, position, end_position,
     iif(has_prompt, (SELECT coalesce(text, '') FROM messages WHERE messages.position = span.position), NULL) AS prompt,
-    started_at, ended_at,
+    started_at, max(started_at, coalesce({_LAST_WORK}, started_at)) AS ended_at,
     {", ".join(f"{setting_at(name, 'span.session_id', _SETTLED)} AS {name}" for name in _SETTINGS)},
     (SELECT count(*) {_RESPONSES}) AS responses,
     (SELECT count(*) {_CALLS}) AS tool_calls,
@@ -66,9 +75,9 @@ WHERE EXISTS (SELECT 1 {_RESPONSES}) OR EXISTS (SELECT 1 {_CALLS}) OR has_prompt
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
-    open_turns: dict[str, _Turn] = {}
+    open_turns: dict[str, _OpenTurn | None] = {}
     for event in events:
-        if event.type in ("message", "usage", "error", "action"):
+        if event.type in _WORK and not event.form.get("inherited"):
             _extend(db, open_turns, event)
         elif event.type == "session":
             changes = [(event.session_id, name, event.position, event.form.get(name)) for name in _SETTINGS]
@@ -83,50 +92,37 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
             sql = "UPDATE turn_spans SET has_prompt = 0 WHERE session_id = ? AND position = ?"
             copies = filter(None, (find(db, event_id, event.position) for event_id in event.form["event_ids"]))
             db.executemany(sql, [(event.session_id, copy.position) for copy in copies])
-    for turn in open_turns.values():
-        turn.save(db)
 
 
-@dataclass(slots=True)
-class _Turn:
-    """A row of `turn_spans`, while it is being folded."""
-
-    session_id: str
+class _OpenTurn(NamedTuple):
     position: int
-    end_position: int
-    has_prompt: bool
-    message_id: str | None
-    started_at: str | None = None
-    ended_at: str | None = None
-
-    def save(self, db: Connection) -> None:
-        sql = """
-            INSERT INTO turn_spans VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-            ON CONFLICT DO UPDATE SET end_position = ?3, ended_at = ?7
-        """
-        row = [getattr(self, name) for name in self.__slots__]
-        if db.execute(f"{sql} WHERE started_at IS ?6", row).rowcount == 0:  # Rare, and it rewrites an index.
-            db.execute(f"{sql}, started_at = ?6", row)
+    started_at: str | None
 
 
-def _extend(db: Connection, open_turns: dict[str, _Turn], event: Event) -> None:
-    session_id, form = event.session_id, event.form
-    if form.get("inherited"):
-        return
+def _extend(db: Connection, open_turns: dict[str, _OpenTurn | None], event: Event) -> None:
+    """Begin a turn if the event does. Most events change no row, which keeps an append quick."""
+    session_id, time = event.session_id, event.occurred_at
     if session_id not in open_turns:
-        sql = "SELECT * FROM turn_spans WHERE session_id = ? ORDER BY position DESC LIMIT 1"
-        open_turns.update((session_id, _Turn(*row)) for row in db.execute(sql, (session_id,)))
-    turn, has_prompt = open_turns.get(session_id), is_prompt(event)
+        sql = "SELECT position, started_at FROM turn_spans WHERE session_id = ? ORDER BY position DESC LIMIT 1"
+        open_turns[session_id] = next(map(_OpenTurn._make, db.execute(sql, (session_id,))), None)
+    turn, has_prompt = open_turns[session_id], is_prompt(event)
+    update = "UPDATE turn_spans SET {} = ? WHERE session_id = ? AND position = ?"
     if turn and has_prompt:
-        turn.end_position = event.position
-        turn.save(db)
+        db.execute(update.format("end_position"), (event.position, session_id, turn.position))
     if not turn or has_prompt:
-        message_id = form.get("message_id") if has_prompt else None
-        turn = open_turns[session_id] = _Turn(session_id, event.position, _OPEN, has_prompt, message_id)
-    # What the harness or the person adds after the answer, perhaps a day later, is no part of the turn's duration.
-    if event.occurred_at and not (turn.started_at and (form.get("injected") or form.get("actor") == "person")):
-        turn.started_at = turn.started_at or event.occurred_at
-        turn.ended_at = max(turn.ended_at or event.occurred_at, event.occurred_at)
+        row = (
+            session_id,
+            event.position,
+            _OPEN,
+            has_prompt,
+            event.form.get("message_id") if has_prompt else None,
+            time,
+        )
+        db.execute("INSERT INTO turn_spans VALUES (?, ?, ?, ?, ?, ?)", row)
+        open_turns[session_id] = _OpenTurn(event.position, time)
+    elif time and not turn.started_at:
+        db.execute(update.format("started_at"), (time, session_id, turn.position))
+        open_turns[session_id] = turn._replace(started_at=time)
 
 
 TURNS = Projection("turns", 1, _SCHEMA, _fold)
