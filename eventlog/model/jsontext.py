@@ -38,7 +38,7 @@ def parse_json(raw: bytes) -> Any:
     if len(raw) > VALUES_MAX and _marks(raw) > VALUES_MAX and _marks(_STRINGS.sub(b"", raw)) > VALUES_MAX:
         raise PastLimit(f"more values than the limit of {VALUES_MAX:,}")
     try:
-        value = _DECODER.decode(raw.decode("utf-8-sig", "rewhere"))
+        value = _DECODER.decode(raw.decode("utf-8-sig", "replace"))
     except RecursionError:
         raise PastLimit(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
