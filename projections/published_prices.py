@@ -54,9 +54,13 @@ def prices_of(info: ModelInfo, tier: str = "") -> list[Price]:
     days = {each.start_date.isoformat() for each in constraints if isinstance(each, StartDateConstraint)}
     daily = [each for each in constraints if isinstance(each, TimeOfDateConstraint)]
     times = {_in_utc(moment) for each in daily for moment in (each.start_time, each.end_time)}
+    # A tier's price is dated from when it was first listed. A call made in the tier before then was no standard one.
+    starts = [getattr(each.constraint, "start_date", None) for each in variants]
+    first_listed = min((start.isoformat() if start else FIRST for start in starts), default=FIRST)
     rows = []
     for period, hours in product(pairwise(sorted({FIRST, *days, LAST})), pairwise(sorted({FIRST, *times, LAST}))):
-        moment = datetime.fromisoformat(f"{period[0] or '1970-01-01'}T{hours[0] or '00:00'}Z")
+        day = max(period[0], first_listed) or "1970-01-01"
+        moment = datetime.fromisoformat(f"{day}T{hours[0] or '00:00'}Z")
         price = info.get_prices(moment, context)
         name = info.id if price == info.get_prices(moment) else f"{info.id} ({tier})"
         by_size = [rate for rate in vars(price).values() if isinstance(rate, TieredPrices)]

@@ -160,7 +160,8 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
             else:
                 applied = history(db, own.session_id, 1)
         for event in applied:
-            if event.type not in _BOOKKEEPING and not event.session_id.startswith("$"):
+            is_blank_line = event.type == "record" and event.form.get("kind") == "blank"
+            if event.type not in _BOOKKEEPING and not is_blank_line and not event.session_id.startswith("$"):
                 state(own.session_id).apply(db, event)
     for session_id, version, title in _match_titles(db, events):
         state(session_id).offer_title(OF_A_MESSAGE, version, title)

@@ -141,8 +141,10 @@ class Refold:
                 self.unproved.append(
                     f"the projection {each.name} is older, so only its documented columns were compared"
                 )
-                for name, columns in self._older[each.name].documented.items():
-                    self._compare_rows(name, f"SELECT {columns} FROM stored.{name}", f"SELECT {columns} FROM {name}")
+                released = self._older[each.name]
+                for name, columns in released.documented.items():
+                    tables = (f"stored.{name}", name)
+                    self._compare_rows(name, *(f"SELECT {columns} FROM {it} WHERE {released.rows}" for it in tables))
             else:
                 for kind, name in self._layout.objects[each.name]:
                     if kind == "virtual" and "fts5" in self._found[name].sql.lower():

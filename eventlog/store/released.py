@@ -14,6 +14,7 @@ class Released(NamedTuple):
     version: int | None  # None for `costs`, whose version follows the installed prices.
     definitions: dict[str, str]  # The `fingerprint` of each of its tables, views and indexes.
     documented: dict[str, str]  # The columns of each table or view that a fresh fold must still agree with.
+    rows: str = "1"  # Which of their rows.
 
     def has_version(self, version: object) -> bool:
         if self.version is not None:
@@ -77,6 +78,8 @@ RELEASED = (
             "messages": "337c22dba3ba5e5f58db4af0c745bb8e",
         },
         {"sessions": _SESSIONS},
+        # A file of blank lines used to make a session that had nothing but its id.
+        rows="message_count > 0 OR coalesce(parent_session_id, forked_from, agent, project, title) IS NOT NULL",
     ),
     Released(
         "tokens",
