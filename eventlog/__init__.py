@@ -11,6 +11,7 @@ _EXPORTS = {
     "audit.evidence": ("check", "prove"),
     "audit.merkle": ("BadProof",),
     "audit.notes": ("SigningKey",),
+    "audit.pruning": ("lift_exclusion", "prune"),
     "audit.redaction": ("redact",),
     "audit.verification": ("checkpoint", "verify"),
     "errors": ("BadInput", "EventIdConflict", "EventLogError", "StorageError", "VersionConflict"),

@@ -3,6 +3,7 @@
 Which tool does what is for each agent's module to say, so `actions_projection` is given that as a function.
 """
 
+import hashlib
 import ntpath
 import posixpath
 import re
@@ -112,7 +113,7 @@ class _Action(NamedTuple):
 
 
 def actions_projection(read_call: ReadCall, tools_version: int) -> Projection:
-    return Projection("actions", 1 + tools_version, _SCHEMA, partial(_fold, read_call))
+    return Projection("actions", 2 + tools_version, _SCHEMA, partial(_fold, read_call))
 
 
 def _fold(read_call: ReadCall, db: Connection, events: Sequence[Event]) -> None:
@@ -132,6 +133,11 @@ def _fold(read_call: ReadCall, db: Connection, events: Sequence[Event]) -> None:
 
 
 def _in_message(db: Connection, event: Event, read_call: ReadCall) -> Iterable[_Action]:
+    if "pruned" in event.form:  # Its text is gone, and it lists what the text said.
+        for kind, index, action_id in event.form["pruned"]:
+            call_id = None if index is None else event.form["blocks"][index]["id"]
+            yield _Action("agent", kind, None, call_id, index, "ok" if index is None else None, None, action_id)
+        return
     for index, block in enumerate(event.form["blocks"]):
         if block["type"] == "tool_use":
             for kind, target in read_call(block["name"], block["input"]):
@@ -159,10 +165,17 @@ def _commits(db: Connection, event: Event, result: dict[str, Any]) -> Iterable[_
 
 def _save(db: Connection, event: Event, actions: list[_Action]) -> None:
     for number, action in enumerate(actions):
-        if action.kind in ("read", "edit") and action.target:
+        if action.action_id:
+            action = action._replace(action_id=without_hash(action.action_id))
+        if action.kind in ("read", "edit") and action.target and action.target != "[REDACTED]":
             action = action._replace(target=_absolute(db, event.session_id, action.target))
         row = (event.position, number, event.session_id, event.occurred_at, *action)
         db.execute(f"INSERT INTO action_rows VALUES ({', '.join('?' * len(row))})", row)
+
+
+def without_hash(action_id: str) -> str:
+    """An action's id, in a form that can outlast pruning because it does not show which commit was made."""
+    return f"commit#{hashlib.sha256(action_id.encode()).hexdigest()[:16]}" if action_id[:7] == "commit " else action_id
 
 
 def _absolute(db: Connection, session_id: str, path: str) -> str:

@@ -89,12 +89,28 @@ def _without_images(text: str) -> str:
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
+    db.executemany("INSERT INTO search (rowid, words) VALUES (?, ?)", _rows(events))
+
+
+def _rows(events: Sequence[Event]) -> Iterator[tuple[int, str]]:
     texts = (
         (event.position, "\n".join(indexed(passage.text) for passage in _passages(event.type, event.form)))
         for event in events
         if event.type in _TYPES
     )
-    db.executemany("INSERT INTO search (rowid, words) VALUES (?, ?)", (row for row in texts if row[1]))
+    return (row for row in texts if row[1])
+
+
+def replace(db: Connection, old: Event, new: Event) -> None:
+    """Index an event afresh. Its old words are no longer found, but stay in the file until `forget_replaced`."""
+    db.executemany("INSERT INTO search (search, rowid, words) VALUES ('delete', ?, ?)", _rows([old]))
+    _fold(db, [new])
+
+
+def forget_replaced(db: Connection) -> None:
+    """Rewrite the index from the words that it still finds."""
+    if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'search_data'").fetchone():
+        db.execute("INSERT INTO search (search) VALUES ('optimize')")
 
 
 SEARCH = Projection("search", 2, _SCHEMA, _fold, deferred=True)

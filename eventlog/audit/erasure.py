@@ -7,7 +7,7 @@ from eventlog.errors import StorageError
 from eventlog.log import EventLog
 from eventlog.model.masking import Masker
 from eventlog.store.connection import BUSY_TIMEOUT_S
-from projections import Projection, projection
+from projections import Projection, projection, search
 from projections.projection import quote
 
 READER_WAIT_S = 5
@@ -15,15 +15,16 @@ READER_WAIT_S = 5
 _OWN_TABLES = ("log", "events", "sources", "seen_files", "projections", "_sqlite_migrations")
 
 
-def reset_projections(db: Connection, projections: Sequence[Projection]) -> list[str]:
-    """Empty every projection. Returns the names of the deferred ones that had rows, to be folded again."""
+def reset_projections(db: Connection, projections: Sequence[Projection], keep: Sequence[Projection] = ()) -> list[str]:
+    """Empty every projection but those to `keep`. Returns the deferred ones that had rows, to be folded again."""
     cursors = projection.cursors(db, projections)
     for name in _projection_names(db):
         if name not in cursors:
             _empty(db, name)
-    for each in projections:
+    emptied = [each for each in projections if each not in keep or cursors[each.name] is None]
+    for each in emptied:
         projection.reset(db, each)
-    return [each.name for each in projections if each.deferred and cursors[each.name]]
+    return [each.name for each in emptied if each.deferred and cursors[each.name]]
 
 
 def _empty(db: Connection, name: str) -> None:
@@ -53,6 +54,8 @@ def other_tables_with(db: Connection, masker: Masker) -> Iterator[str]:
 def erase_old_bytes(log: EventLog, to_fold: Sequence[str]) -> str | None:
     """Rewrite the file from its live rows and empty the WAL. Returns what prevented that, if anything did."""
     try:
+        with log.store.transaction() as db:
+            search.forget_replaced(db)
         with log.store.writing() as db:
             is_erased = _rewrite(db)
         obstacle = None if is_erased else "another connection is in the middle of reading the log; close it"
@@ -61,7 +64,7 @@ def erase_old_bytes(log: EventLog, to_fold: Sequence[str]) -> str | None:
     else:
         if to_fold:
             log.catch_up(*to_fold)
-    return obstacle and f"the old bytes are still in the file or its WAL: {obstacle}, and run the same redaction again"
+    return obstacle and f"the old bytes are still in the file or its WAL: {obstacle}, and run the same command again"
 
 
 def _rewrite(db: Connection) -> bool:

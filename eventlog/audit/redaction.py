@@ -1,8 +1,10 @@
 """Redaction: the one change in place. One transaction masks the content and appends the event that says so."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -11,17 +13,19 @@ import attrs
 
 from eventlog.audit.erasure import erase_old_bytes, other_tables_with, reset_projections
 from eventlog.audit.findings import Problem, Problems
+from eventlog.audit.patching import Patch
 from eventlog.audit.related import other_readings, repeating_records, spills_and_records, titles_of
 from eventlog.audit.walk import Redactions, stored_at
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
 from eventlog.model.event import Event
-from eventlog.model.masking import Masker, blank_data, blank_record, structural_values
+from eventlog.model.masking import Masker, blank_data, blank_record, is_stub, structural_values
 from eventlog.model.payloads import REDACTIONS_STREAM, RedactedEvent, Redaction
 from eventlog.model.times import now
 from eventlog.store.hashing import SALT_BYTES, commit
 from eventlog.store.records import pack
 from eventlog.store.rows import StoredEvent, seal_payload
+from eventlog.store.sources import record_of
 
 # Keeps a redaction event within the size limit, whatever its targets' ids are.
 TARGETS_PER_EVENT_MAX = 20_000
@@ -50,14 +54,14 @@ class RedactionReport:
         return self.ok
 
 
-class _Content(NamedTuple):
+class Content(NamedTuple):
     data: str
     record: bytes | None
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     positions: list[int]
-    mask: Callable[[Event, bytes | None], _Content]
+    mask: Callable[[Event, bytes | None], Content]
     masker: Masker | None = None
 
 
@@ -84,9 +88,11 @@ def redact(
     with log.store.snapshot() if preview else log.transaction() as db:
         problems = Problems()
         plan = _plan_text(log, secrets, problems) if text is not None else _plan_whole(log, db, positions, sessions)
-        changes = _changes(db, plan, problems)
-        masked = [_masked_event(event) for event, _ in changes] if preview else _apply(log, db, changes, reason)
-        lagging = reset_projections(db, log.projections) if masked and not preview else []
+        found, lagging = changes(db, plan, problems), []
+        patch = None if plan.masker else Patch(log, db)  # A text can be anywhere, such as in a tag or a tool's name.
+        masked = [_masked_event(event) for event, _ in found] if preview else apply(log, db, found, reason, patch)
+        if masked and not preview:
+            lagging = patch.finish() if patch else reset_projections(db, log.projections)
         for table in other_tables_with(db, plan.masker) if plan.masker else ():
             problems.add(f"the table {table} holds the text, and is not eventlog's to change")
     remaining = problems.listed
@@ -98,13 +104,13 @@ def redact(
     return RedactionReport(masked=tuple(masked), remaining=tuple(remaining))
 
 
-def _plan_text(log: EventLog, secrets: list[str], problems: Problems) -> _Plan:
+def _plan_text(log: EventLog, secrets: list[str], problems: Problems) -> Plan:
     finder, positions = Masker(secrets), []
     keep: set[str] = set()
     for stored in log.store.read_stored():
         event = stored.event
         try:
-            if not _contains(finder, event, _Content(event.data, stored.record)):
+            if not _contains(finder, event, Content(event.data, stored.record)):
                 continue
             values = [*_envelope(event), *structural_values(event.data)]
         except (StorageError, ValueError, TypeError):
@@ -114,14 +120,14 @@ def _plan_text(log: EventLog, secrets: list[str], problems: Problems) -> _Plan:
         keep.update(filter(finder.finds, values))
     masker = Masker(secrets, keep)
 
-    def mask(event: Event, record: bytes | None) -> _Content:
+    def mask(event: Event, record: bytes | None) -> Content:
         mask_record = masker.plain_record if event.type == "spill" else masker.record
-        return _Content(masker.data(event.data), record and mask_record(record))
+        return Content(masker.data(event.data), record if is_stub(record) else record and mask_record(record))
 
-    return _Plan(positions, mask, masker)
+    return Plan(positions, mask, masker)
 
 
-def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, sessions: list[str]) -> _Plan:
+def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, sessions: list[str]) -> Plan:
     whole = set(positions or ())
     for session in sessions:
         if not (own := log.store.positions(session)):
@@ -143,16 +149,16 @@ def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, 
     if not sessions:  # A session has the records that repeat its messages among its own events.
         carriers |= repeating_records(db, events(), whole | carriers)
 
-    def mask(event: Event, record: bytes | None) -> _Content:
+    def mask(event: Event, record: bytes | None) -> Content:
         data = blank_data(event.data) if event.position in whole else event.data
-        return _Content(data, record and blank_record(record, is_plain=event.type in _PLAIN_TYPES))
+        return Content(data, record and blank_record(record, is_plain=event.type in _PLAIN_TYPES))
 
-    return _Plan(sorted(whole | carriers), mask)
+    return Plan(sorted(whole | carriers), mask)
 
 
-def _changes(db: Connection, plan: _Plan, problems: Problems) -> Iterator[tuple[Event, _Content]]:
+def changes(db: Connection, plan: Plan, problems: Problems) -> Iterator[tuple[Event, Content]]:
     """Each event that the plan changes, with its new content. What it has to leave goes to `problems`."""
-    redactions = Redactions(db, Problems())
+    redactions = cache(lambda: Redactions(db, Problems()))  # They grow with the log, and few events need them.
     for position in plan.positions:
         stored = stored_at(db, position)
         event = stored.event
@@ -168,33 +174,44 @@ def _changes(db: Connection, plan: _Plan, problems: Problems) -> Iterator[tuple[
             yield event, new
 
 
-def _if_whole(stored: StoredEvent, redactions: Redactions) -> _Content | None:
+def _if_whole(stored: StoredEvent, redactions: Callable[[], Redactions]) -> Content | None:
     try:
         record = stored.record
     except StorageError:
         return None
-    return _Content(stored.event.data, record) if redactions.vouch_for(stored, record) else None
+    is_as_recorded = commit(stored.salt, stored.event.data, record) == stored.commitment
+    return Content(stored.event.data, record) if is_as_recorded or redactions().vouch_for(stored, record) else None
 
 
-def _apply(
-    log: EventLog, db: Connection, changes: Iterator[tuple[Event, _Content]], reason: str | None
+def apply(
+    log: EventLog, db: Connection, found: Iterator[tuple[Event, Content]], reason: str | None, patch: Patch | None
 ) -> list[MaskedEvent]:
-    if not (first := next(changes, None)):
+    """Make the changes, and append the event that says so. The caller sees to the projections."""
+    if not (first := next(found, None)):
         return []
     masked, targets = [], []
     with _unguarded(db, "events_no_update", "sources_no_update"):
-        for event, (data, record) in chain([first], changes):
+        for event, (data, record) in chain([first], found):
+            if patch:
+                patch.replace(event, data)
             salt = os.urandom(SALT_BYTES)  # The old one goes, so the old commitment can't confirm a guess.
             db.execute("UPDATE events SET data = ?, salt = ? WHERE position = ?", (data, salt, event.position))
             if record is not None:
                 db.execute("UPDATE sources SET record = ? WHERE position = ?", (pack(record, data), event.position))
             masked.append(_masked_event(event))
             targets.append(RedactedEvent(event.event_id, commit(salt, data, record).hex()))
+    note_redaction(log, targets, reason)
+    # A file's size would tell how long the masked text was.
+    sources = {origin[0].event_id() for each in targets if (origin := record_of(each.event_id))}
+    sql = "UPDATE seen_files SET signature = '' WHERE source_event_id IN (SELECT value FROM json_each(?))"
+    db.execute(sql, (json.dumps(sorted(sources)),))
+    return masked
+
+
+def note_redaction(log: EventLog, targets: list[RedactedEvent], reason: str | None) -> None:
     for start in range(0, len(targets), TARGETS_PER_EVENT_MAX):
         redaction = Redaction(tuple(targets[start : start + TARGETS_PER_EVENT_MAX]), reason)
         log.write([seal_payload(REDACTIONS_STREAM, redaction, now())])
-    db.execute("UPDATE seen_files SET signature = ''")  # A file's size would tell how long the masked text was.
-    return masked
 
 
 @contextmanager
@@ -209,8 +226,9 @@ def _unguarded(db: Connection, *names: str) -> Iterator[None]:
         db.execute(found[name])  # As it was found: mending a guard would hide that it was tampered with.
 
 
-def _contains(masker: Masker, event: Event, content: _Content) -> bool:
-    return masker.finds("\0".join([*_envelope(event), content.data])) or masker.finds(content.record or b"")
+def _contains(masker: Masker, event: Event, content: Content) -> bool:
+    record = b"" if is_stub(content.record) else content.record or b""
+    return masker.finds("\0".join([*_envelope(event), content.data])) or masker.finds(record)
 
 
 def _envelope(event: Event) -> list[str]:

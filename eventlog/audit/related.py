@@ -64,8 +64,12 @@ def spills_and_records(db: Connection, events: Iterable[Event]) -> tuple[set[int
         session_ids.add(event.session_id)
         if event.type == "message":
             spills.update(block.get("spill") for block in from_data(event.data)["blocks"])
-    sql = "SELECT position, json_extract(data, '$.name') FROM events WHERE type = 'spill'"
-    parts = {position for position, name in db.execute(sql) if name in spills} if any(spills) else set()
+    # The table has only the latest event of each name. Any earlier ones are in the same session.
+    sql = "SELECT session_id FROM spills JOIN events USING (position) WHERE name = ?"
+    owners = session_ids | {owner for name in filter(None, spills) for (owner,) in db.execute(sql, (name,))}
+    sql = "SELECT position, json_extract(data, '$.name') FROM events WHERE session_id = ? AND type = 'spill'"
+    found = (row for owner in (owners if any(spills) else ()) for row in db.execute(sql, (owner,)))
+    parts = {position for position, name in found if name in spills}
     # A rewritten file holds a message again, under an event that only points at the first.
     sql = "SELECT event_id, data FROM events WHERE session_id = ? AND type = 'repeat'"
     repeats = [row for session_id in session_ids for row in db.execute(sql, (session_id,))]
@@ -105,11 +109,11 @@ def _repeats(db: Connection, stored: StoredEvent, quotes: set[str]) -> bool:
 
 def titles_of(db: Connection, session_id: str) -> set[int]:
     """The positions of the titles that any file gives to one of the session's messages."""
-    sql = """
-        SELECT position FROM events WHERE type = 'title' AND json_extract(data, '$.message_id') IN (
-            SELECT json_extract(data, '$.message_id') FROM events WHERE session_id = ? AND type = 'message'
-        )
-    """
+    own = "SELECT json_extract(data, '$.message_id') FROM events WHERE session_id = ? AND type = 'message'"
+    # Finding them reads the whole log, and few sessions have any.
+    if not db.execute(f"SELECT 1 FROM message_titles WHERE message_id IN ({own})", (session_id,)).fetchone():
+        return set()
+    sql = f"SELECT position FROM events WHERE type = 'title' AND json_extract(data, '$.message_id') IN ({own})"
     return {position for (position,) in db.execute(sql, (session_id,))}
 
 

@@ -21,7 +21,7 @@ _SECTIONS = {
     "Read": ("sessions", "replay", "diff", "tail", "search", "serve", "mcp"),
     "Count": ("actions", "turns", "tokens", "prices", "tools", "calls", "sql"),
     "Prove and redact": ("verify", "keygen", "checkpoint", "prove", "check", "secrets", "redact"),
-    "Keep": ("backup", "restore", "export", "rebuild"),
+    "Keep": ("backup", "prune", "restore", "export", "rebuild"),
 }
 # These can print a great deal and have nothing else to finish, so they stop when their reader does.
 _PRINTERS = ("export", "tail", "sql", "calls", "replay", "mcp")

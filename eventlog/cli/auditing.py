@@ -90,7 +90,7 @@ def redact_with_consent(log: EventLog, *, yes: bool, **request: Any) -> None:
         _show(plan, "Would mask")
         for problem in plan.remaining:
             warn(f"Would remain: {problem}")
-        if not _agrees("This can't be undone. Redact? [y/N] "):
+        if not agrees("This can't be undone. Redact? [y/N] "):
             raise click.ClickException("nothing was redacted; answer y, or give --yes")
     report = redact(log, **request)
     _show(report, "Masked")
@@ -118,7 +118,7 @@ def _show(report: "RedactionReport", verb: str) -> None:
         say(f"  and {len(counts) - _SESSIONS_SHOWN_MAX:,} more")
 
 
-def _agrees(question: str) -> bool:
+def agrees(question: str) -> bool:
     click.echo(question, nl=False, err=True)
     answer = sys.stdin.buffer.readline()
     if not answer and sys.stderr.isatty():  # Standard input carried the secret, so ask the terminal itself.

@@ -26,7 +26,7 @@ def say_notice(notice: Notice) -> None:
 
 def in_words(summary: ImportSummary) -> str:
     added = f"Added {plural(summary.events, 'event')} ({plural(summary.messages, 'message')})"
-    counts = {name: getattr(summary, name) for name in ("unchanged", "rewritten", "skipped", "failed")}
+    counts = {name: getattr(summary, name) for name in ("unchanged", "rewritten", "skipped", "excluded", "failed")}
     notes = [f"{count:,} {name}" for name, count in counts.items() if count]
     notes += [f"{plural(summary.damaged, 'damaged record')} kept"] if summary.damaged else []
     return f"{added} from {plural(summary.files, 'file')}{'; ' if notes else ''}{', '.join(notes)}."

@@ -13,7 +13,9 @@ from eventlog.formats.base import Format
 from eventlog.formats.registry import FORMATS
 from eventlog.log import EventLog
 from eventlog.model.jsontext import readable
+from eventlog.model.masking import is_stub
 from eventlog.store.continuations import continued_sessions
+from eventlog.store.prunes import last_prune
 from eventlog.store.sources import CORRECTION_MARK, Generation, record_of, sources_in
 from eventlog.store.store import Store
 from projections import Filters
@@ -33,7 +35,7 @@ class KeptFile(NamedTuple):
 
 class Restored(NamedTuple):
     file: KeptFile
-    outcome: Literal["written", "present", "failed"]
+    outcome: Literal["written", "present", "pruned", "failed"]
     cause: str | None = None
 
 
@@ -76,6 +78,9 @@ def restore(log: EventLog, files: Iterable[KeptFile], folder: Path) -> Iterator[
     taken: dict[Path, KeptFile] = {}
     for file in sorted(files, key=lambda file: (file.record_count > 0, file.last_position), reverse=True):
         try:
+            if (pruned := last_prune(log.store, file.session_id)) and _has_stubs(log.store, file.generation):
+                yield Restored(file, "pruned", f"its session was {pruned.in_words()}")
+                continue
             target = _target(folder, file.path)
             found = next((each for each in FORMATS if each.name == file.format), Format)
             records = found.restored(_records(log.store, file.generation))
@@ -115,7 +120,13 @@ def _records(store: Store, generation: Generation) -> Iterator[bytes]:
     for number, stored in enumerate(generation.stored_records(store), 1):
         if not stored.event.event_id.startswith(f"{generation.prefix}{number}:"):
             raise BadInput(f"the log lacks its record {number}")
+        if is_stub(stored.record):
+            raise BadInput(f"its record {number} was pruned")
         yield stored.record or b""
+
+
+def _has_stubs(store: Store, generation: Generation) -> bool:
+    return any(is_stub(stored.record) for stored in generation.stored_records(store))
 
 
 def _write(target: Path, records: Iterator[bytes]) -> Literal["written", "present"]:

@@ -18,6 +18,7 @@ from eventlog.model.jsontext import RECORD_BYTES_MAX, readable
 from eventlog.model.masking import blank_record, unmask
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import MASK, Source
+from eventlog.store.pruned import Stub
 from eventlog.store.rows import StoredEvent
 from eventlog.store.sources import Generation, source_key, sources_in
 from eventlog.store.store import Store
@@ -209,6 +210,17 @@ def _compare(
     has_more = None
     for stored in generation.stored_records(store):
         record = stored.record or b""
+        if stub := Stub.read(record):
+            found = stream.read(stub.length) if stub.length else _record_in_place_of(record, stream, identity.layout)
+            if not found and identity.layout == "lines":
+                has_more = False
+                break
+            if not stub.fits(found):
+                return None
+            is_told = identity.layout != "text" and _ID_OR_TIME.search(found)
+            unsure = [] if is_told else [*unsure, MASK.encode()]
+            lengths.append(len(found))
+            continue
         found = stream.read(len(record))
         if found == record:
             if _was_cut_short(stored, record, stream):

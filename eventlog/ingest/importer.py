@@ -2,23 +2,32 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
 
 from eventlog.audit.erasure import reset_projections
 from eventlog.errors import BadInput, VersionConflict
-from eventlog.formats.base import Format
+from eventlog.formats.base import DatabaseSession, Format
 from eventlog.ingest.decision import Change
+from eventlog.ingest.excluding import Excluder
 from eventlog.ingest.exported import Export, is_export
-from eventlog.ingest.files import ChangedFile, SeenFile, SourceFile, database_format, files_of, reason_not_to_open
+from eventlog.ingest.files import (
+    ChangedFile,
+    SeenFile,
+    SourceFile,
+    database_format,
+    files_of,
+    path_hash,
+    reason_not_to_open,
+)
 from eventlog.ingest.forks import inheritances
 from eventlog.ingest.reading import Identity, Unfinished, stream_name
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Notify, Tally
 from eventlog.ingest.transcript import FileResult, FileTranscript, PushedTranscript, opening
 from eventlog.log import EventLog
-from eventlog.model.fields import Record
 from eventlog.store.rows import SealedEvent, check_session_id
 from eventlog.store.sources import Generation, source_key
 
@@ -70,8 +79,8 @@ class Importer:
     ) -> None:
         self._log, self._store, self._workers = log, log.store, workers
         self._tally = Tally(on_notice, on_progress)
+        self._excluder = Excluder(log.store)
         self._open: dict[Path, FileTranscript] = {}
-        self._rows_read: dict[tuple[Path, str], int] = {}  # By database and session: a hash of the rows last imported.
 
     @property
     def summary(self) -> ImportSummary:
@@ -91,6 +100,7 @@ class Importer:
 
     def import_files(self, files: Iterable[SourceFile]) -> None:
         changed = [found for file in {file.path: file for file in files}.values() if (found := self._if_changed(file))]
+        changed = [each for each in changed if not self._is_left_out(each.file)]
         size = sum(each.size for each in changed)
         self._tally.expect(size)
         if self._workers and len(changed) > 1 and size >= PARALLEL_BYTES_MIN:
@@ -107,24 +117,34 @@ class Importer:
             shutil.copyfileobj(stream, copy)
             self._tally.expect(copy.tell())
             try:
-                self._import(None, copy, session)
+                if self._excluder and not is_export(copy) and self._excluder.excludes_stream(None, copy, session):
+                    self.summary.excluded += 1
+                else:
+                    self._import(None, copy, session)
             except BadInput as error:
                 self._tally.skip(None, str(error))
 
     def has_news(self, file: SourceFile) -> bool | None:
         """Whether importing a file would add anything. None if it can't be read. It writes nothing."""
         try:
-            if not (changed := self._if_changed(file)):
+            if not (changed := self._if_changed(file)) or self._is_left_out(file):
                 return False
             if found := database_format(file.path):
                 sessions = found.read_database(file.path) or ()
-                return any(self._new_rows(file, found, session_id, rows) for session_id, rows in sessions)
+                return any(
+                    self._new_rows(file, found, each) for each in sessions if not self._passes_over(file, found, each)
+                )
             with file.open() as stream:
                 return any(self._transcript(changed, stream, None).new_events(stream, lambda *_: None))
         except Unfinished:
             return True
         except (BadInput, OSError):
             return None
+
+    def _is_left_out(self, file: SourceFile) -> bool:
+        is_excluded = bool(self._excluder) and not database_format(file.path) and self._excluder.excludes_file(file)
+        self.summary.excluded += is_excluded
+        return is_excluded
 
     def _if_changed(self, file: SourceFile) -> ChangedFile | None:
         try:
@@ -238,25 +258,34 @@ class Importer:
     def _import_database(self, file: SourceFile, found: type[Format]) -> None:
         """Keep the rows that the log lacks. A database changes in its WAL, so its size and times tell nothing."""
         events_before = self.summary.events
-        for session_id, rows in found.read_database(file.path) or ():
-            if self._rows_read.get((file.path, session_id)) == (digest := hash(repr(rows))):
+        for session in found.read_database(file.path) or ():
+            if self._passes_over(file, found, session):
                 continue
-            with self._log.transaction():
-                self._log.write(events := self._new_rows(file, found, session_id, rows))
-            self._rows_read[file.path, session_id] = digest
-            self._tally.add(events)
+            try:
+                with self._log.transaction():
+                    self._log.write(events := self._new_rows(file, found, session))
+                    _seen_session(file, session).save(self._store)
+                self._tally.add(events)
+            except BadInput as error:  # One session must not cost the others.
+                self.summary.failed += 1
+                self._tally.notifier(file)(None, f"the session {session.session_id!r} is left out: {error}")
         self._tally.finish(self.summary.events - events_before)
 
-    def _new_rows(
-        self, file: SourceFile, found: type[Format], session_id: str, rows: Sequence[Record]
-    ) -> list[SealedEvent]:
-        check_session_id(session_id)
-        path = stream_name(session_id)
+    def _passes_over(self, file: SourceFile, found: type[Format], session: DatabaseSession) -> bool:
+        """Whether a session is unchanged, or excluded."""
+        seen = _seen_session(file, session)
+        if seen.previous(self._store) == seen:
+            return True
+        return bool(self._excluder) and self._excluder.excludes_rows(found(session.session_id, file.path), session)
+
+    def _new_rows(self, file: SourceFile, found: type[Format], session: DatabaseSession) -> list[SealedEvent]:
+        check_session_id(session_id := session.session_id)
+        path = stream_name(session_id).removesuffix(".jsonl") + ".json"  # It is restored as one JSON document.
         generation = Generation(source_key(session_id, f"{found.name}/{path}"), 1)
         events = [] if generation.has_events(self._store) else [opening(generation, found, session_id, path)]
         transcript = PushedTranscript(self._log, generation, found(session_id, file.path), "id")
         transcript.catch_up()
-        return events + [event for record in transcript.new_events(rows) for event in record]
+        return events + [event for record in transcript.new_events(session.rows()) for event in record]
 
     def _import_export(self, stream: BinaryIO, notify: Notify) -> None:
         export = Export(self._log, stream)
@@ -271,6 +300,11 @@ class Importer:
             self._tally.add(batch, bytes_into_file=stream.tell())
         self._log.catch_up()
         self.summary.failed += not export.is_whole
+
+
+def _seen_session(file: SourceFile, session: DatabaseSession) -> SeenFile:
+    """Only a hash of the state is kept, since it may have words that are later redacted."""
+    return SeenFile(path_hash(file.path / session.session_id), sha256(session.state.encode()).hexdigest()[:32])
 
 
 def _batches(records: Iterable[list[SealedEvent]]) -> Iterator[tuple[list[SealedEvent], bool]]:

@@ -19,6 +19,7 @@ from eventlog.formats.claude_code.transcript import ClaudeCode
 from eventlog.ingest.transcript import PushedTranscript, opening, pushed_lines
 from eventlog.log import EventLog
 from eventlog.model.fields import Record, text_at
+from eventlog.model.masking import is_stub
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import REDACTIONS_STREAM, Retraction, SessionDetails, Title, UsageReport
 from eventlog.model.times import now
@@ -126,7 +127,8 @@ class Mirror:
         """The transcript. An entry that was sent again with changes keeps its place, and has its latest content."""
         with self._log.store.snapshot():
             generation = self._generation(address)
-            entries = map(json.loads, pushed_lines(self._log.store, generation) if generation else ())
+            lines = pushed_lines(self._log.store, generation) if generation else ()
+            entries = (json.loads(line) for line in lines if not is_stub(line))
             return list({text_at(each, "uuid") or number: each for number, each in enumerate(entries)}.values())
 
     def delete(self, address: Address) -> None:

@@ -19,7 +19,7 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-from eventlog.model.payloads import Compaction, Outcome, Payload, SessionDetails, UsageReport
+from eventlog.model.payloads import MASK, Compaction, Outcome, Payload, SessionDetails, UsageReport
 from eventlog.model.times import timestamp
 from eventlog.store.store import Store
 
@@ -146,6 +146,8 @@ class _Recording:
             keys = list(_keys(payload))
             return all(map(is_near, keys or ["call"]))
         prompts = [text for text, time in self._prompts if start <= time <= end]
+        if any(text == MASK and (occurred_at or "") <= time <= end for text, time in self._prompts):  # It was pruned.
+            return True
         texts = [block.text.strip() for block in payload.blocks if isinstance(block, TextBlock)]
         return bool(texts) and all(any(_is_in(text, prompt) for prompt in prompts) for text in texts)
 

@@ -34,6 +34,7 @@ from eventlog.log import EventLog
 from eventlog.model.codec import encode
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data, readable, to_data
+from eventlog.model.masking import is_stub
 from eventlog.model.payloads import (
     MASK,
     REDACTIONS_STREAM,
@@ -199,6 +200,8 @@ class _Rereading:
 
     def _read_sources(self) -> None:
         stored = {generation: list(generation.stored_records(self._store)) for generation in self.sources}
+        if any(is_stub(each.record) for found in stored.values() for each in found):
+            return  # A parser needs every record, and some were pruned.
         self._load(self._session_id)
         for generation in self.sources:
             for session_id in generation.session_ids(self._store):
@@ -246,7 +249,8 @@ class _Rereading:
         # A path that leads nowhere, so that no parser's answer depends on the files that are around today.
         path = Path(os.devnull, source.path)
         is_side_file = found.claims.__func__ is not Format.claims.__func__  # type: ignore[attr-defined]
-        if not is_side_file and not any(map(self._is_redacted, stored)):
+        claimant = next((each for each in FORMATS if each.claims(path)), found)
+        if (not is_side_file or claimant is not found) and not any(map(self._is_redacted, stored)):
             found, session_id = _identify(source, path, stored, found, session_id)
         if session_id != self._session_id:
             self._unrelated.add(generation)

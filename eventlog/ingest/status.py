@@ -52,11 +52,11 @@ def agent_files(log: EventLog | None) -> list[AgentFiles]:
     by_agent: dict[str, list[TranscriptFolder]] = defaultdict(list)
     for folder in usual_folders():
         by_agent[folder.agent or ""].append(folder)
-    found = []
+    found, importer = [], log and Importer(log)
     for agent, folders in by_agent.items():
         errors: list[OSError] = []
         files = {file.path: file for folder in folders for file in folder.files(errors.append)}.values()
-        pending = [True if log is None else Importer(log).has_news(file) for file in files]
+        pending = [True if importer is None else importer.has_news(file) for file in files]
         paths = [str(folder.path) for folder in folders]
         found.append(AgentFiles(agent, paths, len(files), pending.count(True), len(errors) + pending.count(None)))
     return found

@@ -40,6 +40,7 @@ class ImportSummary:
     messages: int = 0
     damaged: int = 0
     notices: list[Notice] = attrs.field(factory=list, repr=False)
+    excluded: int = attrs.field(default=0, kw_only=True)  # Files of excluded projects.
 
 
 class Tally:

@@ -6,6 +6,7 @@ Every way in is a Transcript: a file or a stream, lines that an SDK pushes, and 
 import hashlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count, islice, takewhile
 from typing import BinaryIO, NamedTuple
@@ -21,12 +22,13 @@ from eventlog.ingest.matching import Logged, Matcher, Matches, PartKey, logged_e
 from eventlog.ingest.reading import Bookmark, Identity, ParsedRecord, Part, RecordReader
 from eventlog.ingest.recorded import Recordings
 from eventlog.ingest.remasking import Remasker
+from eventlog.ingest.repruning import Repruner
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, Notify
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.fields import Record, objects, text_at
 from eventlog.model.jsontext import dump_json, from_data
-from eventlog.model.masking import blank_record
+from eventlog.model.masking import blank_record, is_stub
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import (
     MASK,
@@ -39,9 +41,11 @@ from eventlog.model.payloads import (
     Retraction,
     Source,
 )
+from eventlog.store.pruned import Stub, is_pruned
 from eventlog.store.rows import SealedEvent, check_size, seal, seal_payload
 from eventlog.store.sources import Generation
 from eventlog.store.store import Store
+from projections.conversation import standing
 from projections.events import withdrawn
 
 MAYBE_REDACTED = (
@@ -85,6 +89,7 @@ class Transcript:
         self._event_ids: dict[str, str | _InLoggedRecord] = {}  # By message id or label.
         self._withdrawn: dict[str, set[str]] = {}  # By session.
         self._recordings = Recordings(log.store)
+        self._repruner = Repruner(log.store)
 
     def pass_over(self, record: ParsedRecord, matches: Matches) -> None:
         """Take note of a record that is already logged."""
@@ -148,7 +153,7 @@ class Transcript:
 
     def _learn_redacted(self, masked: bytes, record: ParsedRecord) -> None:
         """Learn what was redacted from the logged record, given its original."""
-        if self._remasker:
+        if self._remasker and not is_stub(masked):
             self._remasker.learn_record(masked, record.raw)
             events = self._logged_from(record.number)
             for kind in {event.type for event in events if MASK in event.data}:
@@ -161,7 +166,8 @@ class Transcript:
             yield from records
             return
         for masked_data, part in matches.redacted:
-            self._remasker.learn_event(masked_data, part)
+            if not is_pruned(masked_data):  # A new message may well say the same as a pruned one.
+                self._remasker.learn_event(masked_data, part)
         while some := list(islice(records, _RECORDS_READ_AHEAD)):
             for record in some:
                 self._remasker.learn_copies(record)
@@ -170,11 +176,21 @@ class Transcript:
     def _part(self, payload: Payload) -> Part:
         return Part.of(Draft(payload), self.session_id)
 
-    def _sealed(self, parts: dict[int, Part], record: ParsedRecord | None = None) -> list[SealedEvent]:
+    def _sealed(
+        self,
+        parts: dict[int, Part],
+        record: ParsedRecord | None = None,
+        matches: Matches | None = None,
+        record_id: str | None = None,
+    ) -> list[SealedEvent]:
         """With no record, these are events about the whole file."""
         raw = record.raw if record else None
         if self._remasker and record:
             raw, parts = self._remasker.mask(record, parts)
+            pruned, parts = self._repruner.prune(
+                record.number, record.raw, record.parts, parts, matches or Matches(), record_id
+            )
+            raw = pruned if is_stub(pruned) else raw
         events = []
         for number, (draft, session_id, kind, data, form) in parts.items():
             event_id = self.generation.event_id(record.number if record else 0, number)
@@ -267,7 +283,7 @@ class FileTranscript(Transcript):
             for part in parts.values():
                 if isinstance(part.draft.payload, DamagedRecord):
                     notify(record.line, f"{part.draft.payload.cause}; kept as a damaged record")
-            yield self._sealed(parts, record)
+            yield self._sealed(parts, record, matches)
         if live:  # What was recovered from before the compaction is history: the conversation stays as it was.
             yield self._sealed({2: self._part(Compaction()), 3: self._part(Repeat(live))})
         if self.reader.unfinished_line:
@@ -285,12 +301,15 @@ class FileTranscript(Transcript):
                 continue
             if self._remasker and self.reader.parser.layout == "document":
                 for earlier in self.generation._replace(number=self.generation.number - 1).stored_records(store):
-                    self._remasker.learn_record(earlier.record or b"", record.raw)
+                    if not is_stub(earlier.record):
+                        self._remasker.learn_record(earlier.record or b"", record.raw)
             yield record
 
     def _opening(self) -> list[SealedEvent]:
         assert self.decision.source
-        is_masked = self._remasker is not None and self._remasker.has_learnt
+        is_masked = self._remasker is not None and (
+            self._remasker.has_learnt or self._repruner.is_pruned(self.session_id)
+        )
         parts = {0: self._part(attrs.evolve(self.decision.source, masked=is_masked))}
         if self.decision.retracts:
             kept = {logged.event_id for logged in self.decision.matches.same.values()}
@@ -300,7 +319,8 @@ class FileTranscript(Transcript):
         return self._sealed(parts)
 
     def _live(self) -> tuple[str, ...]:
-        return tuple(logged.event.event_id for logged in self._log.session(self.session_id).live)
+        events = {event.event_id: event for event in self._log.session(self.session_id).events}
+        return tuple(event.event_id for event in standing(reversed(events.values()), events.get))[::-1]
 
 
 class PushedTranscript(Transcript):
@@ -316,6 +336,7 @@ class PushedTranscript(Transcript):
         self._digests: list[bytes] = []  # Of each record.
         self._indexes: dict[bytes, int] = {}  # In `_digests`, of the records that have an id.
         self._redacted: dict[str | None, bytes] = {}  # By id: the masked line.
+        self._pruned: dict[str | None, list[Stub]] = defaultdict(list)  # By id.
         self._matcher = Matcher(has_redactions=self._remasker is not None)
         self._positions = {self.session_id: 0}  # By session: how far the matcher has learnt.
 
@@ -333,6 +354,11 @@ class PushedTranscript(Transcript):
         for session_id in self._positions:
             self._learn_session(session_id)
         for raw in pushed_lines(self._log.store, self.generation, len(self._digests)):
+            if stub := Stub.read(raw):
+                self._pruned[stub.record_id].append(stub)
+                self._digests.append(b"")
+                self.reader.parse(b"\n")  # It only counts the record.
+                continue
             entry = json.loads(raw)
             record = self._read(entry, raw)
             self.pass_over(record, self._match(record))
@@ -347,6 +373,8 @@ class PushedTranscript(Transcript):
             return
         for entry, line in zip(entries, lines, strict=True):
             record_id = text_at(entry, self._id_key)
+            if self._is_pruned(line, record_id):
+                continue
             if self._remasker and (masked := self._redacted.get(record_id)):
                 if blank_record(masked) == masked:  # It stays masked whole, however it has changed.
                     entry = json.loads(line := blank_record(line))
@@ -356,7 +384,15 @@ class PushedTranscript(Transcript):
                 record = self._read(entry, line)
                 matches = self._match(record)
                 [record] = self._with_copies_learnt(iter([record]), matches)
-                yield self._sealed(self.new_parts(record, matches, _is_retracted), record)
+                yield self._sealed(self.new_parts(record, matches, _is_retracted), record, matches, record_id)
+
+    def _is_pruned(self, line: bytes, record_id: str | None) -> bool:
+        """A pruned record stays out, however it has changed. The parser still sees it, since new ones depend on it."""
+        stubs = self._pruned.get(record_id)
+        if not stubs or not (record_id or any(stub.fits(line) for stub in stubs)):
+            return False
+        ParsedRecord(self.reader.parser, line, 0, 0)
+        return True
 
     def _is_retry(self, digests: list[bytes]) -> bool:
         """Only its neighbours can tell that an entry with no id was sent before."""

@@ -19,6 +19,7 @@ _EVENT_STRUCTURE = frozenset(
     {"role", "usage", "model", "response_id", "request_id", "response_key", "message_id", "parent_id", "tool_use_id"}
     | {"parent_session_id", "forked_from", "event_id", "event_ids", "reason", "targets", "format", "name", "prices"}
     | {"origin", "revisions", "key", "models", "actor", "status", "action_id", "tool", "argument"}
+    | {"pruned", "session_id", "exclusion", "salt", "digest", "log_id", "root", "base_root", "verifier"}
 )
 _BLOCK_STRUCTURE = frozenset({"type", "id", "tool_use_id", "spill"})
 # What reports group by. A secret is masked here too, but blanking an event leaves these.
@@ -51,6 +52,7 @@ _ESCAPE = rf"\\(?:\\|u005[cC]){{0,{_BACKSLASHES_MAX}}}"
 _COLOUR_CODES = rf"(?:(?:\x1b|{_ESCAPE}u001[bB])\[[0-9;:]*+[mK])*+"
 _PADDING = "\ufeff \t\r\n"
 _NOT_JSON = object()
+STUB = re.compile(rb"\0([0-9a-f]{8}) ([0-9]{0,12}) ([ -~]*)(\n?)")  # See `store.pruned.Stub`.
 
 
 class Masker:
@@ -121,7 +123,12 @@ def blank_data(data: str) -> str:
 
 def blank_record(raw: bytes, *, is_plain: bool = False) -> bytes:
     """A source record with all of its content masked. Unless it `is_plain`, its structure and usage stay."""
-    return _encoded(_blank_document(_decoded(raw), is_plain))
+    return raw if is_stub(raw) else _encoded(_blank_document(_decoded(raw), is_plain))
+
+
+def is_stub(record: bytes | None) -> bool:
+    """Whether this is all that pruning left of a source record."""
+    return bool(record and STUB.fullmatch(record))
 
 
 def blank_within(raw: bytes, texts: Collection[str], names: Collection[tuple[str, ...]]) -> bytes:
@@ -186,6 +193,8 @@ def unmask(masked: Any, value: Any) -> Unmasked:
 def _differences(masked: Any, value: Any, key: str) -> Iterator[tuple[Any, Any]]:
     """The values that differ. Blanking also drops a tool's own objects and the keys that are data."""
     if masked == value or (masked in ({}, []) and key in _FOREIGN_CONTENT):
+        return
+    if masked == {} and key in ("value", "settings"):  # Pruning empties these too.
         return
     if isinstance(masked, dict) and isinstance(value, dict):
         for name in masked.keys() | value.keys():

@@ -13,6 +13,9 @@ REDACTIONS_STREAM = "$redactions"
 PRICES_STREAM = "$prices"
 TOOLS_STREAM = "$tools"
 REPARSES_STREAM = "$reparses"
+PRUNES_STREAM = "$prunes"
+EXCLUSIONS_STREAM = "$exclusions"
+MERGES_STREAM = "$merges"
 MASK = "[REDACTED]"
 
 ActionKind = Literal["command", "read", "edit", "fetch", "search", "commit"]
@@ -187,6 +190,42 @@ class Redaction:
 
 
 @attrs.frozen(field_transformer=checked)
+class Prune:
+    """A session lost its content, up to this version. A redaction event lists the events that changed."""
+
+    session_id: str
+    version: int
+    reason: str | None = attrs.field(default=None, kw_only=True)
+    exclusion: str | None = attrs.field(default=None, kw_only=True)  # The digest of the one that it was pruned for.
+    copy: bool = attrs.field(default=False, kw_only=True)  # Only this copy of the log was pruned.
+
+
+@attrs.frozen(field_transformer=checked)
+class Exclusion:
+    """A project's transcripts are not stored from here on. The log keeps only a salted hash of its name."""
+
+    salt: str
+    digest: str
+    reason: str | None = attrs.field(default=None, kw_only=True)
+    lifted: bool = attrs.field(default=False, kw_only=True)  # It ends the exclusion with this digest.
+
+
+@attrs.frozen(field_transformer=checked, kw_only=True)
+class Merge:
+    """The events from position `first` up to this one came from another log, which had this size and root."""
+
+    log_id: str
+    size: int
+    root: str  # In base64, as in a checkpoint.
+    first: int
+    # The same for that log up to its last session event. A later state of it, or a pruned copy, begins alike.
+    base_size: int
+    base_root: str
+    checkpoint_size: int | None = None  # Of the checkpoint that it was verified against.
+    verifier: str | None = None  # The key that signed that checkpoint.
+
+
+@attrs.frozen(field_transformer=checked)
 class Source:
     """One generation of an imported file. Its records follow."""
 
@@ -276,6 +315,9 @@ Payload = (
     | Retraction
     | Repeat
     | Redaction
+    | Prune
+    | Exclusion
+    | Merge
     | Source
     | Withdrawal
     | Reparse
@@ -305,6 +347,9 @@ EVENT_TYPES: dict[type, str] = {
     Retraction: "retraction",
     Repeat: "repeat",
     Redaction: "redaction",
+    Prune: "prune",
+    Exclusion: "exclusion",
+    Merge: "merge",
     Source: "source",
     Withdrawal: "withdrawal",
     Reparse: "reparse",

@@ -22,6 +22,7 @@ from eventlog.model.payloads import ApiError, Inheritance
 from eventlog.reports import session_details
 from eventlog.reports.sessions import SessionRow, related_rows, session_row
 from eventlog.session import Session
+from eventlog.store.prunes import last_prune
 from eventlog.timeline import Entry, timeline
 from projections.tool_calls import ToolCall
 
@@ -86,6 +87,7 @@ class SessionPage:
     origin: SessionRow | None  # What it was forked from.
     forks: list[SessionRow]
     subagents: list[SessionRow]
+    pruned: str | None = None  # When and why, in words.
     steps: list[PageStep] = field(default_factory=list)
 
     @property
@@ -126,6 +128,7 @@ def read_run(log: EventLog, session_id: str) -> SessionPage | None:
             origin=session_row(db, session.forked_from),
             forks=[fork for fork in related_rows(db, "forked_from", session_id) if fork not in subagents],
             subagents=subagents,
+            pruned=pruned.in_words() if (pruned := last_prune(log.store, session_id)) else None,
         )
         replayed = log.session(session_id)
         steps = [step for entry in timeline(log, replayed) for step in _steps_of(entry, session_id)]

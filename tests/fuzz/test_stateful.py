@@ -13,7 +13,17 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from eventlog import ConversationMessage, EventLog, SigningKey, checkpoint, import_transcripts, redact, reparse, verify
+from eventlog import (
+    ConversationMessage,
+    EventLog,
+    SigningKey,
+    checkpoint,
+    import_transcripts,
+    prune,
+    redact,
+    reparse,
+    verify,
+)
 from tests.support import claude_answer, claude_prompt, jsonl, message, stored_bytes
 
 STEPS_IN_A_RUN = 25
@@ -36,6 +46,7 @@ class History(RuleBasedStateMachine):
         self.numbers = count()
         self.lines = {name: [] for name in FILES}  # Each as its word and its record.
         self.acknowledged, self.redacted = set(), set()
+        self.undecided = set()
         self.note = checkpoint(self.log, key=KEY)
 
     def teardown(self):
@@ -102,7 +113,7 @@ class History(RuleBasedStateMachine):
                 assert "claude" not in name
                 doubtful = self.redacted & {word for word, _ in self.lines[name]}
                 self.redacted -= {word for word in doubtful if word.encode() in stored_bytes(self.log)}
-        self.acknowledged |= words - self.redacted
+        self.acknowledged |= words - self.redacted - self.undecided
 
     def forget(self, words):
         self.acknowledged -= words
@@ -136,6 +147,23 @@ class History(RuleBasedStateMachine):
         words = self.words_in(event for event in self.log.read() if event.session_id in chosen)
         assert redact(self.log, session=sorted(chosen)).ok
         self.forget(words)
+
+    @precondition(lambda self: self.session_ids())
+    @rule(data=st.data())
+    def prune_a_session(self, data):
+        chosen = {data.draw(st.sampled_from(self.session_ids()))}
+        chosen |= {"one", "two"} & set(self.session_ids()) if chosen & {"one", "two"} else set()
+        said = {name: self.words_in(self.log.read(session=name)) for name in chosen}
+        totals = self.log.token_totals()
+        report = prune(self.log, session=sorted(chosen))
+        assert report.ok
+        assert self.log.token_totals() == totals
+        kept = {word for name in report.kept for word in said.pop(name)}
+        gone = set().union(*said.values())
+        self.forget(gone - kept)
+        if gone & kept:  # One of the two was kept for a fork, and a later import may mask its copies or keep them.
+            self.acknowledged -= gone
+            self.undecided |= gone & kept
 
     @rule()
     def rebuild(self):

@@ -8,7 +8,7 @@ import pytest
 
 from eventlog import ConversationMessage, EventLog, import_transcripts, reparse, verify
 from eventlog.export import restore
-from eventlog.formats.base import Draft, Format
+from eventlog.formats.base import DatabaseSession, Draft, Format
 from eventlog.formats.claude_code.transcript import ClaudeCode
 from eventlog.ingest import files, transcript
 from eventlog.ingest.decision import Change, decide
@@ -97,7 +97,8 @@ class Rows(Format):
     @classmethod
     def read_database(cls, path):
         with closing(sqlite3.connect(path)) as db:
-            yield "toy", [{"id": key, "text": text} for key, text in db.execute("SELECT * FROM said ORDER BY 1")]
+            said = [{"id": key, "text": text} for key, text in db.execute("SELECT * FROM said ORDER BY 1")]
+            yield DatabaseSession("toy", repr(said), lambda: said)
 
     @classmethod
     def restored(cls, records):
@@ -116,7 +117,7 @@ def test_of_a_database_the_new_and_changed_rows_are_kept(log, tmp_path, monkeypa
         db.execute("UPDATE said SET text = 'two' WHERE id = 'b'")
         assert import_transcripts(log, tmp_path / "toy.db").messages == 1
     list(restore.restore(log, restore.kept_files(log), tmp_path / "out"))
-    assert restored(tmp_path / "out") == {"toy.jsonl": b'{"a": "one", "b": "two"}'}
+    assert restored(tmp_path / "out") == {"toy.json": b'{"a": "one", "b": "two"}'}
 
 
 def long_chain(length):

@@ -12,6 +12,7 @@ from eventlog.display import local_time, plural, printable_line
 from eventlog.ingest.status import NEEDS, AgentFiles, Concerns, agent_files, concerns, size_in_bytes
 from eventlog.log import EventLog
 from eventlog.reports.gaps import damaged_records
+from eventlog.store.prunes import Exclusions
 
 _SESSIONS_SHOWN = 10
 
@@ -29,13 +30,19 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
     log = open_for_reading(*NEEDS) if os.path.lexists(os.path.expanduser(log_path())) else None  # noqa: PTH111
     about, agents = _about(log), agent_files(log)
     found = concerns(log) if log else Concerns([], [], [], reparse_due=False)
+    excluded = Exclusions(log.store).since if log else {}
+    exclusions = [{"since": since, "reason": each.reason} for each, since in excluded.items()]
     if as_json:
         lists = {"agents": agents} | {name: rows for name, rows in found._asdict().items() if isinstance(rows, list)}
         as_dicts = {name: [row._asdict() for row in rows] for name, rows in lists.items()}
-        print_json(about | as_dicts | {"reparse_due": found.reparse_due})
+        print_json(about | as_dicts | {"reparse_due": found.reparse_due, "exclusions": exclusions})
         return
     _print_log(about, tz)
     _print_agents(agents)
+    for each, since in excluded.items():
+        _say(f"A project is excluded since {local_time(since, tz)}{f': {each.reason}' if each.reason else ''}.")
+    if excluded:
+        _say("The log keeps no names of excluded projects. `eventlog prune --project NAME --lift` ends an exclusion.")
     if log:
         _print_concerns(log, found)
     if not found.in_words() and not any(each.not_imported or each.unreadable for each in agents):

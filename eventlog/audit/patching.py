@@ -1,0 +1,79 @@
+"""Bringing the projections into line with a few blanked events, without folding the whole log again."""
+
+from itertools import islice
+from sqlite3 import Connection
+
+from eventlog.audit.erasure import reset_projections
+from eventlog.built_in import ACTIONS, BUILT_IN
+from eventlog.log import EventLog
+from eventlog.model.event import Event
+from projections import projection, search, sessions
+from projections.events import BATCH_EVENTS_MAX, history
+from projections.events import Event as FoldedEvent
+from projections.turns import TURNS
+
+
+class Patch:
+    """It is for changes that leave ids, tags and tool names alone, as blanking and pruning do.
+
+    Only titles, projects, branches, actions and the search index can then differ from a fresh fold.
+    """
+
+    def __init__(self, log: EventLog, db: Connection) -> None:
+        self._log, self._db = log, db
+        self._session_ids: set[str] = set()
+        self._indexed = projection.cursors(db, [search.SEARCH])[search.SEARCH.name] or 0
+        is_built_in = all(each in log.projections for each in BUILT_IN)
+        self._is_possible = is_built_in and not log.lag(*(each.name for each in BUILT_IN if not each.deferred))
+
+    def replace(self, event: Event, data: str) -> None:
+        """Take note of an event's new `data`."""
+        if event.type == "title" and "message_id" in event.form:  # Other files may give the message the same title.
+            self._is_possible = False
+        if not self._is_possible or data == event.data:
+            return
+        self._session_ids.add(event.session_id)
+        is_withdrawn = self._db.execute("SELECT 1 FROM withdrawn WHERE position = ?", (event.position,)).fetchone()
+        if event.position <= self._indexed and not is_withdrawn:
+            search.replace(self._db, FoldedEvent(*event[:6], event.data), FoldedEvent(*event[:6], data))
+
+    def finish(self) -> list[str]:
+        """Returns the names of the deferred projections that had to be emptied, to be folded again."""
+        if not self._is_possible:
+            return reset_projections(self._db, self._log.projections)
+        for session_id in self._with_forks():
+            self._refold(session_id)
+        return reset_projections(self._db, self._log.projections, keep=BUILT_IN)
+
+    def _with_forks(self) -> list[str]:
+        """A fork comes after its parent, whose settings it takes."""
+        pending = list(self._session_ids)
+        sql = """
+            SELECT session_id FROM sessions JOIN events USING (session_id)
+            WHERE forked_from = ? AND version = 1 AND type = 'fork'
+        """
+        while pending:
+            forks = {fork for (fork,) in self._db.execute(sql, (pending.pop(),))} - self._session_ids
+            self._session_ids |= forks
+            pending += forks
+        first = "SELECT position FROM events WHERE session_id = ? AND version = 1"
+        return sorted(self._session_ids, key=lambda name: self._db.execute(first, (name,)).fetchone())
+
+    def _refold(self, session_id: str) -> None:
+        db, version = self._db, self._log.store.version(session_id)
+        if session_id.startswith("$"):
+            return
+        summary = sessions.summary_at(db, session_id, version)
+        db.execute(
+            f"""
+            UPDATE sessions SET project = ?2, title = iif(title_rank = {sessions.OF_A_MESSAGE}, title, ?3)
+            WHERE session_id = ?1
+            """,
+            (session_id, summary.project, summary.title),
+        )
+        for table in ("session_settings", "action_rows", "working_folders"):
+            db.execute(f"DELETE FROM {table} WHERE session_id = ?", (session_id,))
+        own = (event for event in history(db, session_id, version) if event.session_id == session_id)
+        while events := list(islice(own, BATCH_EVENTS_MAX)):
+            ACTIONS.fold(db, events)
+            TURNS.fold(db, [event for event in events if event.type in ("session", "fork")])
