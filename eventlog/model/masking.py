@@ -36,7 +36,7 @@ _FOREIGN_STRUCTURE = re.compile(
 )
 # Formats also keep sentences, addresses and whole files under such keys, and those are content.
 _STRUCTURE_VALUE = re.compile(r"(?!.*://)\S{1,200}")
-_PROJECT_KEYS = ("cwd", "directories")
+_PROJECT_KEYS = ("cwd", "directory", "directories")
 # The objects under these keys are a tool's own, so an "id" or a number in them is content.
 _FOREIGN_CONTENT = frozenset(
     {"input", "args", "arguments", "parameters", "toolUseResult", "response", "result", "output"}
