@@ -16,7 +16,7 @@ from projections.turns import TURNS
 from projections.unread import UNREAD
 
 # Raise this when an agent's `tools` change. Every log then rebuilds its `actions` when it is next opened.
-TOOLS_VERSION = 1
+TOOLS_VERSION = 2
 
 
 def _read_call(tool: str, text: str) -> Iterable[tuple[str, str | None]]:

@@ -9,7 +9,19 @@ import pytest
 from eventlog import EventLog
 from tests.support import SAMPLES
 
-AGENT_VARIABLES = ("CLAUDE_CONFIG_DIR", "CLAW_CONFIG_HOME", "CODEX_HOME", "GEMINI_CLI_HOME", "EVENTLOG_DB")
+AGENT_VARIABLES = (
+    "CLAUDE_CONFIG_DIR",
+    "CLAW_CONFIG_HOME",
+    "CODEX_HOME",
+    "GEMINI_CLI_HOME",
+    "COPILOT_HOME",
+    "OPENCODE_DB",
+    "PI_CODING_AGENT_DIR",
+    "PI_CODING_AGENT_SESSION_DIR",
+    "QWEN_HOME",
+    "QWEN_RUNTIME_DIR",
+    "EVENTLOG_DB",
+)
 
 
 def pytest_addoption(parser):

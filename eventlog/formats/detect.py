@@ -8,6 +8,7 @@ from typing import BinaryIO
 from eventlog.errors import BadInput
 from eventlog.formats.base import Format
 from eventlog.formats.registry import FORMATS
+from eventlog.formats.strangers import refuse_by_content, refuse_by_folder
 from eventlog.formats.tiling import is_blank, next_tile, read_record, tiles
 from eventlog.model.fields import Record
 
@@ -17,6 +18,7 @@ LINES_TRIED_MAX = 50
 
 def detect(path: Path, stream: BinaryIO) -> type[Format] | None:
     """The file's format, or None if the file is blank. Raises BadInput if it has none that can be read."""
+    refuse_by_folder(path)
     if claimant := next((each for each in FORMATS if each.claims(path)), None):
         return claimant
     stream.seek(0)
@@ -54,4 +56,5 @@ def records(stream: BinaryIO, layout: str, limit: int | None = None) -> Iterator
 
 
 def _recognise(record: Record, layout: str) -> type[Format] | None:
+    refuse_by_content(record)
     return next((each for each in FORMATS if each.layout == layout and each.recognises(record)), None)

@@ -1,6 +1,6 @@
 """The agents whose transcripts can be imported. To add one, write its module and name it here."""
 
-from eventlog.formats import atif, claude_code, claw, codex, gemini, minicc, plain
+from eventlog.formats import atif, claude_code, claw, codex, copilot, gemini, minicc, opencode, pi, plain, qwen
 from eventlog.formats.base import Agent
 from eventlog.formats.message_arrays import MESSAGE_ARRAYS
 from eventlog.formats.tools import actions_of
@@ -11,6 +11,10 @@ AGENTS = (
     atif.AGENT,
     codex.AGENT,
     gemini.AGENT,
+    copilot.AGENT,
+    opencode.AGENT,
+    pi.AGENT,
+    qwen.AGENT,
     minicc.AGENT,
     claw.AGENT,
     plain.AGENT,

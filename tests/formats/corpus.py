@@ -3,6 +3,7 @@
 import json
 
 from tests.formats import builders as b
+from tests.formats import more_builders as more
 from tests.support import EXAMPLE, claude_answer, claude_prompt, jsonl, message
 
 _PARENT = [b.meta(b.timed_id(0)), *b.turn(b.timed_id(1), "a", 1100, 1100)]
@@ -66,6 +67,10 @@ _MODEL_CALL = [
     {"type": "attachment", "uuid": f"c{number}", "attachment": {"type": "model_call", **half}}
     for number, half in enumerate([{"sent": {"model": "m"}}, {"came": {"usage": {"output_tokens": 1}}}])
 ]
+_CONTENTS = [
+    {"role": "model", "parts": [{"functionCall": {"id": "c", "name": "ls", "args": {}}}]},
+    {"role": "user", "parts": b.chat_call("c")["result"]},
+]
 _ANTHROPIC = [
     {"role": "assistant", "content": [_USE | {"input": {}}], "usage": {"input_tokens": 1, "output_tokens": 1}},
     {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "a.py"}]},
@@ -86,7 +91,9 @@ CORPUS = {
     "atif/trajectory.json": _document(_ATIF),
     "claude-code/fix-rounding.jsonl": (EXAMPLE / "fix-rounding.jsonl").read_bytes(),
     "claude-code/s1.jsonl": jsonl(*_REWOUND),
-    "claude-code-model-calls/s1/subagents/model-calls/calls.jsonl.record": jsonl(*_MODEL_CALL),
+    "claude-code-model-calls/s1/subagents/model-calls/calls.jsonl.record": jsonl(
+        claude_prompt("c", "Summarise"), *_MODEL_CALL
+    ),
     f"claude-code-side-file/{b.timed_id(0)}/subagents/notes.txt": b"a note\n",
     "claude-code-spill/s1/tool-results/a.txt": b"a long output\n",
     "claude-code-subagent-meta/s1/subagents/agent-a.meta.json": _document({"description": "Look around"}),
@@ -95,7 +102,7 @@ CORPUS = {
     "codex/fork.jsonl": jsonl(*b.stamped(50, *_CODEX)),
     "codex/old.jsonl": jsonl({"id": "t0", "timestamp": b.at(0), "git": {}}, *(each["payload"] for each in _OLD_ITEMS)),
     "codex-names/session_index.jsonl": jsonl({"id": "t1", "thread_name": "Named"}),
-    "gemini-contents/a.json": _document({"contents": [{"role": "user", "parts": [{"text": "go"}]}]}),
+    "gemini-contents/a.json": _document({"contents": _CONTENTS}),
     "gemini-json/session.json": _document(b.chat_header(summary="Counting", messages=_CHAT)),
     "gemini-jsonl/session.jsonl": jsonl(*_GEMINI),
     "messages/s1.jsonl": jsonl(*_MESSAGES),
@@ -107,6 +114,12 @@ CORPUS = {
     ),
     "minicc-json/s1.json": _document({"session_id": "s1", "messages": _LINKED}),
     "minicc-jsonl/s1.jsonl": jsonl(*_LINKED, {"type": "custom-title", "title": "Named"}),
+    "copilot-cli/events.jsonl": jsonl(*more.COPILOT),
+    "copilot-cli-workspace/session-state/s1/workspace.yaml": b"id: s1\nname: Named\n",
+    "opencode-export/ses_1.json": _document(more.export(*more.OPENCODE)),
+    "pi/s1.jsonl": jsonl(*more.PI),
+    "qwen-code/s1.jsonl": jsonl(*more.QWEN),
+    "qwen-code-subagent-meta/subagents/s1/agent-a.meta.json": _document(more.QWEN_META),
     "openai/a.json": _document(_OPENAI),
     "openai-responses/a.json": _document({"input": [each["payload"] for each in _OLD_ITEMS]}),
 }

@@ -16,6 +16,7 @@ from eventlog.log import EventLog
 from eventlog.store.rows import check_id
 
 _FILES_MENTIONED_MAX = 10
+_IN_OWN_FOLDER = ", once it is in the agent's own folder"
 
 
 @click.command("restore")
@@ -55,17 +56,20 @@ def command(sessions: tuple[str, ...], to: str, generation: int | None) -> None:
     )
     if counts["failed"]:
         raise click.exceptions.Exit(1)
-    for line in _resume_commands(log, files) if sessions else ():
-        warn(f"To resume it, once it is in the agent's own folder: {line}")
+    for line in _resume_commands(log, files, Path(to).expanduser().absolute()) if sessions else ():
+        warn(line)
 
 
-def _resume_commands(log: EventLog, files: set[KeptFile]) -> Iterator[str]:
+def _resume_commands(log: EventLog, files: set[KeptFile], folder: Path) -> Iterator[str]:
     templates = {each.name: agent.resume for agent in AGENTS for each in agent.formats}
-    by_session = {file.session_id: template for file in files if (template := templates.get(file.format or ""))}
+    by_session = {file.session_id: file for file in files if templates.get(file.format or "")}
     for session in log.sessions():
         if session.session_id in by_session and not session.parent_session_id:
-            line = by_session[session.session_id].format(id=shlex.quote(session.session_id))
-            yield f"cd {shlex.quote(session.project)} && {line}" if session.project else line
+            file = by_session[session.session_id]
+            template = templates[file.format or ""] or ""
+            line = template.format(id=shlex.quote(session.session_id), file=shlex.quote(str(folder / file.path)))
+            line = f"cd {shlex.quote(session.project)} && {line}" if session.project else line
+            yield f"To resume it{'' if '{file}' in template else _IN_OWN_FOLDER}: {line}"
 
 
 def _mention_other_generations(files: set[KeptFile]) -> None:
