@@ -152,7 +152,7 @@ class Qwen(Format):
         if event.get("event.name") == "qwen-code.api_error":
             text, status = text_at(event, "error_message") or "API error", whole_number(event.get("status_code"))
             yield Draft(ApiError(text=text, kind=text_at(event, "error_type"), status=status))
-        elif event.get("event.name") == "qwen-code.api_response":
+        elif "input_token_count" in event:  # Its name, "qwen-code.api_response", would not outlast a redaction.
             usage = _read_usage(event, _TELEMETRY_COUNTERS)
             # A subagent's prompt id is SESSION#AGENT#ROUND, and the main thread's has nothing between the signs.
             agent_id = "".join((text_at(event, "prompt_id") or "").split("#")[1:2])
