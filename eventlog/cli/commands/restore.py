@@ -45,16 +45,18 @@ def command(sessions: tuple[str, ...], to: str, generation: int | None) -> None:
     counts: Counter[str] = Counter()
     for file, outcome, cause in restore(log, files, Path(to).expanduser()):
         counts[outcome] += 1
-        if cause:
+        if cause and (outcome != "pruned" or counts[outcome] <= _FILES_MENTIONED_MAX):
             warn(f"{file.path}: not restored: {cause}")
     _mention_other_generations(files)
     notes = [
-        f"{counts[key]:,} {text}" for key, text in (("present", "already there"), ("failed", "failed")) if counts[key]
+        f"{counts[key]:,} {text}"
+        for key, text in (("present", "already there"), ("pruned", "pruned"), ("failed", "failed"))
+        if counts[key]
     ]
     click.echo(
         printable(f"Restored {plural(counts['written'], 'file')} to {to}{'; ' if notes else ''}{', '.join(notes)}.")
     )
-    if counts["failed"]:
+    if counts["failed"] or (sessions and counts["pruned"]):
         raise click.exceptions.Exit(1)
     for line in _resume_commands(log, files, Path(to).expanduser().absolute()) if sessions else ():
         warn(line)
