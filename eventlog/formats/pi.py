@@ -95,14 +95,14 @@ class Pi(Format):
             case "custom_message":
                 yield from self._message(entry | {"role": "custom"}, entry_id, key)
             case "compaction":
-                summary = injected(required(entry, "summary", str), message_id=entry_id)
+                summary = injected(text_at(entry, "summary") or "", message_id=entry_id)
                 yield from self._usage(entry, key)
                 yield from (Draft(Compaction()), Draft(summary))
                 if kept := self._kept_by(entry):
                     yield Draft(Repeat(kept))
             case "branch_summary":
                 yield from self._usage(entry, key)
-                yield Draft(injected(required(entry, "summary", str), message_id=entry_id))
+                yield Draft(injected(text_at(entry, "summary") or "", message_id=entry_id))
             case "usage":
                 yield from self._usage(entry, key)
             case "context_edit" if entry.get("replacement") is not None:

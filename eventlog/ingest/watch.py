@@ -79,6 +79,7 @@ def _while_folders_stay(folders: Sequence[TranscriptFolder], stop: threading.Eve
     inodes = _inodes(folders)
     real_paths = {folder: folder.path.resolve() for folder in inodes}  # Some systems report changes by these.
     next_sweep = 0.0
+    wals: dict[str, tuple[int, int]] = {}
     for tick in watchfiles.watch(
         *real_paths.values(),
         watch_filter=None,
@@ -98,7 +99,7 @@ def _while_folders_stay(folders: Sequence[TranscriptFolder], stop: threading.Eve
             continue
         # A database's new rows go to its WAL file.
         paths = sorted(
-            {Path(path.removesuffix("-wal")) for _, path in tick},
+            {Path(path.removesuffix("-wal")) for _, path in tick if _is_news(path, wals)},
             key=lambda path: (path.parent, import_order(path.name)),
         )
         yield [
@@ -107,6 +108,17 @@ def _while_folders_stay(folders: Sequence[TranscriptFolder], stop: threading.Eve
             for folder, real in real_paths.items()
             if path.is_relative_to(real)
         ]
+
+
+def _is_news(path: str, wals: dict[str, tuple[int, int]]) -> bool:
+    """As root, SQLite sets the owner of a WAL file whenever it opens it. Our own reading must not wake us for ever."""
+    if not path.endswith("-wal"):
+        return True
+    before = wals.pop(path, None)
+    with suppress(OSError):
+        status = Path(path).stat()
+        wals[path] = status.st_size, status.st_mtime_ns
+    return before is None or before != wals.get(path)
 
 
 def _inodes(folders: Sequence[TranscriptFolder]) -> dict[TranscriptFolder, int]:

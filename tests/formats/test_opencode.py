@@ -283,3 +283,11 @@ def test_a_database_of_the_users_choosing_is_found(log, tmp_path, cli, monkeypat
     monkeypatch.setenv("OPENCODE_DB", str(chosen.path))
     cli("import")
     assert spent(log) == {"ses_1": (3, 30, 7, 3, 300)}
+
+
+def test_watch_is_not_woken_for_ever_by_its_own_reading(log, opencode):
+    opencode.put(*OPENCODE)
+    opencode.db.close()
+    stop = threading.Event()
+    threading.Timer(2, stop.set).start()
+    assert len(list(watch(log, usual_folders(), pytest.fail, stop=stop))) <= 4
