@@ -135,7 +135,7 @@ def test_opencode(machine_with):
     settings["provider"] = {"anthropic": {"options": {"baseURL": "{env:ANTHROPIC_BASE_URL}/v1"}}}
     machine.environment["OPENCODE_CONFIG"] = str(machine.write("opencode.json", settings))
     machine.environment |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"}
-    record_and_play(machine, "opencode", "run", "Print a line")
+    record_and_play(machine, "opencode", "run", "Print a line", imports=True)
 
 
 def test_gemini_cli(machine_with):
