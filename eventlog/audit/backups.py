@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from eventlog.audit.erasure import erase_old_bytes, other_tables, reset_projections
 from eventlog.audit.merkle import BadProof
+from eventlog.audit.pruning import COPY_REASON, Pruning
 from eventlog.audit.verification import Verification, verify
 from eventlog.built_in import BUILT_IN
 from eventlog.errors import BadInput, StorageError
@@ -14,14 +16,39 @@ from eventlog.log import EventLog
 from eventlog.store.connection import SALVAGE_ADVICE, connect_read_only, connect_writable, explained
 from eventlog.store.drafts import draft_folder, sync
 from projections import Projection
+from projections.projection import quote
 
 
-def backup(log: EventLog, path: str | os.PathLike[str]) -> Verification:
-    """Copy the log to a new file, which appears only once it is verified. Raises BadProof if it is damaged."""
+def backup(log: EventLog, path: str | os.PathLike[str], *, content: bool = True, projects: bool = True) -> Verification:
+    """Copy the log to a new file, which appears only once it is verified. Raises BadProof if it is damaged.
+
+    Without `content`, every session of the copy is pruned. Without `projects` too, it loses the projects' names.
+    """
+    if content and not projects:
+        raise BadInput("a copy with content has the projects' names in that content")
     with new_log_file(path) as draft:
         with closing(connect_read_only(log.path)) as original, closing(connect_writable(draft)) as copy:
             original.backup(copy)  # In one step, so it is of one moment however busy the writers are.
+        if not content:
+            _remove_content(draft, keep_project=projects)
         return verified(draft, [each for each in log.projections if each not in BUILT_IN])
+
+
+def _remove_content(draft: Path, *, keep_project: bool) -> None:
+    with EventLog(draft, synchronous="NORMAL") as copy:
+        with copy.transaction() as db:
+            sql = "SELECT DISTINCT session_id FROM events WHERE substr(session_id, 1, 1) != '$'"
+            pruning = Pruning(copy, db, {name for (name,) in db.execute(sql)}, keep_project=keep_project)
+            pruning.carry_out(COPY_REASON, is_copy=True)
+            db.execute("DELETE FROM seen_files")
+            reset_projections(db, copy.projections)  # Whatever someone may have put in them by hand goes too.
+            for table in other_tables(db):
+                db.execute(f"DROP TABLE IF EXISTS {quote(table)}")
+        if pruning.problems.count:
+            raise BadProof(f"no backup was made, because the log is damaged ({pruning.problems.listed[0]})")
+        copy.catch_up()
+        if obstacle := erase_old_bytes(copy, ()):
+            raise StorageError(f"no backup was made: {obstacle}")
 
 
 @contextmanager

@@ -39,16 +39,19 @@ def _empty(db: Connection, name: str) -> None:
     db.execute("UPDATE projections SET position = 0 WHERE name = ?", (name,))
 
 
-def other_tables_with(db: Connection, masker: Masker) -> Iterator[str]:
-    """The tables that someone added to the file by hand, and that hold a secret."""
-    known = {table for name in _projection_names(db) for _, table in projection.objects(db, name)}
+def other_tables(db: Connection) -> list[str]:
+    """The tables that someone added to the file by hand."""
+    known = {*_OWN_TABLES, *(table for name in _projection_names(db) for _, table in projection.objects(db, name))}
     sql = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'virtual')"
-    for (table,) in db.execute(f"{sql} AND name NOT LIKE 'sqlite_%'").fetchall():
-        if table not in known and table not in _OWN_TABLES:
-            rows = db.execute(f"SELECT * FROM {quote(table)}")
-            if any(isinstance(value, str | bytes) and masker.finds(value) for row in rows for value in row):
-                yield table
-            rows.close()
+    return [table for (table,) in db.execute(f"{sql} AND name NOT LIKE 'sqlite_%'") if table not in known]
+
+
+def other_tables_with(db: Connection, masker: Masker) -> Iterator[str]:
+    for table in other_tables(db):
+        rows = db.execute(f"SELECT * FROM {quote(table)}")
+        if any(isinstance(value, str | bytes) and masker.finds(value) for row in rows for value in row):
+            yield table
+        rows.close()
 
 
 def erase_old_bytes(log: EventLog, to_fold: Sequence[str]) -> str | None:

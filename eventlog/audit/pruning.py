@@ -30,6 +30,8 @@ from eventlog.store.sources import record_of
 from projections import Filters
 from projections.events import lineage
 
+COPY_REASON = "a copy without content"
+
 
 @attrs.frozen(kw_only=True)
 class PruneReport:

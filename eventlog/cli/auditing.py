@@ -46,6 +46,10 @@ def _checkpoint(_context: click.Context, _parameter: click.Parameter, path: str 
 
 
 def _verifier(_context: click.Context, _parameter: click.Parameter, key: str | None) -> str | None:
+    return read_verifier(key)
+
+
+def read_verifier(key: str | None) -> str | None:
     # Unlike Path.exists, this takes a key that is too long to be a file name.
     return read_text(key) if key and (os.path.exists(key) or "+" not in key) else key  # noqa: PTH110
 

@@ -28,6 +28,7 @@ _DIGEST = b"eventlog.digest"
 _TYPES = {
     "string": pa.string(),
     "content": pa.string(),
+    "project": pa.string(),
     "integer": pa.int64(),
     "boolean": pa.bool_(),
     "time": pa.timestamp("ms", "UTC"),
@@ -42,8 +43,14 @@ class ParquetSummary(NamedTuple):
     removed: int = 0
 
 
-def export_parquet(log: EventLog, folder: str | os.PathLike[str], content: bool = True) -> ParquetSummary:
-    """Bring a log's partitions in a folder up to date. Those of other logs are left alone."""
+def export_parquet(
+    log: EventLog, folder: str | os.PathLike[str], content: bool = True, *, projects: bool = False
+) -> ParquetSummary:
+    """Bring a log's partitions in a folder up to date. Those of other logs are left alone.
+
+    Without `content` the projects' names are left out too, unless `projects` keeps them.
+    """
+    left_out = () if content else ("content",) if projects else ("content", "project")
     if not log.store.read_only:
         log.catch_up("costs")
     outcomes: Counter[str] = Counter()
@@ -52,16 +59,16 @@ def export_parquet(log: EventLog, folder: str | os.PathLike[str], content: bool 
         try:
             db.execute("BEGIN")
             for table in TABLES:
-                outcomes.update(_export_table(db, table, Path(folder, table.name, f"log_id={log.log_id}"), content))
+                outcomes.update(_export_table(db, table, Path(folder, table.name, f"log_id={log.log_id}"), left_out))
         except sqlite3.Error as error:
             raise StorageError(f"{log.path}: {error}") from error
     return ParquetSummary(**outcomes)
 
 
-def _export_table(db: sqlite3.Connection, table: Table, folder: Path, content: bool) -> Iterator[str]:
+def _export_table(db: sqlite3.Connection, table: Table, folder: Path, left_out: tuple[str, ...]) -> Iterator[str]:
     """What became of each partition."""
     # Without content the columns stay, as NULL, so that every log's files have one schema.
-    values = ["NULL" if each.kind == "content" and not content else each.sql or each.name for each in table.columns]
+    values = ["NULL" if each.kind in left_out else each.sql or each.name for each in table.columns]
     keys = [f"key_{name}" for name in table.key]
     sql = f"""
         SELECT {", ".join(values)} FROM temp.days CROSS JOIN {table.source} AS source

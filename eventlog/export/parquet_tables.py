@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple
 
 from projections.usage import COUNTERS
 
-# Content is text that people or tools wrote, which an export can leave out.
-Kind = Literal["string", "content", "integer", "boolean", "time"]
+# Content is text that people or tools wrote. An export can leave it out, with or without the projects' names.
+Kind = Literal["string", "content", "project", "integer", "boolean", "time"]
 
 
 class Column(NamedTuple):
@@ -59,7 +59,8 @@ _SESSIONS = (
     *_columns("string", "session_id", "parent_session_id", "forked_from", "agent", "status"),
     *_columns("time", "started_at", "ended_at"),
     Column("message_count", "integer"),
-    *_columns("content", "project", "title"),
+    Column("project", "project"),
+    Column("title", "content"),
 )
 _MESSAGES = (
     *_columns("integer", "position", "version"),
@@ -78,7 +79,7 @@ _RESPONSES = (
     Column("claim", "integer", "(SELECT claim FROM responses WHERE response_key = source.response_key)"),
     Column("session_started_at", "time", _SESSION_STARTED_AT),
     Column("agent", "string", "(SELECT agent FROM sessions WHERE session_id = source.session_id)"),
-    Column("project", "content", "(SELECT project FROM sessions WHERE session_id = source.session_id)"),
+    Column("project", "project", "(SELECT project FROM sessions WHERE session_id = source.session_id)"),
 )
 _TOOL_CALLS = (
     Column("call_key", "string", _CALL_KEY),
@@ -101,6 +102,16 @@ _ACTIONS = (
     *_columns("integer", "position", "turn_position", "exit_code"),
     Column("target", "content"),
 )
+# A subagent has the tags of its parent, unless it has its own value for the key.
+_TAGS_OF_SESSIONS = """(
+    WITH RECURSIVE tagged (session_id, key, value) AS (
+        SELECT session_id, key, value FROM tags
+        UNION SELECT child.session_id, tagged.key, tagged.value
+        FROM tagged JOIN sessions AS child ON child.parent_session_id = tagged.session_id
+        WHERE NOT EXISTS (SELECT 1 FROM tags WHERE session_id = child.session_id AND key = tagged.key)
+    ) SELECT session_id, key, value, started_at FROM tagged JOIN sessions USING (session_id)
+)"""
+_TAGS = tuple(_columns("string", "session_id", "key", "value"))
 _PAIRING = ("session_id", "tool_use_id", "call_position", "call_block", "result_position", "result_block")
 
 TABLES = (
@@ -111,4 +122,5 @@ TABLES = (
     Table("tool_calls", "tool_calls", _PAIRING, "coalesce(called_at, answered_at)", _TOOL_CALLS),
     Table("turns", "turns", ("session_id", "position"), "started_at", _TURNS),
     Table("actions", "actions", ("session_id", "position", "number"), "occurred_at", _ACTIONS),
+    Table("tags", _TAGS_OF_SESSIONS, ("session_id", "key"), "started_at", _TAGS),
 )

@@ -11,7 +11,7 @@ from eventlog.formats.event_lines import LINE_BYTES_MAX, EventLine, is_event_lin
 from eventlog.formats.tiling import is_blank
 from eventlog.ingest.summary import Notify
 from eventlog.log import EventLog
-from eventlog.model.payloads import Redaction
+from eventlog.model.payloads import RESERVED_PREFIX, Redaction
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.rows import SealedEvent, seal
 
@@ -36,7 +36,9 @@ class Export:
         self._masked: dict[str, bytes] = {}
         self._refused: set[str] = set()
         self._differing: set[str] = set()  # Redacted here or there, but not alike.
-        log_ids, is_gapless = set(), True
+        self.log_ids: set[str] = set()
+        self.session_ids: set[str] = set()
+        is_gapless = True
         for position, (_, raw) in enumerate(_lines(stream), 1):
             try:
                 line = read_line(raw)
@@ -45,9 +47,11 @@ class Export:
             except ValueError:
                 is_gapless = False
                 continue
-            log_ids.add(line.log_id)
+            self.log_ids.add(line.log_id)
+            if not line.event.session_id.startswith(RESERVED_PREFIX):
+                self.session_ids.add(line.event.session_id)
             is_gapless &= line.event.position == position
-        self.log_id = log_ids.pop() if is_gapless and len(log_ids) == 1 else None
+        self.log_id = min(self.log_ids) if is_gapless and len(self.log_ids) == 1 else None
 
     @property
     def is_whole(self) -> bool:

@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
 
 from eventlog.audit.erasure import reset_projections
-from eventlog.errors import BadInput, VersionConflict
+from eventlog.errors import BadInput, EventLogError, VersionConflict
 from eventlog.formats.base import DatabaseSession, Format
 from eventlog.ingest.decision import Change
 from eventlog.ingest.excluding import Excluder
@@ -28,6 +28,8 @@ from eventlog.ingest.reading import Identity, Unfinished, stream_name
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Notify, Tally
 from eventlog.ingest.transcript import FileResult, FileTranscript, PushedTranscript, opening
 from eventlog.log import EventLog
+from eventlog.store.drafts import draft_folder
+from eventlog.store.prunes import last_prune
 from eventlog.store.rows import SealedEvent, check_session_id
 from eventlog.store.sources import Generation, source_key
 
@@ -50,23 +52,50 @@ def import_transcripts(
     log: EventLog,
     *inputs: Input,
     session: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    checkpoint: str | None = None,
+    verifier: str | None = None,
     workers: int = 0,
     on_notice: Callable[[Notice], None] | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> ImportSummary:
-    """Import files, folders and binary streams, telling each one's format by its content.
+    """Import files, folders and binary streams, telling each one's format by its content, and merge other logs.
 
+    `tags` label the sessions that come from other logs, and `checkpoint` and `verifier` are those of one such log.
     `session` names the session of a stream. `workers` are processes that parse ahead; as with all
     multiprocessing, the calling script then needs its `__main__` guard. `on_progress` is given the bytes done
     and the bytes in all. Bad input raises nothing: it is counted in the summary, and explained in its notices.
     """
     importer = Importer(log, on_notice, on_progress, workers)
-    importer.import_paths([Path(each) for each in inputs if isinstance(each, str | os.PathLike)])
+    paths = [Path(each) for each in inputs if isinstance(each, str | os.PathLike)]
+    logs = [path for path in paths if _is_other_log(log, path)]
+    if (tags or checkpoint is not None) and len(logs) < len(inputs):
+        raise BadInput("tags and a checkpoint are for merging other logs, and not every input is another log")
+    if checkpoint is not None and len(logs) > 1:
+        raise BadInput("a checkpoint is of one log, so merge that log alone")
+    if verifier is not None and checkpoint is None:
+        raise BadInput("a verifier key needs a checkpoint to verify")
+    if not all(
+        isinstance(key, str) and key and "=" not in key and isinstance(value, str)
+        for key, value in (tags or {}).items()
+    ):
+        raise BadInput("a tag's key and value must be texts, with no = in the key")
+    importer.import_paths([path for path in paths if path not in logs])
+    for path in logs:
+        importer.merge(path, tags or {}, checkpoint, verifier)
     for each in inputs:
         if not isinstance(each, str | os.PathLike):
             importer.import_stream(each, session)
     log.catch_up()
     return importer.summary
+
+
+def _is_other_log(log: EventLog, path: Path) -> bool:
+    if path.suffix in (".jsonl", ".json") or reason_not_to_open(path, log.store) or database_format(path):
+        return False
+    from eventlog.ingest.other_log import is_log  # Slow to import, and a hook that imports a transcript is in a hurry.
+
+    return is_log(path)
 
 
 class Importer:
@@ -123,6 +152,18 @@ class Importer:
                     self._import(None, copy, session)
             except BadInput as error:
                 self._tally.skip(None, str(error))
+
+    def merge(self, path: Path, tags: Mapping[str, str], checkpoint: str | None, verifier: str | None) -> None:
+        from eventlog.ingest.merging import MergeOptions, merge_log
+
+        notify, events_before = self._tally.notifier(SourceFile(path, path.parent)), self.summary.events
+        try:
+            options = MergeOptions(tags, checkpoint, verifier)
+            self.summary.failed += not merge_log(self._log, path.resolve(), options, notify, self._tally.add)
+            self._tally.finish(self.summary.events - events_before)
+        except EventLogError as error:
+            self.summary.failed += 1
+            notify(None, f"{'not merged' if self.summary.events == events_before else 'merged in part'}: {error}")
 
     def has_news(self, file: SourceFile) -> bool | None:
         """Whether importing a file would add anything. None if it can't be read. It writes nothing."""
@@ -287,8 +328,34 @@ class Importer:
         transcript.catch_up()
         return events + [event for record in transcript.new_events(session.rows()) for event in record]
 
+    def _may_clash(self, export: Export) -> bool:
+        is_own = export.log_ids == {self._log.log_id}
+        return bool(self._excluder) or (not is_own and any(map(self._store.version, export.session_ids)))
+
+    def _merge_export(self, stream: BinaryIO, export: Export, notify: Notify) -> bool:
+        """Merge it as a log, if adding its events as they are would fuse sessions or bring back pruned content."""
+        from eventlog.ingest.merging import MergeOptions, merge_log, renames_sessions
+
+        with draft_folder(self._log.path.parent) as folder:
+            notices: list[tuple[int | None, str]] = []
+            with EventLog(folder / "export.db", synchronous="NORMAL") as copy:
+                with copy.transaction() as db:
+                    db.execute("UPDATE log SET log_id = ?", (min(export.log_ids, default=copy.log_id),))
+                reader = Importer(copy)
+                reader._import_export(stream, lambda line, text: notices.append((line, text)))
+            is_pruned = any(last_prune(self._store, name) for name in export.session_ids)
+            if not (self._excluder or is_pruned or renames_sessions(self._log, copy.path)):
+                return False
+            for notice in notices:
+                notify(*notice)
+            is_whole = merge_log(self._log, copy.path, MergeOptions(), notify, self._tally.add)
+        self.summary.failed += bool(reader.summary.failed) or not is_whole
+        return True
+
     def _import_export(self, stream: BinaryIO, notify: Notify) -> None:
         export = Export(self._log, stream)
+        if self._may_clash(export) and self._merge_export(stream, export, notify):
+            return
         for batch, _ in _batches(export.new_events(notify)):
             with self._log.transaction(fold=False) as db:
                 if export.log_id and self._store.position == 0:

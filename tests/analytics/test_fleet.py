@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from eventlog import EventLog, import_transcripts
+from eventlog import EventLog, import_transcripts, tag
 from eventlog.export.parquet import export_parquet
 from tests.support import EXAMPLE, ROOT, claude_answer, claude_call, claude_prompt, claude_result, message, rows, write
 from tests.test_docs import blocks
@@ -25,6 +25,9 @@ ON_ONE_LOG = (
     """SELECT name, count(call_position), sum(status = 'error'), sum(status = 'unanswered')
         FROM tool_calls WHERE NOT inherited GROUP BY 1 ORDER BY 2 DESC, 1""",
     "SELECT agent, status, count(*) FROM sessions GROUP BY 1, 2 ORDER BY 1, 2",
+    f"""SELECT value, project, sum({TOKENS}), sum(cost_microdollars) FROM costs JOIN sessions USING (session_id)
+        LEFT JOIN tags ON tags.session_id = coalesce(parent_session_id, sessions.session_id) AND key = 'team'
+        GROUP BY 1, 2 ORDER BY 1, 2""",
 )
 
 SPARK_ON_LOOPBACK = """
@@ -51,16 +54,24 @@ class Fleet(NamedTuple):
     tokens_of_each_log: list
 
 
+def tag_teams(log):
+    for each in log.sessions():
+        if not each.parent_session_id and each.session_id != "chat":
+            tag(log, each.session_id, {"team": "ab"[len(each.session_id) % 2]})
+
+
 def build(folder, hosts):
     tokens = []
     for number, paths in enumerate(hosts):
         with EventLog(folder / f"host-{number}.db", synchronous="NORMAL") as log:
             import_transcripts(log, *paths)
-            export_parquet(log, folder / "fleet")
+            tag_teams(log)
+            export_parquet(log, folder / "fleet", content=False, projects=True)
             tokens.append(log.token_totals().total_tokens)
     with EventLog(folder / "all.db", synchronous="NORMAL") as log:
         for paths in hosts:
             import_transcripts(log, *paths)
+        tag_teams(log)
         return Fleet(folder, [[list(row) for row in rows(log, sql)] for sql in ON_ONE_LOG], tokens)
 
 

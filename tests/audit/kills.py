@@ -12,7 +12,7 @@ from collections import Counter
 from itertools import count
 from pathlib import Path
 
-from eventlog import ConversationMessage, EventLog, checkpoint, import_transcripts, redact, verify
+from eventlog import ConversationMessage, EventLog, checkpoint, import_transcripts, prune, redact, verify
 from tests.audit.support import files_of, fill
 from tests.support import claude_answer, claude_prompt, jsonl
 
@@ -49,6 +49,17 @@ def do_redact(log, name):
     assert redact(log, text=secret_of(name)).ok
 
 
+def do_prune(log, name):
+    do_append(log, name)
+    assert prune(log, session=name).ok
+
+
+def do_merge(log, name):
+    with EventLog(log.path.with_name(f"{name}.db"), synchronous="NORMAL") as other:
+        do_import(other, name)
+    assert not import_transcripts(log, other.path, tags={"user": name}).failed
+
+
 def check_append(log, name, is_acknowledged):
     assert len(log.session(name).messages) in ((BATCH,) if is_acknowledged else (0, BATCH))
 
@@ -77,11 +88,28 @@ def check_redact(log, name, is_acknowledged):
     assert secret_of(name).encode() not in files_of(log.path)
 
 
+def check_prune(log, name, is_acknowledged):
+    check_append(log, name, is_acknowledged)
+    if not is_acknowledged and log.store.version(name):
+        assert sum(secret_of(name) in each.text for each in log.session(name).messages) in (0, BATCH)
+        assert prune(log, session=name).ok
+    assert secret_of(name).encode() not in files_of(log.path)
+
+
+def check_merge(log, name, is_acknowledged):
+    if not is_acknowledged:
+        do_merge(log, name)
+    check_import(log, name, is_acknowledged=True)
+    assert log.store.fetch("SELECT value FROM tags WHERE session_id = ?", (name,)) == [(name,)]
+
+
 OPERATIONS = {
     "append": (do_append, check_append),
     "import": (do_import, check_import),
     "rebuild": (do_rebuild, check_rebuild),
     "redact": (do_redact, check_redact),
+    "prune": (do_prune, check_prune),
+    "merge": (do_merge, check_merge),
 }
 
 

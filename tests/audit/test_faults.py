@@ -46,7 +46,7 @@ def assert_clear_error(done):
 def test_kills_at_random_moments_lose_nothing(tmp_path, request):
     kills = 1000 if request.config.getoption("--long") else 12
     figures = run("kills", tmp_path, kills, 7)
-    assert figures["redact kills"] == kills // 4
+    assert figures["merge kills"] == kills // 6
 
 
 def test_sixteen_writers_and_their_followers_agree(tmp_path, request):
@@ -67,19 +67,24 @@ def with_room(path, room, *arguments, stdin=""):
     return python("-B", "-m", "eventlog", "--db", path, *arguments, input=stdin, preexec_fn=file_size_limit(room))
 
 
-@pytest.mark.parametrize("command", ["append", "import", "rebuild", "redact", "backup"])
+@pytest.mark.parametrize("command", ["append", "import", "rebuild", "redact", "prune", "merge", "backup"])
 def test_a_full_disk_gives_a_clear_error_and_leaves_the_log_whole(command, db_path, tmp_path):
     with EventLog(db_path) as log:
         fill(log, tmp_path)
         before = checkpoint(log)
     noise = os.urandom(100_000).hex()
+    with EventLog(tmp_path / "other.db") as other:
+        other.append("s3", ConversationMessage.user_text(noise))
     arguments, stdin = {
+        "prune": (["--before", "2100-01-01", "--yes"], ""),
+        "merge": ([other.path], ""),
         "append": (["s3"], jsonl(message("user", noise)).decode()),
         "import": ([write(tmp_path / "big.jsonl", claude_prompt("u9", noise, session="s3"))], ""),
         "rebuild": ([], ""),
         "redact": (["--text-file", "-", "--yes"], SECRET),
         "backup": ([tmp_path / "copies" / "copy.db"], ""),
     }[command]
+    command = command.replace("merge", "import")
     assert_clear_error(with_room(db_path, 40_000, command, *arguments, stdin=stdin))
     assert list(tmp_path.glob("copies/*")) == []
     with EventLog(db_path) as log:

@@ -24,7 +24,7 @@ from eventlog import (
     reparse,
     verify,
 )
-from tests.support import claude_answer, claude_prompt, jsonl, message, stored_bytes
+from tests.support import claude_answer, claude_prompt, jsonl, message, stored_bytes, write
 
 STEPS_IN_A_RUN = 25
 VERIFY_EVERY = 5  # It takes longer than all the rest of a step.
@@ -46,7 +46,7 @@ class History(RuleBasedStateMachine):
         self.numbers = count()
         self.lines = {name: [] for name in FILES}  # Each as its word and its record.
         self.acknowledged, self.redacted = set(), set()
-        self.undecided = set()
+        self.undecided, self.merged = set(), []
         self.note = checkpoint(self.log, key=KEY)
 
     def teardown(self):
@@ -164,6 +164,28 @@ class History(RuleBasedStateMachine):
         if gone & kept:  # One of the two was kept for a fork, and a later import may mask its copies or keep them.
             self.acknowledged -= gone
             self.undecided |= gone & kept
+
+    @rule(session_id=st.sampled_from(["live", "theirs"]), is_shared=st.booleans(), is_redacted=st.booleans())
+    def merge(self, session_id, is_shared, is_redacted):
+        """The other log has sessions of its own, and imports a file that this one has or will have."""
+        with EventLog(self.folder / "other.db", synchronous="NORMAL") as other:
+            other.append(session_id, ConversationMessage.user_text(f"say {(word := self.new_word())}"))
+            words = {word}
+            if is_shared:
+                path = write(
+                    self.folder / "laptop" / "one.jsonl", *(line for _, line in self.lines["claude/one.jsonl"])
+                )
+                assert not import_transcripts(other, path).failed
+                words |= {word for word, _ in self.lines["claude/one.jsonl"]}
+            if is_redacted and self.merged:
+                gone = self.merged.pop()
+                assert redact(other, text=gone).ok
+                self.forget({gone})
+        summary = import_transcripts(self.log, self.folder / "other.db")
+        assert not summary.failed, summary.notices
+        self.merged.append(word)
+        self.acknowledged |= words - self.redacted - self.undecided
+        assert import_transcripts(self.log, self.folder / "other.db").events == 0
 
     @rule()
     def rebuild(self):

@@ -12,16 +12,25 @@ from eventlog.display import plural
 @click.command("backup")
 @click.argument("path")
 @click.option("--salvage", "is_salvage", is_flag=True, help="Copy what a damaged log still has. Exit 1 on any loss.")
+@click.option("--no-content", is_flag=True, help="Leave out what was said. The copy keeps figures, tags and projects.")
+@click.option("--no-projects", is_flag=True, help="With --no-content: leave out the projects' names too.")
 @db_option
-def command(path: str, is_salvage: bool) -> None:
+def command(path: str, is_salvage: bool, no_content: bool, no_projects: bool) -> None:
     """Copy the log to PATH, a new file, and verify the copy. Writers can carry on meanwhile.
 
     \b
     eventlog backup backups/monday.db
     eventlog backup saved.db --salvage
+    eventlog backup totals.db --no-content
     """
+    if no_projects and not no_content:
+        raise click.UsageError("--no-projects goes with --no-content")
+    if no_content and is_salvage:
+        raise click.UsageError("give --no-content or --salvage, not both")
     if not is_salvage:
-        say(f"Copied {plural(backup(open_as_it_is(), path).events, 'event')} to {path}, and verified the copy.")
+        copy = backup(open_as_it_is(), path, content=not no_content, projects=not no_projects)
+        what = plural(copy.events, "event") + " without their content" * no_content
+        say(f"Copied {what} to {path}, and verified the copy.")
         return
     result = salvage(Path(log_path()).expanduser(), path, wait_s())
     say(f"Saved {plural(result.saved, 'event')} to {path}, and verified the copy.")

@@ -58,9 +58,10 @@ _WRITERS = {"jsonl": _jsonl, "claw": _claw, "markdown": _markdown, "html": _html
 @click.option("--format", "form", type=click.Choice([*_WRITERS, "parquet"]), default="jsonl", help="Default: jsonl.")
 @click.option("--to", metavar="PATH", help="The file to write, or for parquet the folder. Default: standard output.")
 @click.option("--no-content", is_flag=True, help="With parquet: leave out what was said, and keep the figures.")
+@click.option("--keep-projects", is_flag=True, help="With --no-content: keep the projects' names.")
 @filter_options
 @db_option
-def command(form: str, to: str | None, no_content: bool, filters: Filters) -> None:
+def command(form: str, to: str | None, no_content: bool, keep_projects: bool, filters: Filters) -> None:
     """Write the log, or a part of it, in another form.
 
     \b
@@ -76,8 +77,10 @@ def command(form: str, to: str | None, no_content: bool, filters: Filters) -> No
     if to == "":
         raise click.BadParameter("it is empty", param_hint="--to")
     path = None if to is None or to == "-" else Path(to).expanduser()
+    if keep_projects and not no_content:
+        raise click.UsageError("--keep-projects goes with --no-content")
     if form == "parquet":
-        _export_parquet(path, filters, content=not no_content)
+        _export_parquet(path, filters, content=not no_content, projects=keep_projects)
         return
     if no_content:
         raise click.UsageError("--no-content goes with --format parquet")
@@ -98,7 +101,7 @@ def _write(log: "EventLog", path: Path, pieces: Iterable[bytes]) -> None:
         stream.writelines(pieces)
 
 
-def _export_parquet(folder: Path | None, filters: Filters, *, content: bool) -> None:
+def _export_parquet(folder: Path | None, filters: Filters, *, content: bool, projects: bool) -> None:
     if folder is None:
         raise click.UsageError("--format parquet writes a folder; name it with --to")
     if filters != Filters():
@@ -106,7 +109,7 @@ def _export_parquet(folder: Path | None, filters: Filters, *, content: bool) -> 
     with needs_extra("parquet"):
         from eventlog.export.parquet import export_parquet
 
-    done = export_parquet(open_for_reading("costs"), folder, content=content)
+    done = export_parquet(open_for_reading("costs"), folder, content=content, projects=projects)
     others = f"{done.unchanged:,} unchanged, {done.removed:,} removed"
     click.echo(printable(f"Wrote {plural(done.written, 'partition')} to {folder}; {others}."))
 

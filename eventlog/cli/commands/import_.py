@@ -3,6 +3,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -16,15 +17,28 @@ from eventlog.ingest.importer import Importer, import_transcripts
 from eventlog.ingest.status import NEEDS, concerns
 from eventlog.ingest.summary import ImportSummary, Tally
 from eventlog.log import EventLog
+from eventlog.reports.filters import read_tag
 
 
 @click.command("import")
 @click.argument("paths", metavar="[PATH...]", nargs=-1)
 @click.option("--session", metavar="ID", help="The session for what comes from standard input.")
+@click.option(
+    "--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Label the sessions that come from another log."
+)
+@click.option("--checkpoint", metavar="FILE", help="Merge another log only if it extends this checkpoint.")
+@click.option("--verifier", metavar="KEY", help="The verifier key that must have signed it, or its file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @db_option
-def command(paths: tuple[str, ...], session: str | None, as_json: bool) -> None:
-    """Import transcripts from files, folders or standard input (-).
+def command(
+    paths: tuple[str, ...],
+    session: str | None,
+    tags: tuple[str, ...],
+    checkpoint: str | None,
+    verifier: str | None,
+    as_json: bool,
+) -> None:
+    """Import transcripts from files, folders or standard input (-), or merge another log.
 
     With no PATH, import from the usual folders of every supported agent.
     The format is told by content. Run it again at any time: only what is new is added.
@@ -32,12 +46,23 @@ def command(paths: tuple[str, ...], session: str | None, as_json: bool) -> None:
 
     \b
     eventlog import ~/backups/claude runs/chat.jsonl
+    eventlog import ana.db --tag user=ana
     """
     if session is not None and "-" not in paths:
         raise click.UsageError("--session goes with standard input (-); a file names its own session")
     if "" in paths:  # As from an unset variable. It would stand for the current folder.
         raise click.UsageError("a PATH is empty")
-    summary = _import_named(paths, session) if paths else _import_usual()
+    if (tags or checkpoint or verifier) and not paths:
+        raise click.UsageError("--tag, --checkpoint and --verifier go with the path of another log")
+    options: dict[str, Any] = {"session": session, "tags": dict(map(read_tag, tags))}
+    if checkpoint is not None or verifier is not None:
+        from eventlog.cli.auditing import read_text, read_verifier
+
+        options |= {
+            "checkpoint": None if checkpoint is None else read_text(checkpoint),
+            "verifier": read_verifier(verifier),
+        }
+    summary = _import_named(paths, options) if paths else _import_usual()
     print_summary(summary, in_words(summary), as_json=as_json)
 
 
@@ -51,7 +76,7 @@ def _log_to_import_into() -> Iterator[EventLog]:
         warn(f"Note: {news}")
 
 
-def _import_named(paths: tuple[str, ...], session: str | None) -> ImportSummary:
+def _import_named(paths: tuple[str, ...], options: dict[str, Any]) -> ImportSummary:
     inputs = [sys.stdin.buffer if path == "-" else path for path in dict.fromkeys(paths)]
     if "-" not in paths and not any(map(os.path.exists, paths)):  # A mistyped path must not leave a new log behind.
         tally = Tally(say_notice, None)
@@ -63,7 +88,7 @@ def _import_named(paths: tuple[str, ...], session: str | None) -> ImportSummary:
         return tally.summary
     with _log_to_import_into() as log, progress_bar("Importing") as on_progress:
         return import_transcripts(
-            log, *inputs, session=session, workers=WORKERS, on_notice=say_notice, on_progress=on_progress
+            log, *inputs, **options, workers=WORKERS, on_notice=say_notice, on_progress=on_progress
         )
 
 

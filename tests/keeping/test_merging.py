@@ -1,0 +1,179 @@
+"""Importing another log: each session once, at its fullest, and nothing of this log's own changed."""
+
+import sqlite3
+from contextlib import ExitStack, closing
+from io import BytesIO
+from itertools import permutations
+
+import pytest
+
+from eventlog import (
+    ConversationMessage,
+    EventLog,
+    SigningKey,
+    TokenUsage,
+    backup,
+    checkpoint,
+    import_transcripts,
+    map_tool,
+    prune,
+    redact,
+    verify,
+)
+from eventlog.export.jsonl import event_lines
+from eventlog.export.restore import kept_files, restore
+from tests.audit.support import everything_in
+from tests.support import EXAMPLE, claude_answer, claude_prompt, jsonl, live_texts, message, rows, write
+
+UUID = "3f2a9c01-0000-4000-8000-000000000001"
+REPORTS = (
+    "SELECT * FROM token_totals",
+    "SELECT session_id, project, title, started_at, ended_at, message_count, status FROM sessions",
+    "SELECT session_id, name, status, input, output FROM tool_calls",
+    "SELECT session_id, prompt, responses, total_tokens FROM turns",
+)
+
+
+def reports(log):
+    return [sorted(rows(log, sql), key=repr) for sql in REPORTS]
+
+
+def lines(count, session="s1"):
+    build = (claude_prompt, claude_answer)
+    return [build[n % 2](f"u{n}", f"line {n} wombat", session=session, second=n) for n in range(count)]
+
+
+@pytest.fixture
+def host(tmp_path):
+    """Makes a log that has imported each of these states of one file."""
+    with ExitStack() as stack:
+
+        def make(name, *states, file="s1.jsonl"):
+            log = stack.enter_context(EventLog(tmp_path / f"{name}.db", synchronous="NORMAL"))
+            for state in states:
+                import_transcripts(log, write(tmp_path / name / file, *state))
+            return log
+
+        yield make
+
+
+def merge(log, *others, **options):
+    summary = import_transcripts(log, *(getattr(each, "path", each) for each in others), **options)
+    assert not summary.failed, summary.notices
+    assert verify(log).problems == ()
+    return summary.events
+
+
+def test_one_transcript_in_several_logs_is_one_session_in_any_order(host, tmp_path):
+    logs = [host("short", lines(2)), host("long", lines(6)), host("rewritten", lines(4)[1:], lines(5))]
+    for number, order in enumerate(permutations(logs)):
+        merge(team := host(f"team{number}"), *order)
+        assert reports(team)[0] == reports(logs[1])[0]
+        assert sorted(live_texts(team, "s1")) == live_texts(logs[1], "s1")
+        assert merge(team, *order) == 0
+    merge(logs[0], logs[1])
+    assert (merge(logs[1], logs[0]), reports(logs[0])) == (0, reports(logs[1]))
+    list(restore(logs[0], kept_files(logs[0]), tmp_path / "out"))
+    assert (tmp_path / "out" / "s1.jsonl").read_bytes() == jsonl(*lines(6))
+
+
+def test_a_merged_log_has_the_same_reports_and_its_custody(host):
+    theirs, ours, key = host("theirs"), host("ours"), SigningKey.generate("ana")
+    import_transcripts(theirs, EXAMPLE)
+    theirs.fork("fix-rounding", into="fork")
+    map_tool(theirs, "Deploy", "command", "target")
+    note = checkpoint(theirs, key=key)
+    merge(ours, theirs, checkpoint=note, verifier=key.verifier, tags={"user": "ana"})
+    assert reports(ours) == reports(theirs)
+    custody = ours.store.of_type("merge")[0].payload
+    assert [f"eventlog/{custody.log_id}", str(custody.size), custody.root] == note.splitlines()[:3]
+    assert set(rows(ours, "SELECT key, value FROM tags")) == {("user", "ana")}
+    assert rows(ours, "SELECT * FROM tool_mappings") == []
+
+
+@pytest.mark.parametrize("way", ["log", "export"])
+@pytest.mark.parametrize("kind", ["appended", "imported"])
+def test_unrelated_sessions_of_one_name_stay_apart(host, way, kind):
+    ours, theirs = (host(name, *[[message("user", name)]] * (kind == "imported")) for name in ("ours", "theirs"))
+    for log in (ours, theirs) if kind == "appended" else ():
+        log.append("s1", ConversationMessage.user_text(log.path.stem), event_id="first")
+
+    def take(log, other):
+        return merge(log, other if way == "log" else BytesIO("".join(event_lines(other)).encode()))
+
+    assert take(ours, theirs)
+    assert take(ours, theirs) == 0
+    assert (live_texts(ours, "s1"), live_texts(ours, f"s1~{theirs.log_id[:8]}")) == (["ours"], ["theirs"])
+    take(theirs, ours)
+    assert sorted(each.title for each in theirs.sessions()) == ["ours", "theirs"]
+
+
+@pytest.mark.parametrize("remove", ["text", "session", "prune"])
+def test_its_redactions_reach_only_what_came_from_it(host, remove):
+    theirs, ours, both = host("theirs", lines(4)), host("ours"), host("both", lines(4))
+    merge(ours, theirs)
+    merge(both, theirs)
+    if remove == "prune":
+        prune(theirs, session="s1")
+    else:
+        redact(theirs, **{remove: "wombat" if remove == "text" else "s1"})
+    merge(ours, theirs)
+    merge(both, theirs)
+    assert b"wombat" not in everything_in(ours)
+    assert reports(ours) == reports(theirs)
+    assert live_texts(both, "s1") == [f"line {n} wombat" for n in range(4)]
+    position = ours.position
+    merge(ours, theirs, both)
+    assert (ours.position, b"wombat" in everything_in(ours)) == (position, False)
+
+
+def test_a_log_that_only_claims_the_id_can_redact_nothing(host):
+    theirs, ours, forged = host("theirs", lines(2)), host("ours"), host("forged")
+    merge(ours, theirs)
+    with forged.transaction() as db:
+        db.execute("UPDATE log SET log_id = ?", (theirs.log_id,))
+    prune(host("forged", lines(2)), session="s1")
+    merge(ours, forged)
+    assert live_texts(ours, "s1") == ["line 0 wombat", "line 1 wombat"]
+
+
+@pytest.mark.parametrize("theirs", [lines(5), lines(5)[1:]], ids=["grown", "rewritten"])
+def test_merging_brings_no_pruned_content_back(host, theirs):
+    ours = host("ours", lines(4))
+    prune(ours, session="s1")
+    merge(ours, host("theirs", theirs))
+    assert live_texts(ours, "s1") == [*["[REDACTED]"] * 4, "line 4 wombat"]
+    assert b"line 3" not in everything_in(ours)
+
+
+def test_a_damaged_log_or_a_wrong_checkpoint_gives_nothing(host):
+    theirs, ours = host("theirs", lines(2)), host("ours")
+    assert import_transcripts(ours, theirs.path, checkpoint=checkpoint(host("third", lines(2)))).failed
+    with closing(sqlite3.connect(theirs.path)) as db:
+        db.executescript("DROP TRIGGER events_no_update; UPDATE events SET occurred_at = NULL WHERE position = 4")
+    assert "damaged" in import_transcripts(ours, theirs.path).notices[0].text
+    assert ours.position == 0
+
+
+def test_a_run_that_one_log_recorded_and_another_imported_counts_once(host):
+    recorded = host("recorded")
+    answer = {"response_id": "msg_u1", "native": {"call": {"proxy": True}}}
+    blocks = ConversationMessage.user_text("line 1 wombat").blocks
+    recorded.append(UUID, ConversationMessage("assistant", blocks, TokenUsage(10, 5), **answer))
+    imported = host("imported", lines(4, UUID), file=f"{UUID}.jsonl")
+    for number, order in enumerate(permutations([recorded, imported])):
+        merge(team := host(f"team{number}"), *order)
+        assert rows(team, "SELECT session_id, responses, output_tokens FROM token_totals") == [(UUID, 2, 10)]
+
+
+def test_a_lead_counts_a_team_from_copies_without_content(host, cli, tmp_path):
+    for number, name in enumerate(["ana", "bo"], 1):
+        log = host(name)
+        for week in (1, 2):
+            log.append("s1", ConversationMessage.assistant_text("wombat", TokenUsage(0, number)))
+            backup(log, copy := tmp_path / f"{name}{week}.db", content=False)
+            cli("import", copy, "--tag", f"user={name}")
+    table = cli("tokens", "--by", "tag:user,project,model", "--csv").stdout.splitlines()
+    output = table[0].split(",").index("output_tokens")
+    assert sorted((row.split(",")[0], row.split(",")[output]) for row in table[1:]) == [("ana", "2"), ("bo", "4")]
+    assert "pruned" in cli("replay", "s1", code=1).stderr
