@@ -240,7 +240,8 @@ def _last_active(db: Connection, session_id: str) -> str:
 def _needed_by_forks(log: EventLog, db: Connection, chosen: set[str]) -> dict[str, str]:
     """The chosen sessions whose history a session that stays shares, each with that session."""
     sql = "SELECT session_id FROM sessions WHERE forked_from = ?1 OR parent_session_id = ?1"
-    pending, seen, kept = sorted(chosen), set(chosen), {}
+    pending, seen = sorted(chosen), set(chosen)
+    kept: dict[str, str] = {}
     while pending:  # A fork of a pruned fork still shares the first session's history.
         for (fork,) in db.execute(sql, (pending.pop(),)).fetchall():
             if fork not in seen:

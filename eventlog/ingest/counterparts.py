@@ -91,7 +91,7 @@ class Counterparts:
             SELECT session_id FROM events
             WHERE version = 1 AND (session_id = ?1 OR session_id BETWEEN ?1 || '~0' AND ?1 || '~g')
         """
-        namesakes = [name for (name,) in self._store.fetch(sql, (stem,)) if _RENAMED.sub("", name) == stem]
+        namesakes = [str(name) for (name,) in self._store.fetch(sql, (stem,)) if _RENAMED.sub("", name) == stem]
         taken = set(self.names.values()) if namesakes else set()
         for name in sorted(namesakes, key=lambda name: (name != apart, name != session_id)):
             if name not in taken and self._is_same(session_id, name):

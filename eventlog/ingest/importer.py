@@ -9,7 +9,8 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
 
 from eventlog.audit.erasure import reset_projections
-from eventlog.errors import BadInput, EventLogError, VersionConflict
+from eventlog.audit.merkle import BadProof
+from eventlog.errors import BadInput, VersionConflict
 from eventlog.formats.base import DatabaseSession, Format
 from eventlog.ingest.decision import Change
 from eventlog.ingest.excluding import Excluder
@@ -95,7 +96,7 @@ def _is_other_log(log: EventLog, path: Path) -> bool:
         return False
     from eventlog.ingest.other_log import is_log  # Slow to import, and a hook that imports a transcript is in a hurry.
 
-    return is_log(path)
+    return is_log(path.resolve())
 
 
 class Importer:
@@ -161,7 +162,7 @@ class Importer:
             options = MergeOptions(tags, checkpoint, verifier)
             self.summary.failed += not merge_log(self._log, path.resolve(), options, notify, self._tally.add)
             self._tally.finish(self.summary.events - events_before)
-        except EventLogError as error:
+        except (BadInput, BadProof) as error:
             self.summary.failed += 1
             notify(None, f"{'not merged' if self.summary.events == events_before else 'merged in part'}: {error}")
 

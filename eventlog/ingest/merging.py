@@ -1,5 +1,6 @@
 """Merging another log into this one. It only adds, and masks nothing but what came from that same log."""
 
+import sqlite3
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +15,7 @@ from eventlog.audit.findings import Problems
 from eventlog.audit.pruning import note_prune, pruned_content
 from eventlog.audit.redaction import Content, Plan, apply, changes, note_redaction
 from eventlog.audit.walk import snapshot
-from eventlog.errors import BadInput, VersionConflict
+from eventlog.errors import BadInput, StorageError, VersionConflict
 from eventlog.formats.base import Draft
 from eventlog.ingest.counterparts import Counterparts, Said
 from eventlog.ingest.excluding import Excluder
@@ -42,6 +43,7 @@ from eventlog.model.payloads import (
     Withdrawal,
 )
 from eventlog.model.times import now
+from eventlog.store.connection import explained
 from eventlog.store.hashing import commit
 from eventlog.store.pruned import is_pruned
 from eventlog.store.prunes import last_prune
@@ -65,11 +67,14 @@ class MergeOptions(NamedTuple):
 def merge_log(
     log: EventLog, path: Path, options: MergeOptions, notify: Notify, on_written: Callable[[list[SealedEvent]], None]
 ) -> bool:
-    """Returns whether all went well. A log that does not verify raises an EventLogError, and nothing is taken."""
+    """Returns whether all went well. A log that does not verify raises BadInput or BadProof, and nothing is taken."""
     anchor = None if options.checkpoint is None else Checkpoint.parse(options.checkpoint, options.verifier)
     with snapshot(path) as db:
-        other = OtherLog(db, path)
-        other.verify(anchor, [each.base_size for _, each in _earlier_merges(log, other.log_id)])
+        try:
+            other = OtherLog(db, path)
+            other.verify(anchor, [each.base_size for _, each in _earlier_merges(log, other.log_id)])
+        except (sqlite3.Error, StorageError) as error:
+            raise BadInput(f"it can't be read: {explained(error)}") from error
         for _ in range(_TRIES_MAX):
             try:
                 return Merger(log, other, options, notify, on_written).run()
@@ -225,7 +230,7 @@ class Merger:
         if found is None and self._store.find(self._pairs.event_id(events[0].event_id)):
             return []
         is_had = found and found.record <= self._pairs.records_had.get(found.generation, -1)
-        if found and is_had and not self._is_new_correction(found, events[0]):
+        if found and is_had and not self._is_added_since(found, events[0]):
             self._learn_redacted(found, record)
             return list(self._late_retractions(events))
         raw = next((each.record for each in record if each.packed_record is not None), None)
@@ -253,9 +258,10 @@ class Merger:
             self._taken.update([event_id] if self._pairs.ahead or self._pairs.records_had else [])
         return sealed
 
-    def _is_new_correction(self, found: SourceId, event: Event) -> bool:
-        """Whether a reparse there gave it, for a record that came from there."""
-        if CORRECTION_MARK not in found.part or self._store.find(self._pairs.event_id(event.event_id)):
+    def _is_added_since(self, found: SourceId, event: Event) -> bool:
+        """Whether it was added there to a record that came from there: by a reparse, or about the whole file."""
+        is_later = CORRECTION_MARK in found.part or not found.record
+        if not is_later or self._store.find(self._pairs.event_id(event.event_id)):
             return False
         mine = self._pairs.generations[found.generation].events(self._store, found.record)
         return bool(mine) and all(self._is_theirs(each.position) for each in mine)
@@ -283,6 +289,8 @@ class Merger:
             if not event_ids and (old["event_ids"] or event.session_id in pairs.ahead):
                 return None
             new = {"event_ids": event_ids}
+        elif event.type == "compaction" and event.session_id in pairs.ahead and ":0:" in event.event_id:
+            return None  # It goes with the repeat that follows it.
         elif event.type == "fork":
             new = {"event_id": pairs.reference(old["event_id"])}
         elif event.type == "session":
@@ -418,9 +426,8 @@ class Merger:
                         self._log, Prune(name, self._store.version(name), reason=pruned.reason, copy=pruned.copy)
                     )
             lagging = reset_projections(db, self._log.projections) if masked else []
-        # An earlier run may have been stopped before it had erased the old bytes, and that leaves free pages.
-        is_unfinished = originals and self._store.fetch("PRAGMA freelist_count")[0][0]
-        if (masked or is_unfinished) and (obstacle := erase_old_bytes(self._log, lagging)):
+        # Even with nothing left to mask: an earlier run may have been stopped, or blocked by a reader.
+        if originals and (obstacle := erase_old_bytes(self._log, lagging)):
             problems.add(obstacle)
         if masked:
             self._notify(

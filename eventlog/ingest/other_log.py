@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eventlog.audit.checkpoints import Checkpoint, origin_of
 from eventlog.audit.merkle import BadProof, Frontier
@@ -24,6 +24,7 @@ from eventlog.store.connection import connect_read_only, format_version
 from eventlog.store.rows import StoredEvent, check_id, check_size
 from eventlog.store.schema import APPLICATION_ID
 from eventlog.store.sources import Generation
+from projections.actions import KINDS
 
 # These are about the other log itself, such as its prices, and must not change this one.
 _NOT_MERGED = ("prices", "mapping", "redaction", "prune", "exclusion", "merge", "reparse", "withdrawal")
@@ -58,6 +59,15 @@ def is_log(path: Path) -> bool:
             return bool(db.execute("PRAGMA application_id").fetchone() == (APPLICATION_ID,))
     except (sqlite3.Error, StorageError, OSError):
         return False
+
+
+def _check_actions(message: dict[str, Any]) -> None:
+    """A pruned message lists its actions, which are no part of its payload."""
+    calls = [index for index, block in enumerate(message["blocks"]) if block["type"] == "tool_use"]
+    for kind, index, action_id in message["pruned"]:
+        is_call = index is None or (isinstance(index, int) and index in calls)
+        if kind not in KINDS or not is_call or not isinstance(action_id, str | None):
+            raise BadInput("it lists an action that it can't have made")
 
 
 class OtherLog:
@@ -116,6 +126,8 @@ class OtherLog:
         payload = event.payload
         if (shown := event.form).pop("exact", None):  # Programs read the exact form, and folds this one.
             decode(event.type, json.dumps(shown))
+        if event.type == "message" and "pruned" in shown:
+            _check_actions(shown)
         if isinstance(payload, Withdrawal):
             self.withdrawn.update(payload.event_ids)
         elif isinstance(payload, Prune):

@@ -52,7 +52,7 @@ def agent_files(log: EventLog | None) -> list[AgentFiles]:
     by_agent: dict[str, list[TranscriptFolder]] = defaultdict(list)
     for folder in usual_folders():
         by_agent[folder.agent or ""].append(folder)
-    found, importer = [], log and Importer(log)
+    found, importer = [], None if log is None else Importer(log)
     for agent, folders in by_agent.items():
         errors: list[OSError] = []
         files = {file.path: file for folder in folders for file in folder.files(errors.append)}.values()
