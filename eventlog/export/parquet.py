@@ -24,6 +24,7 @@ BATCH_CHARACTERS_MAX = 8 * 2**20
 
 _FILE = "part.parquet"
 _NO_DAY = "__HIVE_DEFAULT_PARTITION__"  # Spark, DuckDB and pyarrow read it as NULL.
+_DAY_OF_NO_ROWS = "1970-01-01"  # pyarrow can't read a table whose only day is NULL.
 _DIGEST = b"eventlog.digest"
 _TYPES = {
     "string": pa.string(),
@@ -75,7 +76,7 @@ def _export_table(db: sqlite3.Connection, table: Table, folder: Path, left_out: 
         WHERE day = ? AND ({", ".join(table.key)}) IS ({", ".join(keys)}) ORDER BY {", ".join(keys)}
     """
     # A table with no rows still gets a file, or a query on it would fail.
-    paths = {day: folder / f"day={day}" / _FILE for day in _sort_into_days(db, table, keys) or [_NO_DAY]}
+    paths = {day: folder / f"day={day}" / _FILE for day in _sort_into_days(db, table, keys) or [_DAY_OF_NO_ROWS]}
     for day, path in paths.items():
         digest = _digest(table.columns, _batches(db, sql, day))
         if _digest_of_file(path) == digest:

@@ -205,7 +205,7 @@ class Merger:
         by_session = defaultdict(set)
         for event_id in self._other.withdrawn:
             mine = self._store.find(self._pairs.event_id(event_id))
-            if mine and self._is_theirs(mine.event.position) and mine.event.data != '{"kind":"known"}':
+            if mine and self._is_only_theirs(mine.event) and mine.event.data != '{"kind":"known"}':
                 by_session[mine.event.session_id].add(mine.event.event_id)
         with self._store.connection() as db:
             new = {name: sorted(event_ids - withdrawn(db, name)) for name, event_ids in by_session.items()}
@@ -213,6 +213,12 @@ class Merger:
         self._write(
             [seal_payload(name, each, None, withdrawal_prefix(name) + new_event_id()) for name, each in withdrawals]
         )
+
+    def _is_only_theirs(self, event: Event) -> bool:
+        """Whether it came from them, and no reparse here has corrected its record since."""
+        found = SourceId.of(event.event_id)
+        parts = found.generation.events(self._store, found.record) if found and found.record else [event]
+        return all(self._is_theirs(each.position) for each in parts)
 
     def _records(self, sessions: list[str]) -> Iterator[list[StoredEvent]]:
         """Their events in order, with those of one source record together."""

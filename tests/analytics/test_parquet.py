@@ -58,8 +58,12 @@ def test_the_docs_list_every_column():
     page = (ROOT / "docs" / "fleet.md").read_text()
     for table in TABLES:
         *_, figures, content = re.search(rf"^\| `{table.name}` (.*)\|$", page, re.MULTILINE)[1].split("|")
-        assert re.findall(r"`(\w+)`", figures) == [each.name for each in table.columns if each.kind != "content"]
-        assert re.findall(r"`(\w+)`", content) == [each.name for each in table.columns if each.kind == "content"]
+        assert re.findall(r"`(\w+)`", figures) == [
+            each.name for each in table.columns if each.kind not in ("content", "project")
+        ]
+        assert re.findall(r"`(\w+)`", content) == [
+            each.name for each in table.columns if each.kind in ("content", "project")
+        ]
 
 
 def test_a_second_export_writes_nothing(log, folder):

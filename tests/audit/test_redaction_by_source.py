@@ -1,10 +1,11 @@
 """Redaction over everything that writes to a log: each format's importer, and the recorded clients."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
-from eventlog import EventLog, checkpoint, import_transcripts, record, redact, verify
+from eventlog import EventLog, backup, checkpoint, import_transcripts, prune, record, redact, reparse, verify
 from tests.audit.support import SECRET, STRUCTURE, everything_in
 from tests.formats import builders as b
 from tests.formats.corpus import CORPUS
@@ -72,6 +73,19 @@ def test_a_redaction_holds_through_import_restore_and_export(leaky, log, cli, tm
         assert import_transcripts(copy, leaky).events == 0
         assert projected(copy) == projected(log)
         assert SECRET.encode() not in everything_in(copy)
+
+
+def test_a_prune_holds_through_import_reparse_and_merging(leaky, log, tmp_path):
+    backup(log, tmp_path / "before.db")
+    with EventLog(tmp_path / "twin.db", synchronous="NORMAL") as twin:
+        import_transcripts(twin, leaky)
+    totals, before = b.totals(log), checkpoint(log)
+    assert prune(log, before=datetime(2100, 1, 1, tzinfo=UTC))
+    summary = import_transcripts(log, leaky, tmp_path / "before.db", tmp_path / "twin.db")
+    assert (summary.events, summary.failed, reparse(log).events) == (0, 0, 0)
+    assert SECRET.encode() not in everything_in(log)
+    assert b.totals(log) == totals
+    assert verify(log, checkpoint=before).problems == ()
 
 
 @pytest.mark.parametrize("by", [{"text": SECRET}, {"session": "s1"}], ids=["text", "session"])
