@@ -38,7 +38,8 @@ class Export:
         self._differing: set[str] = set()  # Redacted here or there, but not alike.
         self.log_ids: set[str] = set()
         self.session_ids: set[str] = set()
-        is_gapless = True
+        is_gapless, last = True, log.store.at(log.position)
+        extends_log = last is None
         for position, (_, raw) in enumerate(_lines(stream), 1):
             try:
                 line = read_line(raw)
@@ -51,7 +52,9 @@ class Export:
             if not line.event.session_id.startswith(RESERVED_PREFIX):
                 self.session_ids.add(line.event.session_id)
             is_gapless &= line.event.position == position
+            extends_log |= last is not None and (line.event.position, line.leaf) == (last.event.position, last.leaf)
         self.log_id = min(self.log_ids) if is_gapless and len(self.log_ids) == 1 else None
+        self._is_copy = extends_log and self.log_id is not None  # Its events keep their positions here.
 
     @property
     def is_whole(self) -> bool:
@@ -77,6 +80,8 @@ class Export:
         event, payload = line.event, line.event.payload
         if leaf_hash(line.log_id, event, line.commitment) != line.leaf:
             raise BadInput("the event does not match its hash")
+        if event.type in ("merge", "exclusion") and not self._is_copy:
+            return None  # The one names positions of its own log, and the other is that log's setting.
         if logged := self._log.store.find(event.event_id):
             if (logged.event.session_id, logged.event.data) != (
                 event.session_id,

@@ -9,6 +9,8 @@ from eventlog import (
     BadInput,
     ConversationMessage,
     EventLog,
+    TextBlock,
+    TokenUsage,
     backup,
     checkpoint,
     import_transcripts,
@@ -19,6 +21,7 @@ from eventlog import (
     tag,
     verify,
 )
+from eventlog.ingest.mirror import Address, Mirror
 from tests.audit.support import everything_in
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, message, rows, texts, write
 
@@ -94,6 +97,29 @@ def test_a_new_message_may_say_what_a_pruned_one_said(log, tmp_path):
     prune(log, session="chat")
     import_transcripts(log, write(file, message("user", "go on"), message("user", "go on")))
     assert texts(log.session("chat").messages) == ["[REDACTED]", "go on"]
+
+
+def test_pushed_lines_stay_pruned_and_new_ones_are_kept(log):
+    address, new = Address("app", "s1"), claude_prompt("u9", "and the quokka", second=9)
+    Mirror(log).append(address, run_of("s1"))
+    prune(log, session="s1")
+    Mirror(log).append(address, [*run_of("s1"), new])
+    assert Mirror(log).entries(address) == [new]
+    assert b"wombat" not in everything_in(log)
+    assert verify(log).ok
+
+
+def test_the_transcript_of_a_pruned_recording_brings_nothing_back(log, tmp_path):
+    time, recorded = datetime(2026, 4, 2, 9, 0, 3, tzinfo=UTC), {"native": {"call": {"proxy": True}}}
+    answer = ConversationMessage(
+        "assistant", [TextBlock("wombat")], TokenUsage(10, 5), response_id="msg_a1", **recorded
+    )
+    log.append("s1", ConversationMessage.user_text("feed the wombat"), answer, occurred_at=time)
+    prune(log, session="s1")
+    lines = claude_prompt("u1", "feed the wombat"), claude_answer("a1", "wombat", second=3)
+    assert import_transcripts(log, write(tmp_path / "s1.jsonl", *lines)).messages == 0
+    assert b"wombat" not in everything_in(log)
+    assert log.token_totals().output_tokens == 5
 
 
 def test_age_goes_by_the_last_activity_or_else_by_when_it_was_stored(log, path, tmp_path):

@@ -137,6 +137,14 @@ def test_a_log_that_only_claims_the_id_can_redact_nothing(host):
     assert live_texts(ours, "s1") == ["line 0 wombat", "line 1 wombat"]
 
 
+def test_an_export_can_not_claim_that_our_events_came_from_elsewhere(host):
+    theirs, ours, copy = host("theirs"), host("ours", lines(2, "mine")), host("copy")
+    merge(theirs, host("third", lines(2)))
+    for log in (ours, copy):
+        merge(log, BytesIO("".join(event_lines(theirs)).encode()))
+    assert [len(log.store.of_type("merge")) for log in (ours, copy)] == [0, 1]
+
+
 @pytest.mark.parametrize("theirs", [lines(5), lines(5)[1:]], ids=["grown", "rewritten"])
 def test_merging_brings_no_pruned_content_back(host, theirs):
     ours = host("ours", lines(4))
