@@ -198,14 +198,17 @@ def test_the_commands_ask_and_say_that_a_session_was_pruned(cli, tmp_path):
     assert "excluded" not in cli("status").stdout
 
 
-def test_the_samples_shrink_to_about_a_third_and_stay_pruned(log, samples, tmp_path, request):
+def test_the_samples_shrink_to_about_a_third_and_stay_pruned(cli, db_path, samples, tmp_path, request):
     if not request.config.getoption("--long"):
         pytest.skip("runs with --long")
-    import_transcripts(log, samples)
-    log.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    before, size = figures(log), log.path.stat().st_size
-    assert prune(log, before=SOON).ok
-    assert log.path.stat().st_size <= 0.35 * size
-    assert figures(log) == before
-    assert import_transcripts(log, shutil.copytree(samples / "claude-code", tmp_path / "moved")).events == 0
-    assert verify(log).ok
+    cli("import", samples)
+    size = db_path.stat().st_size
+    with EventLog(db_path) as log:
+        before = figures(log)
+        assert prune(log, before=SOON).ok
+        pruned_size = db_path.stat().st_size
+        assert figures(log) == before
+        assert import_transcripts(log, shutil.copytree(samples / "claude-code", tmp_path / "moved")).events == 0
+        assert verify(log).ok
+    print(size, pruned_size)
+    assert pruned_size <= 0.35 * size
