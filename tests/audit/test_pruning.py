@@ -22,6 +22,7 @@ from eventlog import (
     verify,
 )
 from eventlog.ingest.mirror import Address, Mirror
+from eventlog.web.export import session_html
 from tests.audit.support import everything_in
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, message, rows, texts, write
 
@@ -69,6 +70,7 @@ def test_content_goes_and_figures_and_checkpoints_stay(log, path):
     result = verify(log, checkpoint=note)
     assert (result.problems, [each.reason for each in result.redactions]) == ((), ["pruned: old"])
     assert prune(log, session="s1").events == 0
+    assert "This session was pruned on" in session_html(log, "s1", None)
     assert path.read_bytes() == original
 
 
@@ -210,5 +212,4 @@ def test_the_samples_shrink_to_about_a_third_and_stay_pruned(cli, db_path, sampl
         assert figures(log) == before
         assert import_transcripts(log, shutil.copytree(samples / "claude-code", tmp_path / "moved")).events == 0
         assert verify(log).ok
-    print(size, pruned_size)
     assert pruned_size <= 0.35 * size
