@@ -1,5 +1,6 @@
 """The projections that every log has."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from eventlog.store.subtrees import SUBTREES
@@ -37,6 +38,17 @@ def with_built_in(own: Sequence[Projection]) -> tuple[Projection, ...]:
     taken = {name for each in own for name in _names(each)}
     later = (TAGS, TURNS, ACTIONS, SUBTREES, UNREAD)
     return (*(each for each in BUILT_IN if each not in later or taken.isdisjoint(_names(each))), *own)
+
+
+def needed(*deferred: str) -> list[Projection]:
+    """The projections that a question needs: those that are never deferred, and the deferred ones named."""
+    return [each for each in BUILT_IN if not each.deferred or each.name in deferred]
+
+
+def deferred_in(sql: str) -> list[str]:
+    """The names of the deferred projections whose tables a query mentions."""
+    words = set(re.findall(r"\w+", sql.lower()))
+    return [each.name for each in BUILT_IN if each.deferred and any(name in words for _, name in declared(each))]
 
 
 def _names(projection: Projection) -> set[str]:

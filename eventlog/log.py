@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
-from eventlog.built_in import BUILT_IN, with_built_in
+from eventlog.built_in import needed, with_built_in
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, StorageError, VersionConflict, WriterBusy, warn
 from eventlog.model.event import Event
 from eventlog.model.payloads import (
@@ -313,8 +313,7 @@ class EventLog:
                 redactions = self.store.version(REDACTIONS_STREAM)
                 if not self._stand_ins or (self._stand_ins.db, self._stand_ins.redactions) != (db, redactions):
                     self._stand_ins = StandIns(db, redactions)
-                needed = [each for each in BUILT_IN if not each.deferred or each.name in deferred]
-                self._stand_ins.catch_up(needed, self.position)
+                self._stand_ins.catch_up(needed(*deferred), self.position)
         elif deferred:
             try:
                 self.catch_up(*deferred)

@@ -1,7 +1,7 @@
 """The options that commands share."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import tzinfo
 from pathlib import Path
@@ -114,3 +114,12 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
         command(output="json" if as_json else "csv" if as_csv else "table", **rest)
 
     return with_output
+
+
+def one_value_each(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Names and values from the command line. A second value for a name is refused, so that none is dropped."""
+    values: dict[str, str] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) != value:
+            raise click.UsageError(f"{name} takes one value, and was given several")
+    return values

@@ -8,6 +8,7 @@ import attrs
 import click
 
 from eventlog.cli.opening import db_option, open_for_reading, open_for_writing
+from eventlog.cli.options import one_value_each
 from eventlog.cli.output import warn
 from eventlog.cli.tables import Dollars
 from eventlog.display import plural, printable
@@ -93,7 +94,7 @@ class Choices:
             player = Player(log, resolve_session(log, self.play), live_from=self.live_from, ignore=self.ignore)
             session_id = session_id or new_session_id("fork")
         sessions = SortedSessions(
-            log, session_id, tags | dict(map(read_tag, self.tags)), details, is_one_run=is_one_run
+            log, session_id, tags | one_value_each(map(read_tag, self.tags)), details, is_one_run=is_one_run
         )
         if player:
             sessions.fork_of(player.session_id)

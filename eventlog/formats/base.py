@@ -115,7 +115,7 @@ class Format:
         return any(fnmatchcase(kind or "", pattern) for pattern in cls.harmless)
 
     def parse(self, record: Record) -> Iterable[Draft]:
-        """The record's events. Raises BadInput, TypeError or ValueError for a damaged one.
+        """The record's events. Raises BadInput, KeyError, TypeError or ValueError for a damaged one.
 
         A record with no events is kept under its `type` as its kind. Use `other_record` to name the kind more exactly.
         """
@@ -126,7 +126,7 @@ class Format:
         for number, item in enumerate(items, 1):
             try:
                 yield from [draft for record in objects([item]) for draft in parse(record)]
-            except (TypeError, ValueError) as error:
+            except (KeyError, TypeError, ValueError) as error:
                 yield Draft(DamagedRecord(1, f"message {number}: {error}"))
 
     def time(self, value: object) -> str | None:

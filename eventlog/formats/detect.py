@@ -9,7 +9,7 @@ from eventlog.errors import BadInput
 from eventlog.formats.base import Format
 from eventlog.formats.registry import FORMATS
 from eventlog.formats.strangers import refuse_by_content, refuse_by_folder
-from eventlog.formats.tiling import is_blank, next_tile, read_record, tiles
+from eventlog.formats.tiling import has_bare_cr_endings, is_blank, next_tile, read_record, tiles
 from eventlog.model.fields import Record
 
 # A transcript can open with damaged lines, or with kinds of line that say nothing about its format.
@@ -41,6 +41,8 @@ def detect(path: Path, stream: BinaryIO) -> type[Format] | None:
     for record in records(stream, "lines", limit=LINES_TRIED_MAX):
         if found := _recognise(record, "lines"):
             return found
+    if has_bare_cr_endings(first):
+        raise BadInput("its lines end in a bare carriage return; convert a copy with `tr '\\r' '\\n'`")
     raise BadInput(f"not a known format: {cause}")
 
 

@@ -73,9 +73,14 @@ def spliced_records(raw: bytes) -> tuple[list[Record], bool]:
     return found[::-1], start == len(backwards)
 
 
+def has_bare_cr_endings(raw: bytes) -> bool:
+    """Whether this "line" is really several, with only a carriage return between them."""
+    return bool(re.search(rb"\}\r+\{", raw))
+
+
 def is_unfinished(raw: bytes) -> bool:
     """Whether this is a last line that its writer is still in the middle of."""
-    if raw.endswith(b"\n") or len(raw) > RECORD_BYTES_MAX or is_blank(raw):
+    if raw.endswith(b"\n") or len(raw) > RECORD_BYTES_MAX or is_blank(raw) or has_bare_cr_endings(raw):
         return False
     try:
         read_record(raw, "lines")

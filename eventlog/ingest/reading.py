@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, Self
 import attrs
 
 from eventlog.errors import BadInput
-from eventlog.formats.base import Draft, Format
+from eventlog.formats.base import Draft, Format, other_record
 from eventlog.formats.detect import detect, records
 from eventlog.formats.tiling import (
     blank_lines_before,
@@ -28,7 +28,6 @@ from eventlog.model.jsontext import readable, to_data
 from eventlog.model.payloads import EVENT_TYPES, DamagedRecord, OtherRecord, Payload
 from eventlog.store.rows import check_session_id, check_size
 
-_KIND_LENGTH_MAX = 80
 _CHUNK_BYTES = 2**20
 
 
@@ -133,8 +132,9 @@ class ParsedRecord:
 
     def _parse(self, parser: Format, record: Record) -> list[Draft]:
         try:
-            kind = text_at(record, "type")
-            return list(parser.parse(record)) or [Draft(OtherRecord(kind and kind[:_KIND_LENGTH_MAX]))]
+            return list(parser.parse(record)) or [other_record(text_at(record, "type"))]
+        except KeyError as error:
+            return [self._damaged(BadInput(f"{error} is missing"))]
         except (TypeError, ValueError) as error:
             return [self._damaged(error)]
 

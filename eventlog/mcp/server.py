@@ -10,6 +10,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
+from eventlog.built_in import deferred_in, needed
 from eventlog.errors import EventLogError
 from eventlog.log import EventLog
 from eventlog.mcp.answers import NOTICE, ROWS_MAX, TEXT_CHARACTERS_MAX, Row, answer, masked, whole_words
@@ -109,8 +110,11 @@ class History:
         The tables are sessions, turns, actions, messages, tool_calls, responses, costs and tags.
         `pragma table_info(turns)` lists a table's columns.
         """
-        _, notes = self._prepare(None, None, None, "costs", "search")
-        with query(self._log.path, select, {}, seconds=SQL_SECONDS_MAX, value_bytes=SQL_VALUE_BYTES_MAX) as found:
+        deferred = deferred_in(select)
+        _, notes = self._prepare(None, None, None, *deferred)
+        with query(
+            self._log.path, select, {}, needed(*deferred), seconds=SQL_SECONDS_MAX, value_bytes=SQL_VALUE_BYTES_MAX
+        ) as found:
             columns, rows = found
             return answer(
                 (dict(zip(columns, row, strict=True)) for row in islice(rows, offset, None)), offset, limit, notes

@@ -4,13 +4,15 @@ import math
 import re
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from eventlog.errors import BadInput
 from eventlog.store.connection import connect_read_only, explained
+from eventlog.store.stand_ins import add_stand_ins
+from projections import Projection
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _READING_PRAGMAS = {"data_version", "table_info", "table_xinfo", "table_list", "index_list", "index_info"}
@@ -19,13 +21,25 @@ _STEPS_BETWEEN_SIGNAL_CHECKS = 10_000
 
 @contextmanager
 def query(
-    path: Path, sql: str, parameters: Mapping[str, Any], *, seconds: float = math.inf, value_bytes: int | None = None
+    path: Path,
+    sql: str,
+    parameters: Mapping[str, Any],
+    projections: Sequence[Projection] = (),
+    *,
+    seconds: float = math.inf,
+    value_bytes: int | None = None,
 ) -> Iterator[tuple[list[str], Iterator[Any]]]:
-    """The column names and the streamed rows of one statement. Ctrl-C stops it, and so do the two limits."""
-    deadline = time.monotonic() + seconds
+    """The column names and the streamed rows of one statement. Ctrl-C stops it, and so do the two limits.
+
+    The statement can use the tables of `projections` even in an older log that lacks them.
+    """
     with closing(connect_read_only(path)) as connection:
         connection.text_factory = lambda raw: raw.decode(errors="replace")
+        deadline = math.inf
         try:
+            connection.execute("BEGIN")
+            add_stand_ins(connection, projections)
+            deadline = time.monotonic() + seconds
             _load_virtual_tables(connection)
             connection.create_aggregate("median", 1, _Median)  # type: ignore[arg-type]
             connection.create_function("regexp", 2, _regexp, deterministic=True)
@@ -68,7 +82,8 @@ def _regexp(pattern: str | None, text: object) -> bool | None:
 
 def _load_virtual_tables(connection: sqlite3.Connection) -> None:
     """Some SQLite versions report the first use of a virtual table to the authorizer as a write."""
-    names = connection.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%'")
+    schemas = "SELECT * FROM sqlite_master UNION ALL SELECT * FROM sqlite_temp_master"
+    names = connection.execute(f"SELECT name FROM ({schemas}) WHERE sql LIKE 'CREATE VIRTUAL TABLE%'")
     quoted = ['"' + name.replace('"', '""') + '"' for (name,) in names.fetchall()]
     functions = [f"pragma_{name}" for name in _READING_PRAGMAS]
     for table in ("json_each('[]')", "json_tree('[]')", *functions, *quoted):

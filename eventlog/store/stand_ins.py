@@ -40,3 +40,9 @@ class StandIns:
             self.db.execute(f"DROP {kind} IF EXISTS temp.{name}")
         for statement in projection.statements(re.sub(r"(CREATE (VIRTUAL )?(TABLE|VIEW)) ", r"\1 temp.", each.schema)):
             self.db.execute(statement)
+
+
+def add_stand_ins(db: Connection, projections: Sequence[Projection]) -> None:
+    """For a connection that is opened for one question. If the log has all these projections, it does nothing."""
+    [(position,)] = db.execute("SELECT coalesce(max(position), 0) FROM events")
+    StandIns(db, redactions=0).catch_up(projections, position)

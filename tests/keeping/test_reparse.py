@@ -133,6 +133,14 @@ def older_parser(monkeypatch):
     return using
 
 
+def test_evidence_reads_as_the_corrected_transcript(log, cli, tmp_path, older_parser):
+    with older_parser("a false response"):
+        import_transcripts(log, write(tmp_path / "s1.jsonl", *LINES))
+    reparse(log)
+    shown = cli("check", "-", "--transcript", stdin=cli("prove", "s1").stdout).stdout
+    assert (shown.count("a walrus"), shown.count("Sorry?"), shown.count("  ?\n")) == (1, 1, 0)
+
+
 @pytest.mark.parametrize("misreading", MISREADINGS)
 @pytest.mark.parametrize("history", ["whole", "rewritten", "appended to"])
 def test_whatever_an_older_parser_misread_is_corrected(log, fresh, tmp_path, older_parser, misreading, history):

@@ -53,6 +53,18 @@ def test_its_projections_give_the_same_answers(old):
     ]
 
 
+def test_sql_has_todays_tables_even_if_the_log_cannot_be_written(cli, db_path):
+    db_path.parent.mkdir()
+    shutil.copy(FORMAT_1 / "log.sqlite", db_path)
+    sql = "SELECT * FROM turns JOIN sessions USING (session_id), (SELECT count(*) FROM actions) ORDER BY position"
+    lock = db_path.with_name(f"{db_path.name}-lock")
+    lock.mkdir()  # Permissions don't stop root; this stops any writer.
+    answer = cli("sql", sql, "--csv").stdout
+    lock.rmdir()
+    assert answer == cli("sql", sql, "--csv").stdout
+    assert len(answer.splitlines()) > 1
+
+
 def test_its_sources_are_recognised_and_restored(cli, old, tmp_path):
     with EventLog(old.path) as log:
         assert import_transcripts(log, FORMAT_1 / "transcripts").events == 0

@@ -2,11 +2,11 @@ import click
 
 from eventlog.cli.comparison import json_form, print_comparison
 from eventlog.cli.opening import db_option, open_for_reading
-from eventlog.cli.options import resolve_session
 from eventlog.cli.output import print_json
 from eventlog.log import EventLog
 from eventlog.replay.diff import Side, diff_sessions
 from eventlog.replay.steps import step_numbers
+from eventlog.reports.filters import resolve_session
 
 
 @click.command("diff")

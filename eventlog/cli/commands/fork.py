@@ -1,8 +1,8 @@
 import click
 
 from eventlog.cli.opening import db_option, open_for_writing
-from eventlog.cli.options import resolve_session
 from eventlog.display import printable
+from eventlog.reports.filters import resolve_session
 
 
 @click.command("fork")

@@ -4,8 +4,8 @@ import click
 
 from eventlog.cli.auditing import read_text, reason_option, redact_with_consent, yes_option
 from eventlog.cli.opening import db_option, open_for_writing
-from eventlog.cli.options import resolve_session
 from eventlog.cli.output import warn
+from eventlog.reports.filters import resolve_session
 
 
 @click.command("redact")

@@ -6,13 +6,13 @@ from pathlib import Path
 import click
 
 from eventlog.cli.opening import db_option, open_for_reading
-from eventlog.cli.options import resolve_session
 from eventlog.cli.output import warn
 from eventlog.display import plural, printable
 from eventlog.errors import BadInput
 from eventlog.export.restore import KeptFile, kept_files, restore
 from eventlog.formats.registry import AGENTS
 from eventlog.log import EventLog
+from eventlog.reports.filters import resolve_session
 from eventlog.store.rows import check_id
 
 _FILES_MENTIONED_MAX = 10

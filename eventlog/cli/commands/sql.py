@@ -1,15 +1,13 @@
-import re
 import sys
 from typing import Any
 
 import click
 
-from eventlog.built_in import BUILT_IN
+from eventlog.built_in import deferred_in, needed
 from eventlog.cli.opening import db_option, open_for_reading
-from eventlog.cli.options import output_options
+from eventlog.cli.options import one_value_each, output_options
 from eventlog.cli.output import plain, print_data
 from eventlog.store.query import query
-from projections.projection import declared
 
 
 @click.command("sql")
@@ -34,9 +32,10 @@ def command(sql: str | None, parameters: tuple[tuple[str, str], ...], output: st
         raise click.UsageError("give a query, or pipe one in")
     if sql is None or sql == "-":
         sql = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
-    log = open_for_reading(*_needed_by(sql))
-    values = {name.removeprefix(":"): value for name, value in parameters}
-    with query(log.path, sql, values) as (columns, rows):
+    deferred = deferred_in(sql)
+    log = open_for_reading(*deferred)
+    values = one_value_each((name.removeprefix(":"), value) for name, value in parameters)
+    with query(log.path, sql, values, needed(*deferred)) as (columns, rows):
         if output != "table":
             print_data(output, columns, rows)
         elif columns:
@@ -50,9 +49,3 @@ def command(sql: str | None, parameters: tuple[tuple[str, str], ...], output: st
                 ([cell(value) for value in row] for row in rows),
                 squeeze=columns if sys.stdout.isatty() else (),
             )
-
-
-def _needed_by(sql: str) -> list[str]:
-    """The deferred projections whose tables a query names."""
-    words = set(re.findall(r"\w+", sql.lower()))
-    return [each.name for each in BUILT_IN if each.deferred and any(name in words for _, name in declared(each))]

@@ -1,6 +1,7 @@
 import click
 
 from eventlog.cli.opening import db_option, open_for_writing
+from eventlog.cli.options import one_value_each
 from eventlog.recording.tags import tag
 from eventlog.reports.filters import read_tag, resolve_session
 
@@ -17,4 +18,8 @@ def command(session: str, tags: tuple[str, ...]) -> None:
     Example: eventlog tag 3f2a team=billing ticket=142
     """
     log = open_for_writing(create=False)
-    tag(log, resolve_session(log, session), {key: value or None for key, value in map(read_tag, tags)})
+    tag(
+        log,
+        resolve_session(log, session),
+        {key: value or None for key, value in one_value_each(map(read_tag, tags)).items()},
+    )
