@@ -131,7 +131,7 @@ class _Gemini(Format):
     def _replace_history(self, messages: list[Any]) -> Iterator[Draft]:
         new_ids = [text_at(message, "id") for message in messages]
         yield from self._retract("edit" if messages else "clear", self._history.keys() - set(new_ids))
-        # From the first message that has moved, each takes its place anew.
+        # The first message that has moved is added again, and so is each one after it.
         for message_id in list(self._history)[_shared_length(self._history, new_ids) :]:
             del self._history[message_id]
         yield from self.each(messages, self._message)
@@ -196,7 +196,7 @@ class _Gemini(Format):
         return calls | results
 
     def _responses(self, form: Record, occurred_at: str | None) -> _Pieces:
-        """The results in a message's content. Most of them only echo one that stands beside its call."""
+        """The results in a message's content. Most only repeat a result that is stored with its call."""
         pieces: _Pieces = {}
         for part in parts_of(form.get("content")):
             name = text_at(part, "functionResponse", "name")

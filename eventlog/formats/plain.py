@@ -42,23 +42,23 @@ def read_strictly(raw: bytes) -> list[ConversationMessage]:
     try:
         value = parse_json(raw)
         forms = value if isinstance(value, list) else [value]
-        placed = {f"message {number}": form for number, form in enumerate(forms, 1)}
+        numbered = {f"message {number}": form for number, form in enumerate(forms, 1)}
     except BadInput as error:
         if raw.split(b"\n", 1)[0].strip() in (b"[", b"{"):
             raise BadInput(f"one document: {error}") from None
         lines = enumerate(raw.split(b"\n"), 1)
-        placed = {f"line {number}": line for number, line in lines if line and not is_blank(line)}
-    if not placed:
+        numbered = {f"line {number}": line for number, line in lines if line and not is_blank(line)}
+    if not numbered:
         raise BadInput("line 1: there is no message")
     messages = []
-    for place, form in placed.items():
+    for where, form in numbered.items():
         try:
             form = parse_json(form) if isinstance(form, bytes) else form
             if isinstance(form, dict) and isinstance(usage := form.get("usage"), dict):
                 form["usage"] = {name: count for name, count in usage.items() if count is not None} or None
             messages.append(structure(form, ConversationMessage, refuse="blocks and keys"))
         except BadInput as error:
-            raise BadInput(f"{place}: {error}") from None
+            raise BadInput(f"{where}: {error}") from None
     return messages
 
 

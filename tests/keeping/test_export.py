@@ -19,7 +19,7 @@ from eventlog import (
 from eventlog.export.claw import claw_document
 from eventlog.export.markdown import markdown
 from eventlog.model.payloads import ApiError, Outcome, UsageReport
-from projections.tokens import COUNTERS
+from projections.usage import COUNTERS
 from tests.formats import builders as codex
 from tests.keeping.support import SESSION, claude_session, tree
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, texts, write

@@ -105,7 +105,7 @@ def _author(kind: str, block: ContentBlock) -> Role:
 
 
 def is_from_the_model(item: Any) -> bool:
-    """Whether a response could have held this item."""
+    """Whether a response could have included this item."""
     if not isinstance(item, dict):
         return False
     kind = str(item.get("type") or "message")

@@ -159,7 +159,7 @@ class _Thread:
         self._preserved: tuple[str | None, tuple[str, ...]] = (None, ())  # The line that they follow, and their ids.
         self._titles: dict[bool, Title] = {}
         self._live: list[str] = []
-        self._prompts: dict[str, tuple[int, object]] = {}  # By parent: the place in _live, and the time.
+        self._prompts: dict[str, tuple[int, object]] = {}  # By parent: the index in _live, and the time.
         self._last_keys: dict[str | None, tuple[str, int]] = {}  # By message id: a key, and its input tokens.
         self._blocks: dict[tuple[str | None, ...], set[object]] = {}  # By response: marks of its blocks.
 
@@ -256,11 +256,11 @@ class _Thread:
     def _rewind(self, prompt: Record) -> Iterator[Retraction]:
         """Parallel calls branch the chain too; only a second typed prompt on one parent is a rewind."""
         if parent := text_at(prompt, "parentUuid"):
-            place, time = self._prompts.get(parent, (len(self._live), None))
-            if self._live[place:] and time != prompt.get("timestamp"):
-                yield Retraction("rewind", tuple(self._live[place:]))
-                del self._live[place:]
-                self._prompts = {key: value for key, value in self._prompts.items() if value[0] < place}
+            first, time = self._prompts.get(parent, (len(self._live), None))
+            if self._live[first:] and time != prompt.get("timestamp"):
+                yield Retraction("rewind", tuple(self._live[first:]))
+                del self._live[first:]
+                self._prompts = {key: value for key, value in self._prompts.items() if value[0] < first}
             self._prompts[parent] = (len(self._live), prompt.get("timestamp"))
 
     def _assistant(self, record: Record, message: Record) -> Iterator[Payload]:
@@ -376,7 +376,7 @@ def _api_error(record: Record) -> ApiError:
 
 
 def _failed_call(record: Record) -> ApiError:
-    """The notice that stands in place of a response. No model wrote it, and none is sent it."""
+    """The notice that is shown instead of a response. No model wrote it, and none is sent it."""
     blocks = read_content(required(record, "message", dict).get("content"))
     status = record.get("apiErrorStatus")
     return ApiError(

@@ -53,7 +53,7 @@ _ID_IN_NAME = re.compile(r"rollout-[-\dT]{19}-([-0-9a-f]{36})")
 _DEEDS = ("CommandExecution", "FileChange", "McpToolCall", "DynamicToolCall", "WebSearch", "ImageView")
 _TITLE_LENGTH_MAX = 100
 _TASK = re.compile(r"Message Type: NEW_TASK\nTask name: (.*)\n(?:.*\n)*?Payload:\n(.*)")
-# Echoes for the screen, marks of progress, and lines that only change how later ones are read.
+# Copies for the screen, marks of progress, and lines that only change how later ones are read.
 _HARMLESS_EVENTS = """
     token_count task_started task_complete turn_aborted user_message agent_message agent_reasoning* context_compacted
     exec_command_* patch_apply_* web_search_* mcp_tool_call_* collab_* view_image_tool_call thread_settings_applied
@@ -89,7 +89,7 @@ class Codex(Format):
         self._has_answer = self._has_usage = self._has_error = False  # In this turn.
         self._message_count = 0
         self._live: list[str] = []
-        self._prompt_places: list[int] = []  # In _live.
+        self._prompt_indexes: list[int] = []  # In _live.
         self._labels: dict[int, str] = {}  # By the hash of a message's content: the latest that has it.
 
     @classmethod
@@ -165,7 +165,7 @@ class Codex(Format):
                 yield from self._item(record, is_metered=False)
 
     def _event(self, event: Record) -> Iterator[Payload]:
-        """The kinds that are missing here only echo an item for the screen."""
+        """The kinds that are missing here only repeat an item for the screen."""
         match event:
             case {"type": "token_count"}:
                 yield from self._count(event)
@@ -192,10 +192,10 @@ class Codex(Format):
             case {"type": "error", "message": str(text)}:
                 self._has_error = True
                 yield _api_error(text, event)
-            case {"type": "thread_rolled_back", "num_turns": int(turns)} if turns > 0 and self._prompt_places:
-                place = self._prompt_places[-turns:][0]
-                yield Retraction("rewind", tuple(self._live[place:]))
-                del self._live[place:], self._prompt_places[-turns:]
+            case {"type": "thread_rolled_back", "num_turns": int(turns)} if turns > 0 and self._prompt_indexes:
+                first = self._prompt_indexes[-turns:][0]
+                yield Retraction("rewind", tuple(self._live[first:]))
+                del self._live[first:], self._prompt_indexes[-turns:]
 
     @property
     def _is_guessing(self) -> bool:
@@ -280,7 +280,7 @@ class Codex(Format):
         if not isinstance(payload, ConversationMessage):
             return None
         if payload.role == "user" and not payload.injected:
-            self._prompt_places.append(len(self._live))
+            self._prompt_indexes.append(len(self._live))
         self._message_count += 1
         self._live.append(str(self._message_count))
         self._labels[_mark(payload)] = self._live[-1]
