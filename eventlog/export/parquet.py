@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from eventlog.built_in import needed
 from eventlog.errors import StorageError
 from eventlog.export.parquet_tables import TABLES, Column, Table
 from eventlog.export.whole_file import whole_file
 from eventlog.log import EventLog
 from eventlog.store.connection import connect_read_only
+from eventlog.store.stand_ins import add_stand_ins
 
 BATCH_ROWS_MAX = 20_000
 BATCH_CHARACTERS_MAX = 8 * 2**20
@@ -59,6 +61,7 @@ def export_parquet(
     with closing(connect_read_only(log.path)) as db:
         try:
             db.execute("BEGIN")
+            add_stand_ins(db, needed("costs"))
             for table in TABLES:
                 outcomes.update(_export_table(db, table, Path(folder, table.name, f"log_id={log.log_id}"), left_out))
         except sqlite3.Error as error:

@@ -9,6 +9,7 @@ import click
 
 from eventlog.cli.importing import WORKERS, in_words, print_summary, progress_bar, say_notice
 from eventlog.cli.opening import db_option, open_for_writing
+from eventlog.cli.options import one_value_each
 from eventlog.cli.output import warn
 from eventlog.display import plural
 from eventlog.ingest.discovery import usual_folders
@@ -54,7 +55,7 @@ def command(
         raise click.UsageError("a PATH is empty")
     if (tags or checkpoint or verifier) and not paths:
         raise click.UsageError("--tag, --checkpoint and --verifier go with the path of another log")
-    options: dict[str, Any] = {"session": session, "tags": dict(map(read_tag, tags))}
+    options: dict[str, Any] = {"session": session, "tags": one_value_each(map(read_tag, tags))}
     if checkpoint is not None or verifier is not None:
         from eventlog.cli.auditing import read_text, read_verifier
 

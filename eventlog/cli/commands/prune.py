@@ -6,11 +6,11 @@ import click
 from eventlog.audit.pruning import PruneReport, lift_exclusion, prune
 from eventlog.cli.auditing import agrees, reason_option, say
 from eventlog.cli.opening import db_option, open_for_reading, open_for_writing
-from eventlog.cli.options import project_option, resolve_session, resolved, tag_filter_option, tz_option
+from eventlog.cli.options import project_option, resolved, tag_filter_option, tz_option
 from eventlog.cli.output import warn
 from eventlog.display import plural
 from eventlog.log import EventLog
-from eventlog.reports.filters import read_filters, read_time
+from eventlog.reports.filters import read_filters, read_time, resolve_session
 
 _SESSIONS_SHOWN_MAX = 20
 

@@ -4,12 +4,13 @@ import click
 
 from eventlog.apis.registry import APIS
 from eventlog.cli.opening import db_option, open_for_reading
-from eventlog.cli.options import resolve_session, tz_option
+from eventlog.cli.options import tz_option
 from eventlog.cli.output import print_json, print_json_array, warn
 from eventlog.cli.transcript import print_transcript
 from eventlog.errors import BadInput
 from eventlog.model.event import Event
 from eventlog.model.payloads import MASK
+from eventlog.reports.filters import resolve_session
 from eventlog.session import Session
 from eventlog.store.pruned import is_pruned
 from eventlog.store.prunes import last_prune
