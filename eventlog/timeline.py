@@ -63,8 +63,12 @@ def _pairings(log: EventLog, session: Session) -> dict[tuple[int | None, int | N
     end = max((event.position for event in session.events), default=0)
     # A session that continues another's file begins with that session's events.
     session_ids = dict.fromkeys(event.session_id for event in session.events)
+    calls = [call for session_id in session_ids for call in log.tool_calls(session=session_id)]
+    answers = {(call.tool_use_id, call.output) for call in calls if call.call_position is not None}
     pairings = {}
-    for call in (call for session_id in session_ids for call in log.tool_calls(session=session_id)):
+    for call in calls:
+        if call.inherited and call.call_position is None and (call.tool_use_id, call.output) in answers:
+            continue  # The agent sent a result again, with other text beside it.
         if call.call_position is None or call.call_position > end:
             pairings[call.result_position, call.result_block] = call._replace(status="orphan", input=None)
         elif call.result_position is not None and call.result_position > end:

@@ -35,6 +35,11 @@ def is_prompt(event: Logged) -> bool:
     return form["role"] == "user" and not form.get("injected") and not has_result
 
 
+def is_in_tags(text: str) -> bool:
+    """Agents and editors put context around a prompt, such as the open file, in blocks of text like this."""
+    return text.startswith("<") and text.rstrip().endswith(">")
+
+
 def standing(newest_first: Iterable[E], find: Callable[[str], E | None], *, whole: bool = False) -> Iterator[E]:
     """The messages that the model would see next, newest first. `find` looks up an earlier event by its id.
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from projections.conversation import is_prompt, standing
+from projections.conversation import is_in_tags, is_prompt, standing
 from projections.events import Event, find, history, is_fork, whole_parent
 from projections.filters import HOUR_LENGTH, TIMELESS, Filters
 from projections.projection import Projection
@@ -218,10 +218,7 @@ def _status_of_standing(db: Connection, last: Event) -> str:
 
 def _title_of(prompt: dict[str, Any]) -> str:
     texts = [block["text"] for block in prompt["blocks"] if block["type"] == "text"]
-    # Editors put what is open or selected before the prompt, as a block in tags.
-    return title_from(
-        " ".join([text for text in texts if not (text.startswith("<") and text.rstrip().endswith(">"))] or texts)
-    )
+    return title_from(" ".join([text for text in texts if not is_in_tags(text)] or texts))
 
 
 def title_from(text: str) -> str:

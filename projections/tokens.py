@@ -85,7 +85,7 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
 def _count(db: Connection, event: Event) -> None:
     form = event.form
     key = call_key(event.event_id, form)
-    where = (event.session_id, event.position, event.occurred_at)
+    where = (event.session_id, _position_of_call(db, event), event.occurred_at)
     response, usage = _Response(key, *where, claim(form), form.get("model"), form.get("stop_reason")), usage_in(form)
     for row in _earlier_reports(db, key, form):
         earlier = _Response._make(row[:_USAGE_START])
@@ -99,6 +99,21 @@ def _count(db: Connection, event: Event) -> None:
             if response + usage == row:
                 return
     db.execute(_SAVE, response + usage)
+
+
+def _position_of_call(db: Connection, event: Event) -> int:
+    """A call that was reported late belongs just before the first message that followed it, in the turn of its time."""
+    if event.type != "usage" or not event.form.get("late"):
+        return event.position
+    sql = """
+        SELECT position FROM events WHERE session_id = :session AND version < (
+            SELECT min(version) FROM events WHERE session_id = :session AND position < :position
+            AND type = 'message' AND occurred_at > :time
+        ) ORDER BY version DESC LIMIT 1
+    """
+    report = {"session": event.session_id, "position": event.position, "time": event.occurred_at}
+    row = db.execute(sql, report).fetchone()
+    return row[0] if row else event.position
 
 
 def _earlier_reports(db: Connection, key: str, form: dict[str, Any]) -> list[Any]:

@@ -33,8 +33,16 @@ _LAST_WORK = f"""(
         AND version < coalesce((SELECT version FROM events WHERE position = end_position), {_OPEN})
         AND type IN {_WORK} AND occurred_at IS NOT NULL AND position NOT IN withdrawn
         AND json_extract(data, '$.injected', '$.inherited', '$.actor') = '[null,null,null]'
+        AND (type != 'usage' OR json_extract(data, '$.late') IS NULL)
         ORDER BY version DESC LIMIT 1
     )"""
+# The rule of `is_in_tags`, for SQL: what the agent put around a prompt is left out, unless there is nothing else.
+_PROMPT = """coalesce((
+        SELECT group_concat(text, char(10)) FROM (
+            SELECT json_extract(value, '$.text') AS text FROM events, json_each(data, '$.blocks')
+            WHERE position = span.position AND json_extract(value, '$.type') = 'text'
+        ) WHERE rtrim(text, char(9, 10, 13, 32)) NOT GLOB '<*>'
+    ), (SELECT text FROM messages WHERE messages.position = span.position), '')"""
 
 _SCHEMA = f"""
 CREATE TABLE turn_spans (
@@ -55,7 +63,7 @@ CREATE TABLE session_settings (
 
 CREATE VIEW turns AS
 SELECT session_id, position, end_position,
-    iif(has_prompt, (SELECT coalesce(text, '') FROM messages WHERE messages.position = span.position), NULL) AS prompt,
+    iif(has_prompt, {_PROMPT}, NULL) AS prompt,
     started_at, max(started_at, coalesce({_LAST_WORK}, started_at)) AS ended_at,
     {", ".join(f"{setting_at(name, 'span.session_id', _SETTLED)} AS {name}" for name in _SETTINGS)},
     (SELECT count(*) {_RESPONSES}) AS responses,
@@ -125,4 +133,4 @@ def _extend(db: Connection, open_turns: dict[str, _OpenTurn | None], event: Even
         open_turns[session_id] = turn._replace(started_at=time)
 
 
-TURNS = Projection("turns", 1, _SCHEMA, _fold)
+TURNS = Projection("turns", 2, _SCHEMA, _fold)

@@ -55,6 +55,8 @@ class Recordings:
             if recording.has_calls and recording.has(payload, occurred_at):
                 if outcome := _outcome_in(payload):
                     new[number] = part.saying(outcome)
+            elif response_id := self._recorded_response(payload, occurred_at):
+                new[number] = part.changed(response_id=response_id, response_key=None)
             elif other := self._recorded_elsewhere(part):
                 new[number] = part.changed(inherited=True)
                 self._copies(part.session_id).add(getattr(payload, "response_key", None) or "")
@@ -74,6 +76,14 @@ class Recordings:
             forms = [event.form for event in self._store.of_type("usage", session_id)]
             self._copied_calls[session_id] = {form.get("response_key", "") for form in forms if form.get("inherited")}
         return self._copied_calls[session_id]
+
+    def _recorded_response(self, payload: Payload, occurred_at: str | None) -> str | None:
+        """The id of a response that a transcript knows only by its request's id, as Claude Code does a compaction."""
+        if not (isinstance(payload, UsageReport) and payload.request_id and occurred_at) or payload.response_id:
+            return None
+        sql = "SELECT response_key FROM responses WHERE occurred_at BETWEEN ? AND ?"
+        keys = (key.split(" ") for (key,) in self._store.fetch(sql, _period_around(occurred_at)))
+        return next((key[1] for key in keys if key[0] == "id" and key[2:] == [payload.request_id]), None)
 
     def _recorded_elsewhere(self, part: Part) -> str | None:
         """Where requests name no session, the recording has one of its own. We know a call by its tokens and time."""

@@ -62,7 +62,8 @@ class UsageReport:
     stop_reason: str | None = None
     inherited: bool = False
     subagent: bool = False
-    nested: bool = False  # A subagent's call, seen from its parent's transcript.
+    nested: bool = False  # A subagent's call, seen from its parent's transcript, or a call that a fork copied.
+    late: bool = False  # It comes from a file of its own, so its time says where in the session it belongs.
     corrected: bool = False  # It replaces what was said of the call before, even if that was larger.
 
 

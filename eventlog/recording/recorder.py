@@ -21,9 +21,11 @@ from eventlog.replay.arranging import NO_OPENING
 from eventlog.replay.asked import Asked, identity, in_full
 from eventlog.replay.resume import resumed
 from eventlog.store.rows import new_event_id, seal_payload
+from projections.conversation import is_in_tags
 from projections.matching import LoggedMessages, already_logged
 
 _IS_RESUMED = attrgetter("is_resumed")
+_SUMMARY_OPENING = "This session is being continued from a previous conversation"  # Claude Code's, after a compaction.
 
 
 class Known(NamedTuple):
@@ -212,7 +214,8 @@ class Recorder:
             (messages[n].role for n in range(index + 1, len(messages)) if messages[n].role != "system"), None
         )
         is_reworded = any(isinstance(block, TextBlock) and block.text.strip() in replaced for block in message.blocks)
-        is_context = call.has_transcript and message.role == "user" and (following == "user" or is_reworded)
+        is_agents_own = following == "user" or is_reworded or _is_summary(message)
+        is_context = call.has_transcript and message.role == "user" and is_agents_own
         return attrs.evolve(
             message, injected=is_context or message.text == NO_OPENING, subagent="subagent" in call.flags
         )
@@ -241,3 +244,9 @@ class Recorder:
                 self._answered_calls.add(block.tool_use_id)
             elif isinstance(block, ToolUseBlock):
                 self._answered_calls.discard(block.id)
+
+
+def _is_summary(message: ConversationMessage) -> bool:
+    """Whether a message has the summary of a compaction, and no prompt beside it."""
+    texts = [block.text for block in message.blocks if isinstance(block, TextBlock) and not is_in_tags(block.text)]
+    return len(texts) == 1 and texts[0].startswith(_SUMMARY_OPENING)

@@ -10,6 +10,7 @@ import pytest
 
 from tests.agents.harness import CACHE, HERE, MOCK_URL, USER_ENVIRONMENT
 from tests.agents.mock_model import FINAL_TEXT, totals
+from tests.agents.setups import claude_code
 from tests.support import ROOT
 
 NODE_SDK = ("openai", "7.79.0")
@@ -120,6 +121,21 @@ def test_claude_code_with_a_subagent(machine_with):
     program = ("claude", "-p", "DELEGATE it", "--allowedTools", "Bash(echo *)", "Agent")
     record_and_play(machine, *program, ignore=["agentId: .*", r"duration_ms: \d+"], imports=True)
     assert machine.sql("SELECT title FROM sessions WHERE parent_session_id IS NULL") == [("DELEGATE it",)]
+
+
+@pytest.mark.parametrize("options", [(), ("--session", "named")], ids=["its own session", "a named session"])
+def test_claude_code_with_a_compaction(machine_with, options):
+    machine = claude_code(machine_with)
+    machine.rules = {"<summary>": {"text": "<summary>A line was printed.</summary>"}}
+    prompts = ("'Print a line'", "/compact --continue", "'Carry on' --continue")
+    script = "; ".join(f"claude -p {prompt} --allowedTools 'Bash(echo *)'" for prompt in prompts)
+    run(machine, *options, program=("sh", "-c", script))
+    assert machine.sql("SELECT prompt FROM turns ORDER BY position") == [("Print a line",), ("Carry on",)]
+    assert "ORPHAN" not in machine.eventlog("replay", *machine.sql("SELECT session_id FROM sessions")[0]).stdout
+    machine.import_exactly()
+    machine.eventlog("reparse")
+    assert machine.counted() == totals(machine.ledger)
+    assert machine.sql("SELECT count(*) FROM actions") == [(2,)]
 
 
 def test_codex(machine_with):

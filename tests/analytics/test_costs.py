@@ -137,6 +137,15 @@ def test_a_tier_has_its_own_price(log, model, context):
     assert rows(log, "SELECT priced_as FROM costs ORDER BY position") == [(f"{model} ({tier})",), (model,)]
 
 
+def test_a_call_from_before_its_tier_was_listed_has_the_first_price_of_the_tier(log):
+    moment = datetime(2026, 3, 10, tzinfo=UTC)
+    usage, context = Usage(input_tokens=100_000, output_tokens=10_000), {"service_tier": "priority"}
+    listed = calc_price(usage, "gpt-5.4", genai_request_timestamp=moment, price_context=context)
+    assert round(listed.total_price * 10**6) == 400_000  # For that day, genai-prices has only the standard price.
+    log.append("s", with_usage("gpt-5.4", 100_000, 10_000, tier="priority"), occurred_at=moment)
+    assert priced(log) == [800_000]
+
+
 def test_a_tier_that_only_one_report_of_a_call_names_still_counts(log):
     log.append("s", UsageReport(usage=TokenUsage(100_000, 10_000, tier="fast"), response_id="r"))
     log.append("s", answer("claude-opus-4-8", 100_000, 10_000, response_id="r"))

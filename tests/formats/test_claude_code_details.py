@@ -92,6 +92,22 @@ def test_a_compaction_call_counts_in_its_session_and_other_side_files_are_kept(l
     assert ("file/notes/note-*.md",) in rows(log, "SELECT data ->> 'kind' FROM events")
 
 
+@pytest.mark.parametrize("prompts_before", [1, 2, 3])
+def test_a_compaction_call_is_in_the_turn_of_its_time_whenever_it_is_imported(log, load, tmp_path, prompts_before):
+    def at(minute):
+        return {"timestamp": f"2026-05-01T08:0{minute}:00.000Z", "sessionId": SESSION}
+
+    lines = []
+    for minute in (0, 3, 6):
+        lines += [claude_prompt(f"u{minute}", "go") | at(minute), claude_answer(f"a{minute}", "ok") | at(minute + 1)]
+    call = attachment("c", "model_call", {"came": {"usage": {"input_tokens": 100, "output_tokens": 7}}}, **at(2))
+    load(*lines[: 2 * prompts_before], name=SESSION)
+    import_transcripts(log, write(tmp_path / SESSION / "subagents/model-calls/calls.jsonl.record", call))
+    load(*lines, name=SESSION)
+    turns = rows(log, "SELECT total_tokens, substr(ended_at, 16, 1) FROM turns ORDER BY position")
+    assert turns == [(122, "1"), (15, "4"), (15, "7")]
+
+
 def test_a_compaction_inside_a_response_is_a_call_of_its_own(log, load):
     steps = [{"type": "compaction", "input_tokens": 900, "output_tokens": 30}, {"type": "message", "input_tokens": 10}]
     load(claude_answer("a", "ok", usage={"iterations": steps}))

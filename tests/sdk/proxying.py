@@ -14,8 +14,8 @@ RULES = {"STALL": {"fault": "stall"}, "DROP": {"fault": "hang up"}, "FAIL": {"st
 
 
 @contextmanager
-def proxied(log, *, raises=True):
-    sessions = SortedSessions(log, None, {}, SessionDetails(), is_one_run=True)
+def proxied(log, session_id=None, *, raises=True):
+    sessions = SortedSessions(log, session_id, {}, SessionDetails(), is_one_run=True)
     with serving(Recording(sessions, raises=raises), routes_for(os.environ)) as variables:
         yield variables
 

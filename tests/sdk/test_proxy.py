@@ -313,6 +313,36 @@ def test_a_run_that_is_recorded_and_imported_counts_once_in_one_session(claude, 
     assert [message.role for _, message in log.session("c1").live] == ["user", "assistant", "tool", "assistant"]
 
 
+def test_a_recorded_compaction_adds_no_turn_and_no_result_with_no_call(claude, log, cli):
+    def text(*texts):
+        return [{"type": "text", "text": each} for each in texts]
+
+    def ask(*messages):
+        return assistant(say(claude, *messages, tools=TOOLS, extra_headers=CLAUDE).content)
+
+    prompt = user(text("<system-reminder>On trunk</system-reminder>\n", "Go"))
+    call = ask(prompt)
+    [(call_id,)] = rows(log, "SELECT tool_use_id FROM tool_calls")
+    result = {"type": "tool_result", "tool_use_id": call_id, "content": "Snow"}
+    answer = ask(prompt, call, user([result]))
+    ask(prompt, call, user([result, *text("Summarise")]))
+    ask(user("This session is being continued from a previous conversation."), answer, user("Go on"))
+    assert rows(log, "SELECT prompt FROM turns ORDER BY position") == [("Go",), ("Go on",)]
+    assert cli("replay", "c1").stdout.count("Snow") == 1
+
+
+def test_a_call_that_a_transcript_knows_by_its_request_id_counts_once_in_a_named_run(model, log, tmp_path):
+    with proxied(log, "named") as proxy:
+        client = anthropic.Anthropic(base_url=proxy["ANTHROPIC_BASE_URL"], api_key=KEY)
+        answer = say(client, user("Summarise"), tools=TOOLS, extra_headers=CLAUDE)
+    call = {"type": "model_call", "came": {"requestId": answer._request_id, "usage": answer.usage.to_dict()}}
+    record = line(1, "attachment", None, attachment=call)
+    import_transcripts(log, write(tmp_path / "c1/subagents/model-calls/calls.jsonl.record", record))
+    assert reparse(log).withdrawn == 0
+    assert logged_totals(log) == totals(model.ledger)
+    assert rows(log, "SELECT count(*) FROM events WHERE type = 'usage'") == [(1,)]
+
+
 def test_an_answer_that_was_imported_while_it_streamed_counts_once_and_in_full(claude, model, log, tmp_path):
     with say(claude, user("STALL"), tools=TOOLS, stream=True, extra_headers=CLAUDE) as stream:
         start, block = next(stream).message.to_dict(), next(stream).content_block.to_dict()

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import attrs
+
 from eventlog.apis.anthropic.content import extra_calls, read_usage
 from eventlog.formats.base import Draft, Format, other_record
 from eventlog.model.fields import Record, optional, text_at
@@ -136,7 +138,7 @@ class ClaudeCodeModelCalls(Format):
             stop_reason=text_at(came, "stop_reason"),
         )
         occurred_at = self.time(record.get("timestamp"))
-        return [Draft(each, occurred_at) for each in (report, *extra_calls(usage, key, model))]
+        return [Draft(attrs.evolve(each, late=True), occurred_at) for each in (report, *extra_calls(usage, key, model))]
 
 
 class ClaudeCodeSideFile(Format):
