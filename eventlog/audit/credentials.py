@@ -15,7 +15,7 @@ from detect_secrets.plugins.base import RegexBasedDetector
 from detect_secrets.plugins.jwt import JwtTokenDetector
 
 from eventlog.log import EventLog
-from eventlog.model.masking import COLOUR_CODE
+from eventlog.model.masking import INVISIBLE
 from eventlog.model.payloads import MASK
 from eventlog.store.rows import StoredEvent
 from projections import Filters
@@ -84,7 +84,7 @@ def find_secrets(log: EventLog, filters: Filters = Filters()) -> list[Credential
 def credentials_in(value: Any) -> Iterator[tuple[str, str]]:
     """The kind and the text of each likely credential in a JSON value."""
     for text in dict.fromkeys(_strings(value)):
-        text = COLOUR_CODE.sub("", text)
+        text = INVISIBLE.sub("", text)
         yield from _private_keys(text)
         for line in text.split("\n"):
             yield from (_remembered if len(line) <= _REMEMBERED_LINE_LENGTH_MAX else _in_line)(line)

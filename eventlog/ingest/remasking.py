@@ -1,7 +1,7 @@
 """Masking redacted content again when a transcript brings it back.
 
-The log does not know what was redacted. But where a transcript repeats a redacted event or record, the text is whatever
-stands in place of each mask. It is remembered only for as long as that transcript is being read.
+The log does not know what was redacted. But where a transcript repeats a redacted event or record, comparing the two
+shows what each mask hides. That text is remembered only for as long as that transcript is being read.
 """
 
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from eventlog.ingest.reading import ParsedRecord, Part
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data, to_data
 from eventlog.model.masking import (
-    COLOUR_CODE,
+    INVISIBLE,
     SECRET_LENGTH_MIN,
     Masker,
     blank_data,
@@ -115,7 +115,7 @@ class Remasker:
                 return
 
     def _add_secrets(self, texts: Iterable[str]) -> None:
-        plain = (COLOUR_CODE.sub("", text) for text in texts)
+        plain = (INVISIBLE.sub("", text) for text in texts)
         if new := {text for text in plain if len(text) >= SECRET_LENGTH_MIN and text not in MASK} - self._secrets:
             self._secrets |= new
             self.__dict__.pop("_masker", None)

@@ -13,6 +13,8 @@ from eventlog.model.payloads import MASK
 SECRET_LENGTH_MIN = 4
 # Terminals and the viewer hide these, so a secret that they split is shown whole. grep also writes "erase to the end".
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*[mK]")
+_ZERO_WIDTH = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
+INVISIBLE = re.compile(f"{COLOUR_CODE.pattern}|[{_ZERO_WIDTH}]")
 
 # What folds and the importer depend on, by its key in an event's form and in a block's. It is never masked.
 _EVENT_STRUCTURE = frozenset(
@@ -49,7 +51,8 @@ _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"
 # Each level of nesting doubles the backslashes. The bound keeps a long run of them from slowing a search.
 _BACKSLASHES_MAX = 64
 _ESCAPE = rf"\\(?:\\|u005[cC]){{0,{_BACKSLASHES_MAX}}}"
-_COLOUR_CODES = rf"(?:(?:\x1b|{_ESCAPE}u001[bB])\[[0-9;:]*+[mK])*+"
+_ZERO_WIDTH_ESCAPED = "|".join(f"{ord(each):04x}" for each in _ZERO_WIDTH)
+_INVISIBLES = rf"(?:(?:\x1b|{_ESCAPE}u001[bB])\[[0-9;:]*+[mK]|[{_ZERO_WIDTH}]|{_ESCAPE}u(?i:{_ZERO_WIDTH_ESCAPED}))*+"
 _PADDING = "\ufeff \t\r\n"
 _NOT_JSON = object()
 STUB = re.compile(rb"\0([0-9a-f]{8}) ([0-9]{0,12}) ([ -~]*)(\n?)")  # See `store.pruned.Stub`.
@@ -59,7 +62,7 @@ class Masker:
     """Replaces secrets with MASK. `keep` holds ids and counters that must stay wherever they are repeated."""
 
     def __init__(self, secrets: Iterable[str], keep: Collection[str] = ()) -> None:
-        longest_first = sorted({COLOUR_CODE.sub("", secret) for secret in secrets}, key=len, reverse=True)
+        longest_first = sorted({INVISIBLE.sub("", secret) for secret in secrets}, key=len, reverse=True)
         if not longest_first or len(longest_first[-1]) < SECRET_LENGTH_MIN:
             raise BadInput(f"the text to redact must have at least {SECRET_LENGTH_MIN} characters")
         if any(secret in MASK for secret in longest_first):
@@ -169,9 +172,9 @@ def _name_of(message: dict[str, Any]) -> tuple[str, ...] | None:
 class Unmasked(NamedTuple):
     """What comparing masked content with its possible original shows."""
 
-    fits: bool  # The two are equal, apart from what stands in place of the masks.
-    secrets: list[str]  # What stands in place of masks within a text.
-    whole_texts: list[str]  # What stands in place of texts that are nothing but a mask.
+    fits: bool  # The two are equal, apart from the masked parts.
+    secrets: list[str]  # The original of each mask that is part of a longer text.
+    whole_texts: list[str]  # The original of each text that was masked whole.
 
 
 def unmask(masked: Any, value: Any) -> Unmasked:
@@ -304,7 +307,7 @@ def _spellings(secret: str) -> str:
             pieces.append("{}?{}".format(*map(_character, "\r\n")))
         else:
             pieces.append(_character(piece))
-    return _COLOUR_CODES.join(pieces)
+    return _INVISIBLES.join(pieces)
 
 
 def _character(character: str) -> str:

@@ -134,9 +134,11 @@ def test_redact_takes_several_sessions(cli, db_path):
 
 
 @pytest.mark.parametrize(
-    "codes", [("\x1b[1;31m", "\x1b[m"), ("\x1b[01;31m\x1b[K", "\x1b[m\x1b[K")], ids=["git", "grep"]
+    "codes",
+    [("\x1b[1;31m", "\x1b[m"), ("\x1b[01;31m\x1b[K", "\x1b[m\x1b[K"), ("", "\u200b"), ("", "\ufeff")],
+    ids=["git", "grep", "zero-width space", "BOM"],
 )
-def test_a_secret_that_colour_codes_split_is_found_and_masked(log, tmp_path, codes):
+def test_a_secret_that_invisible_characters_split_is_found_and_masked(log, tmp_path, codes):
     key = "sk-ant-api03-" + "q7Zx" * 10
     coloured = f"key = {codes[0]}sk-ant{codes[1]}{key[6:]} end"
     line = claude_result("r1", "c1", coloured, toolUseResult=json.dumps({"stdout": coloured}))

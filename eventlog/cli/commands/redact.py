@@ -44,5 +44,5 @@ def command(
     chosen = {resolve_session(log, name) for name in sessions}
     for other in log.sessions() if chosen else ():
         if other.session_id not in chosen and chosen & {other.parent_session_id, other.forked_from}:
-            warn(f"{other.session_id} is a subagent or fork of it, with events of its own that this leaves")
+            warn(f"{other.session_id} is its subagent or fork, and is not redacted; add --session for it too")
     redact_with_consent(log, text=text, positions=positions or None, session=chosen or None, reason=reason, yes=yes)
