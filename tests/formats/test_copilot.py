@@ -48,6 +48,15 @@ def test_an_older_versions_totals_are_shared_out_among_its_calls(log, tmp_path, 
     assert concerns(log).different_totals == []
 
 
+@pytest.mark.parametrize("totals", [(2, 7), (1, 6)], ids=["in the totals", "left out of them"])
+def test_a_call_whose_model_the_totals_do_not_name_counts_once(log, tmp_path, totals):
+    record, message = copilot_call(1, 1)
+    record["data"]["usage"]["model"] = "m-2026"
+    lines = [copilot_start(), record, message, old_call(3, 6), copilot_shutdown(4, *totals)]
+    import_transcripts(log, write(tmp_path / "e.jsonl", *lines))
+    assert spent(log) == {"s1": (2, 20, 7, 2, 200)}
+
+
 def test_what_a_fork_copied_stays_with_its_parent(log, tmp_path):
     notice = copilot_event(21, "session.info", infoType="fork", message=f'Forked from "one" ({UUID}) as "two".')
     fork = [copilot_start("0", 20), *COPILOT[1:], notice, *copilot_call(22, 32), copilot_shutdown(24, 4, 39)]

@@ -3,7 +3,7 @@
 Newer versions record the usage of each call. Older ones record only a call's output, and the session's totals on exit.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -39,6 +39,8 @@ class Meter:
         self._used: dict[str | None, TokenUsage] = {}  # By model, without compactions, as the agent's totals are.
         self._compactions: dict[str | None, TokenUsage] = {}
         self._before_resume: dict[str | None, TokenUsage] = {}
+        self._call_counts: Counter[str | None] = Counter()  # By model: the calls that `_used` sums.
+        self._listed: set[str | None] = set()  # The models that any totals have named.
         self._metered: set[str | None] = set()  # The keys of calls.
         self._unmetered: dict[str | None, _Unmetered] = {}  # By key.
 
@@ -46,6 +48,7 @@ class Meter:
         if report.usage:
             used = self._compactions if is_compaction else self._used
             used[report.model] = _sum(used.get(report.model, _NONE), report.usage)
+            self._call_counts[report.model] += not is_compaction
             self._metered.add(report.response_key)
             self._unmetered.pop(report.response_key, None)
 
@@ -66,11 +69,14 @@ class Meter:
             model = call.draft.payload.model  # type: ignore[union-attr]
             calls[model or text_at(shutdown, "currentModel")].append(call)  # Early versions name none on a message.
         self._unmetered = {}
+        self._listed.update(_totals(shutdown))
         for model, reported in _totals(shutdown).items():
             used = self._used.get(model, _NONE)
             requests = counter(optional(shutdown["modelMetrics"][model], "requests", dict) or {}, "count")
             if 0 < requests <= len(calls[model]):  # Some versions begin again from nothing when a session is resumed.
                 self._before_resume[model] = used
+            if requests > self._call_counts[model] + len(calls[model]):
+                used = self._with_other_names(model)
             total = _sum(reported, self._before_resume.get(model, _NONE))
             rest = [getattr(total, name) - getattr(used, name) for name in COUNTERS]
             if min(rest) < 0:
@@ -80,6 +86,13 @@ class Meter:
                 report = attrs.evolve(call.draft.payload, usage=usage, model=model)
                 self.count(report)
                 yield call.draft._replace(payload=report)
+
+    def _with_other_names(self, model: str) -> TokenUsage:
+        """A model's usage, with that of the models that no totals name. A call can spell its model in another way."""
+        for name in self._used.keys() - self._listed:
+            self._used[model] = _sum(self._used.get(model, _NONE), self._used.pop(name))
+            self._call_counts[model] += self._call_counts.pop(name)
+        return self._used.get(model, _NONE)
 
     def reported(self, shutdown: Record) -> ReportedTotals:
         """The agent's totals, with what it reported apart: its compactions, and any earlier runs."""
