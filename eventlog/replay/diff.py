@@ -72,7 +72,9 @@ def diff_sessions(log: EventLog, a: str, b: str) -> SessionDiff:
         sessions = log.session(a), log.session(b)
         entries = [list(timeline(log, session)) for session in sessions]
     events = {event.position: event for session in sessions for event in session.events}
-    utterances = [[each for entry in side for each in _utterances(entry, events)] for side in entries]
+    common = set.intersection(*({entry.event.position for entry in side} for side in entries))
+    compared = [_without_detours(side, common) for side in entries]
+    utterances = [[each for entry in side for each in _utterances(entry, events)] for side in compared]
     calls = [[item for entry in side for item in entry.items if isinstance(item, ToolCall)] for side in entries]
     shared = shared_length(*([each.key for each in side] for side in utterances))
     run_a, run_b = (
@@ -80,6 +82,12 @@ def diff_sessions(log: EventLog, a: str, b: str) -> SessionDiff:
         for session, own, made in zip(sessions, utterances, calls, strict=True)
     )
     return SessionDiff(shared, run_a, run_b, list(_call_changes(*calls)), _changed_settings(*sessions))
+
+
+def _without_detours(entries: list[Entry], common: set[int]) -> list[Entry]:
+    """A Codex fork lacks what its parent took back before it was forked. That is not where the two part."""
+    end = max((index for index, entry in enumerate(entries) if entry.event.position in common), default=0)
+    return [entry for entry in entries[:end] if entry.event.position in common] + entries[end:]
 
 
 def _utterances(entry: Entry, events: Mapping[int, Event]) -> Iterator[_Keyed]:

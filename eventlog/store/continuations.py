@@ -15,7 +15,7 @@ from eventlog.store.store import Store
 from projections.events import withdrawn
 
 # The rest of an earlier file is about that file's session, and says nothing of the conversation.
-_CONVERSATION = ("message", "compaction", "retraction", "repeat", "request", "error", "outcome")
+_CONVERSATION = ("message", "compaction", "retraction", "repeat", "request", "error", "outcome", "usage")
 
 
 class _File(NamedTuple):

@@ -28,7 +28,7 @@ def at_a_terminal(db_path, columns, *arguments):
     command = [sys.executable, "-m", "eventlog", "--db", db_path, *arguments]
     environment = os.environ | {"COLUMNS": str(columns)}
     with (
-        subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process,
+        subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process,
         os.fdopen(ours, "rb", 0) as screen,
     ):
         os.close(theirs)
@@ -40,6 +40,16 @@ def at_a_terminal(db_path, columns, *arguments):
             pass
     assert process.returncode == 0, shown
     return click.unstyle(shown.decode()).splitlines()
+
+
+@pytest.mark.parametrize(("lines", "is_paged"), [(5, True), (500, False)])
+def test_replay_pages_only_what_is_longer_than_the_terminal(log, db_path, tmp_path, monkeypatch, lines, is_paged):
+    log.append("s", *(say(f"prompt {number}") for number in range(9)))
+    paged = tmp_path / "paged.txt"
+    monkeypatch.setenv("PAGER", f"tee {paged}")
+    monkeypatch.setenv("LINES", str(lines))
+    assert "  prompt 8" in at_a_terminal(db_path, 80, "replay", "s")
+    assert paged.exists() == is_paged
 
 
 def test_no_option_drops_a_repeated_value(cli):

@@ -220,6 +220,13 @@ def test_forks_and_reverts_by_reference_replay_in_any_order(tmp_path, rollouts):
             assert retracted == ["ask b", "", "answer b"]
 
 
+def test_a_fork_by_reference_parts_from_its_parent_where_it_was_forked(cli, rollouts):
+    cli("import", *rollouts)
+    found = json.loads(cli("diff", THREAD, FORK, "--json").stdout)
+    assert [found[side]["parts_at"]["text"] for side in "ab"] == ["ask d", "ask e"]
+    assert [found[side]["tokens"]["total_tokens"] for side in "ab"] == [4400, 3300]
+
+
 def test_a_fork_is_imported_and_restored_with_the_files_that_it_goes_on_from(cli, tmp_path, rollouts):
     cli("import", rollouts[-1])
     cli("restore", FORK, "--to", tmp_path / "back")
