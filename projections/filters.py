@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
+NO_PROJECT = "\0"  # No path has this character.
 HOUR_LENGTH = len("2026-04-02T09")
 # These types of event say nothing of when a conversation took place. A tag can be added a year later.
 TIMELESS = ("source", "spill", "withdrawal", "record", "tag", "totals")
@@ -52,7 +53,7 @@ class Filters(NamedTuple):
         With no time column, a period keeps the sessions that did something in it. With no position column, a branch
         keeps the sessions that were ever on it.
         """
-        in_project = path_ends_with("project", ":project")
+        in_project = "project IS NULL" if self.project == NO_PROJECT else path_ends_with("project", ":project")
         branch = setting_at("branch", session_column, position_column or "")
         conditions = (
             (self.session, f"{session_column} IN {_WITH_SUBAGENTS if self.subagents else '(:session)'}"),

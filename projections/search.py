@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import lru_cache, partial
 from heapq import merge
 from itertools import islice
@@ -122,9 +122,17 @@ _Finder = Callable[[str], _Excerpt | None]
 
 
 def search(
-    db: Connection, query: str | re.Pattern[str], filters: Filters, limit: int | None = None, kinds: Sequence[str] = ()
+    db: Connection,
+    query: str | re.Pattern[str],
+    filters: Filters,
+    limit: int | None = None,
+    kinds: Sequence[str] = (),
+    within: Container[str] | None = None,
 ) -> list[Hit]:
-    """The passages that hold every word of a text, or match a pattern, newest first. Any text is a valid query."""
+    """The passages that hold every word of a text, or match a pattern, newest first. Any text is a valid query.
+
+    `within` narrows the search to some sessions.
+    """
     find: _Finder
     if isinstance(query, str):
         if not (wanted := _terms(query)):
@@ -134,7 +142,8 @@ def search(
         find, phrases = partial(_find_pattern, query), ""
     titles = _title_hits(db, find, filters) if "title" in (kinds or KINDS) else []
     passages = _hits(db, find, phrases, filters, kinds or KINDS) if set(kinds) != {"title"} else ()
-    return list(islice(merge(passages, titles, key=lambda hit: hit.occurred_at or "", reverse=True), limit))
+    hits = merge(passages, titles, key=lambda hit: hit.occurred_at or "", reverse=True)
+    return list(islice((hit for hit in hits if within is None or hit.session_id in within), limit))
 
 
 def has_every_word(text: str, query: str) -> bool:

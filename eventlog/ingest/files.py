@@ -71,18 +71,22 @@ def files_of(path: Path, store: Store, on_error: Callable[[OSError], None]) -> I
     if path.is_dir():
         yield from files_under(path, path, on_error)
         return
-    root, companions = path.parent, []
-    if not reason_not_to_open(path, store) and not database_format(path):
-        file = SourceFile(path, root)
-        # Importing the file will report any trouble with it.
-        with suppress(OSError, BadInput), file.open() as stream:
-            if found := detect(file.plain_path, stream):
-                root = found.home(file.plain_path)
-                session_id = found.own_session_id(file.plain_path, records(stream, found.layout)) or path.stem
-                companions = list(found(session_id, file.plain_path).companions())
+    root, companions = (path.parent, []) if reason_not_to_open(path, store) else root_and_companions(path)
     yield SourceFile(path, root, is_named=True)
     for companion in companions:
         yield from files_under(companion, root, on_error) if companion.is_dir() else [SourceFile(companion, root)]
+
+
+def root_and_companions(path: Path) -> tuple[Path, list[Path]]:
+    """For a file that is named alone: the folder to keep its path from, and what belongs with it."""
+    file = SourceFile(path, path.parent)
+    if not database_format(path):
+        # Importing the file will report any trouble with it.
+        with suppress(OSError, BadInput), file.open() as stream:
+            if found := detect(file.plain_path, stream):
+                session_id = found.own_session_id(file.plain_path, records(stream, found.layout)) or path.stem
+                return found.home(file.plain_path), list(found(session_id, file.plain_path).companions())
+    return path.parent, []
 
 
 def files_under(folder: Path, root: Path, on_error: Callable[[OSError], None]) -> Iterator[SourceFile]:

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING
 from eventlog.errors import BadInput
 from eventlog.reports.names import branches, project_labels, projects, tags, tools
 from projections import Filters
+from projections.filters import NO_PROJECT
 from projections.sessions import ids_with_prefix
 
 if TYPE_CHECKING:
     from eventlog.log import EventLog
+
+UNKNOWN_PROJECT = "(unknown)"  # As a filter, it asks for the sessions that name no project.
 
 _CANDIDATES_SHOWN = 5
 _DAYS_AGO = {"today": 0, "yesterday": 1}
@@ -42,6 +45,7 @@ def read_filters(
     start, end = read_time("since", since, tz), read_time("until", until, tz, through_the_day=True)
     if start and end and start >= end:
         raise BadFilter("since", f"the period must begin before it ends, and {since} is not before {until}")
+    project = NO_PROJECT if project == UNKNOWN_PROJECT else project
     return Filters(session, project, start, end, tz, tags=tuple(map(read_tag, tags)), branch=branch)
 
 
@@ -108,9 +112,9 @@ class UnknownSession(BadInput):
 def doubts(db: Connection, filters: Filters, tool: str | None = None) -> dict[str, str]:
     """For each filter that matches nothing in the whole log, a sentence. A mistyped name looks like an idle one."""
     said = {}
-    if filters.project is not None and not _has_sessions(db, Filters(project=filters.project)):
+    if filters.project not in (None, NO_PROJECT) and not _has_sessions(db, Filters(project=filters.project)):
         labels = project_labels(projects(db))
-        hint = _nearest(filters.project, [*labels, *labels.values()], "`eventlog sessions` lists them.")
+        hint = _nearest(str(filters.project), [*labels, *labels.values()], "`eventlog sessions` lists them.")
         said["project"] = f"No session is in the project {filters.project}. {hint}"
     if filters.branch is not None and not _has_sessions(db, Filters(branch=filters.branch)):
         hint = _nearest(filters.branch, branches(db), "`eventlog tokens --by branch` lists them.")

@@ -1,14 +1,16 @@
 """What a reader of one session needs to know besides its timeline."""
 
 import json
+from collections.abc import Iterable, Mapping
 from sqlite3 import Connection
 from typing import NamedTuple
 
 from eventlog.model.event import Event
 from eventlog.model.payloads import REDACTIONS_STREAM
-from eventlog.reports.sessions import FAMILY, session_row
+from eventlog.reports.sessions import FAMILY, related_rows, session_row
 from eventlog.store.store import EVENT_COLUMNS
 from projections.ownership import NESTED
+from projections.tool_calls import ToolCall
 from projections.usage import COUNTERS
 
 _TOKENS = " + ".join(COUNTERS)
@@ -43,7 +45,8 @@ def stamp(db: Connection, session_id: str) -> str:
         ) AS watched
     """
     (events,) = db.execute(sql, {"session": session_id, "redactions": REDACTIONS_STREAM}).fetchone()
-    return f"{events}.{hash(session_row(db, session_id)) % 2**32:x}"
+    rows = [session_row(db, session_id), *related_rows(db, "parent_session_id", session_id)]
+    return f"{events}.{hash(tuple((row, row and row.is_working) for row in rows)) % 2**32:x}"
 
 
 def redactions(db: Connection, session_id: str) -> dict[int | None, str]:
@@ -62,6 +65,36 @@ def redactions(db: Connection, session_id: str) -> dict[int | None, str]:
     """
     return reasons | {
         result: reasons[spill] for spill, result in db.execute(spilled, (session_id,)) if spill in reasons
+    }
+
+
+def family_redaction(db: Connection, session_id: str, reasons: Mapping[int | None, str]) -> str | None:
+    """The reason for a redaction in a session or its subagents, given those by position. None if there was none."""
+    rows = db.execute(f"SELECT position FROM events WHERE {FAMILY}", {"session": session_id})
+    return next((reasons[position] for (position,) in rows if position in reasons), None)
+
+
+def has_api_errors(db: Connection, session_id: str) -> bool:
+    """In a session or its subagents."""
+    return bool(
+        db.execute(f"SELECT 1 FROM events WHERE {FAMILY} AND type = 'error'", {"session": session_id}).fetchone()
+    )
+
+
+def polled_errors(db: Connection, calls: Iterable[ToolCall]) -> dict[ToolCall, str]:
+    """For each slow command that failed, the output of the later poll that said so."""
+    failed = {(call.session_id, call.tool_use_id): call for call in calls if call.status == "error"}
+    sql = """
+        SELECT json_extract(data, '$.tool_use_id'), (
+            SELECT output FROM tool_calls WHERE session_id = ?1 AND tool_use_id = json_extract(outcome.data, '$.poll_id')
+            AND call_position < outcome.position ORDER BY call_position DESC LIMIT 1
+        ) FROM events AS outcome WHERE session_id = ?1 AND type = 'outcome' AND position NOT IN withdrawn
+    """
+    return {
+        failed[session_id, call_id]: output
+        for session_id in {session_id for session_id, _ in failed}
+        for call_id, output in db.execute(sql, (session_id,))
+        if output and (session_id, call_id) in failed
     }
 
 

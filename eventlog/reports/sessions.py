@@ -1,9 +1,11 @@
 """Sessions, with their totals."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from sqlite3 import Connection
 from typing import Any, Literal, NamedTuple
 
+from eventlog.model.times import timestamp
 from eventlog.reports.filters import check_choices
 from projections import Filters
 from projections.search import has_every_word
@@ -14,6 +16,8 @@ from projections.usage import COUNTERS
 
 _TOKENS = " + ".join(COUNTERS)
 FAMILY = Filters("", subagents=True).where("session_id")  # The session :session, and its subagents.
+WORKING_FOR_S = 10 * 60
+_AGENT_AND_STATUS = "(:agent IS NULL OR agent = :agent) AND (:status IS NULL OR status = :status)"
 _WARM_UP_PROMPT = "Warmup"  # What Claude Code sends to a subagent only to fill the cache.
 
 
@@ -62,6 +66,12 @@ class SessionRow(NamedTuple):
     unpriced_tokens: int | None
     unknown_responses: int
 
+    @property
+    def is_working(self) -> bool:
+        """Whether it is in the middle of a turn, and wrote so lately that its agent is probably still at it."""
+        recently = timestamp(datetime.now(UTC) - timedelta(seconds=WORKING_FOR_S))
+        return self.status.startswith("interrupted") and (self.ended_at or "") > recently
+
 
 def session_row(db: Connection, session_id: str | None) -> SessionRow | None:
     rows = _rows(db, "session_id = :id", {"id": session_id})
@@ -89,10 +99,7 @@ def session_rows(
     """
     check_choices("status", [status], STATUSES)
     db.create_function("has_words", 1, lambda title: has_every_word(title or "", text or ""))
-    chosen = f"""
-        {filters.where("session_id")}
-        AND (:agent IS NULL OR agent = :agent) AND (:status IS NULL OR status = :status)
-    """
+    chosen = f"{filters.where('session_id')} AND {_AGENT_AND_STATUS}"
     where = f"""
         {chosen} AND iif(:text IS NULL,
             NOT EXISTS (SELECT 1 FROM sessions AS parent
@@ -102,6 +109,14 @@ def session_rows(
     """
     values = {"text": text, "agent": agent, "status": status, "limit": limit, "skip": skip}
     return _rows(db, where, filters.parameters | values, filters)
+
+
+def sessions_where(db: Connection, agent: str | None, status: str | None) -> set[str] | None:
+    """The ids of the sessions of an agent, with a status, or both. None if neither is given."""
+    if agent is None and status is None:
+        return None
+    rows = db.execute(f"SELECT session_id FROM sessions WHERE {_AGENT_AND_STATUS}", {"agent": agent, "status": status})
+    return {session_id for (session_id,) in rows}
 
 
 def _rows(db: Connection, where: str, parameters: Mapping[str, Any], period: Filters = Filters()) -> list[SessionRow]:  # noqa: B008

@@ -46,14 +46,17 @@ def calls(
     tool: str | None = None,
     status: str | None = None,
 ) -> list[ToolCall]:
-    """Calls, the newest or the slowest first. Their text is read only once they are chosen."""
+    """Calls, the newest or the slowest first. Their text is read only once they are chosen.
+
+    The status `error` leaves out refused calls, as the counts of failures do.
+    """
     check_choices("status", [status], STATUS_FILTERS)
     order = f"{'duration_ms DESC, ' if slowest else ''}called_at DESC, call_position DESC, result_position DESC"
     key = "session_id, tool_use_id, call_position, call_block, result_position, result_block"
     chosen = f"""
         SELECT {key} FROM tool_calls
         WHERE {calls_where(filters)} AND NOT inherited
-          AND (:tool IS NULL OR name = :tool) AND {HAS_STATUS}
+          AND (:tool IS NULL OR name = :tool) AND {HAS_STATUS} AND NOT (denied AND :status IS 'error')
         ORDER BY {order} LIMIT :limit OFFSET :skip
     """
     whole = f"SELECT {', '.join(ToolCall._fields)} FROM tool_calls WHERE ({key}) IS (?, ?, ?, ?, ?, ?)"

@@ -25,7 +25,9 @@ def markdown(text: str) -> Markup:
     if len(text) <= MARKDOWN_CHARACTERS_MAX and not is_json:
         tokens = parser.parse(text)
         # Markdown drops a row's extra cells, what follows a fence's language, and what is nested too deep.
-        if _letters("".join(map(_kept, tokens))) == _letters(text):
+        # It would also give the lines of a diff, "- old" and "+ new", the same bullet.
+        is_diff = any(token.markup == "+" for token in tokens)
+        if _letters("".join(map(_kept, tokens))) == _letters(text) and not is_diff:
             for token in tokens:
                 _adjust(token)
             return Markup(parser.renderer.render(tokens, parser.options, {}))
@@ -54,7 +56,7 @@ def _adjust(token: Token) -> None:
 
 
 def _undo_false_emphasis(tokens: Sequence[Token]) -> None:
-    """The marks in `__init__.py`, `2*3*4` and `src/*/*.py` are part of the text."""
+    """The marks in `__init__.py`, `2*3*4`, `src/*/*.py` and `SELECT *, count(*)` are part of the text."""
     texts = [token.content if token.type == "text" else "" for token in tokens] + [""]  # And one for either end.
     opened = []
     for index, token in enumerate(tokens):
@@ -63,6 +65,7 @@ def _undo_false_emphasis(tokens: Sequence[Token]) -> None:
         elif token.nesting < 0:
             start = opened.pop()
             outside = texts[start - 1][-1:] + texts[index + 1][:1]
-            if "_" in token.markup or _OF_A_NAME.search(outside) or texts[index - 1].endswith("/"):
+            is_code = texts[start + 1].startswith(tuple(",;:.=)]}")) or texts[index - 1].endswith(tuple("/,=([{"))
+            if "_" in token.markup or _OF_A_NAME.search(outside) or is_code:
                 for mark in (tokens[start], token):
                     mark.type, mark.content = "text", mark.markup

@@ -20,6 +20,7 @@ from eventlog.web.visit import Visit
 _PAGES: dict[str, Callable[[Visit], Response]] = {
     "/": reports.overview,
     "/sessions": reports.sessions,
+    "/actions": reports.actions,
     "/tools": reports.tools,
     "/calls": reports.calls,
     "/session": session_page.page,
@@ -28,6 +29,9 @@ _PAGES: dict[str, Callable[[Visit], Response]] = {
     "/parts/news": session_page.news,
     "/parts/chunk": session_page.chunk,
     "/parts/step": session_page.whole_step,
+    "/parts/outline": session_page.outline,
+    "/parts/status": reports.status,
+    "/parts/redactions": reports.redactions,
     "/parts/download": session_page.download,
 }
 

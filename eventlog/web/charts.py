@@ -6,11 +6,12 @@ from datetime import date
 from typing import Any, Literal, NamedTuple
 
 from eventlog.web.periods import Period, Unit, covering, period_of
-from eventlog.web.run import PageStep
+from eventlog.web.run import SessionPage
 
 COLOURS = 6  # Series past these share one more.
 AXIS_LABELS_MAX = 4
 BARS_MIN = 12  # Room is left for this many, so that a lone bar doesn't fill the chart.
+GAP_DAYS_MAX = 2 * 366
 MAP_WIDTH = 1000
 MAP_HEIGHT = 100
 
@@ -41,11 +42,26 @@ class Chart(NamedTuple):
     ceiling: float
     bars: list[Bar]
 
+    @property
+    def is_roomy(self) -> bool:
+        """Whether each bar has room for its value."""
+        return len(self.bars) <= BARS_MIN
+
 
 class RunMap(NamedTuple):
     paths: dict[str, str]  # SVG paths by name, in the order that they are drawn.
     prompts: list[int]  # The numbers of these steps.
-    failures: list[int]
+
+
+def chartable(rows: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """The rows to chart, and the others: those with no day, and those that a wrong clock put years from the rest."""
+    eras: list[list[date]] = []
+    for day in sorted({date.fromisoformat(row["day"]) for row in rows if row["day"]}, reverse=True):
+        if not eras or (eras[-1][-1] - day).days > GAP_DAYS_MAX:
+            eras.append([])
+        eras[-1].append(day)
+    days = {day.isoformat() for day in max(eras, key=len, default=[])}
+    return [row for row in rows if row["day"] in days], [row for row in rows if row["day"] not in days]
 
 
 def stacked_bars(rows: Sequence[dict[str, Any]], by: str, series: Sequence[str | None], measure: Measure) -> Chart:
@@ -77,8 +93,9 @@ def _round_up(amount: int) -> float:
     return next(power * factor for factor in (1, 2, 3, 4, 5, 6, 8, 10) if power * factor >= amount)
 
 
-def run_map(steps: Sequence[PageStep]) -> RunMap:
+def run_map(run: SessionPage) -> RunMap:
     """The size of the context over a run, and where its prompts, failures and breaks are."""
+    steps = run.steps
     scale = MAP_WIDTH / max(len(steps) - 1, 1)  # As the slider that lies over it is spaced.
     sizes = {round(index * scale): step.context_tokens for index, step in enumerate(steps) if step.context_tokens}
     largest = max((step.context_tokens or 0 for step in steps), default=0)
@@ -88,7 +105,7 @@ def run_map(steps: Sequence[PageStep]) -> RunMap:
         return "".join(f"M{x} {top}V{bottom}" for x in dict.fromkeys(round((each - 1) * scale) for each in numbers))
 
     prompts = [step.number for step in steps if step.kind == "user"]
-    failures = [step.number for step in steps if step.is_failure]
+    failures = [path[0] for path in run.failures]
     breaks = [step.number for step in steps if step.kind == "marker" and step.event.type in _BREAKS]
     paths = {
         "context": f"M0 {MAP_HEIGHT}{outline}H{MAP_WIDTH}V{MAP_HEIGHT}Z",
@@ -96,4 +113,4 @@ def run_map(steps: Sequence[PageStep]) -> RunMap:
         "prompts": ticks(prompts, 0, MAP_HEIGHT // 4),
         "failures": ticks(failures, MAP_HEIGHT // 2, MAP_HEIGHT),
     }
-    return RunMap(paths, prompts, failures)
+    return RunMap(paths, prompts)

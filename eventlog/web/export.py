@@ -4,10 +4,9 @@ from datetime import tzinfo
 
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
+from eventlog.web.outline import outline_of
 from eventlog.web.render import render
-from eventlog.web.run import SessionPage, read_run
-
-SUBAGENT_DEPTH_MAX = 20
+from eventlog.web.run import SUBAGENT_DEPTH_MAX, SessionPage, read_run
 
 
 def session_html(log: EventLog, session_id: str, tz: tzinfo | None) -> str:
@@ -23,4 +22,5 @@ def session_html(log: EventLog, session_id: str, tz: tzinfo | None) -> str:
             ids = [each.session_id for parent in level for each in parent.subagents if each.session_id != session_id]
             level = [found for each in ids if (found := read_run(log, each))]
             nested.update((each.session.session_id, each) for each in level)
-    return render("session", tz, run=run, nested=nested, is_file=True, is_whole=True, target=None, stamp=None)
+        values = {"run": run, "nested": nested, "outline": outline_of(log, run)}
+    return render("session", tz, **values, is_file=True, is_whole=True, target=None, stamp=None)

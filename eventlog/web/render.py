@@ -12,18 +12,22 @@ import jinja2
 from markupsafe import Markup
 
 from eventlog import display
+from eventlog.reports.filters import UNKNOWN_PROJECT
 from eventlog.timeline import describe
-from eventlog.web import answers, charts, text
+from eventlog.web import answers, charts, diffs, text
 from eventlog.web.run import CHUNK_STEPS
 
 # A served page shows this much of a text, and the rest when asked.
 SHOWN_CHARACTERS_MAX = 6000
 SHOWN_IMAGE_CHARACTERS_MAX = 500_000
 
-_STYLE = "".join(files(__package__).joinpath("assets", name).read_text("utf-8") for name in ("site.css", "session.css"))
-_SCRIPTS = {
-    name: files(__package__).joinpath("assets", f"{name}.js").read_text("utf-8") for name in ("site", "session")
-}
+
+def _assets(*names: str) -> str:
+    return "".join(files(__package__).joinpath("assets", name).read_text("utf-8") for name in names)
+
+
+_STYLE = _assets("site.css", "session.css")
+_SCRIPTS = {"site": _assets("site.js"), "session": _assets("threads.js", "highlight.js", "session.js")}
 
 
 def _allowed(*sources: str) -> str:
@@ -54,7 +58,7 @@ def compile_templates() -> None:
 
 def url(path: str, **parameters: Any) -> str:
     """Ids and names are users' text, so they go in the query and never in the path."""
-    query = urlencode({name: value for name, value in parameters.items() if value is not None})
+    query = urlencode({name: value for name, value in parameters.items() if value is not None}, doseq=True)
     return f"{path}?{query}" if query else path
 
 
@@ -76,6 +80,7 @@ def _environment() -> jinja2.Environment:
     filters = (
         *(text.count, text.compact, text.dollars, text.percent, text.duration, text.gist, text.uncoloured),
         *(text.arguments, text.call_gist, text.as_json, text.image_source, answers.markdown, text.marked_snippet),
+        *(text.output_gist, text.visible_space, text.with_code, text.is_day, diffs.edit_of),
         *(display.plural, display.project_name, describe),
     )
     environment.filters.update({each.__name__: each for each in filters})
@@ -86,6 +91,7 @@ def _environment() -> jinja2.Environment:
         STYLE=Markup(_STYLE),
         SCRIPTS={name: Markup(script) for name, script in _SCRIPTS.items()},
         FILE_POLICY=FILE_POLICY,
+        UNKNOWN_PROJECT=UNKNOWN_PROJECT,
         CHUNK_STEPS=CHUNK_STEPS,
         SHOWN_CHARACTERS_MAX=SHOWN_CHARACTERS_MAX,
         SHOWN_IMAGE_CHARACTERS_MAX=SHOWN_IMAGE_CHARACTERS_MAX,

@@ -1,48 +1,89 @@
-"""The pages that cover many sessions: the overview, the list with its search, tools and calls."""
+"""The pages that cover many sessions: the overview, the list with its search, actions, tools and calls."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from sqlite3 import Connection
 from typing import Any
 
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
-from eventlog.reports import names
+from eventlog.display import plural
+from eventlog.ingest import status as recorder
+from eventlog.reports import actions as action_reports
+from eventlog.reports import names, session_details
 from eventlog.reports import tools as tool_reports
-from eventlog.reports.sessions import session_row, session_rows
+from eventlog.reports.filters import UNKNOWN_PROJECT, BadFilter, doubts
+from eventlog.reports.sessions import session_row, session_rows, sessions_where
 from eventlog.web import charts
 from eventlog.web.visit import Visit
-from projections import tool_calls
+from projections.actions import KINDS
+from projections.actions import STATUSES as ACTION_STATUSES
+from projections.search import KINDS as SEARCH_KINDS
 from projections.search import search
 from projections.sessions import STATUSES as SESSION_STATUSES
 from projections.token_report import TokenTotals, grand_total, token_report
+from projections.tool_calls import STATUS_FILTERS
 
 PAGE_ROWS = 50
 RECENT_SESSIONS = 6
 SLOWEST_CALLS = 10
 
+Values = dict[str, Any]
 
-def overview(visit: Visit) -> Response:
-    visit.catch_up("costs")
+_CHOICES: dict[str, Callable[[Connection], Any]] = {
+    "agents": names.agents,
+    "branches": names.branches,
+    "tags": names.tags,
+    "tools": names.tools,
+    "kinds": lambda _: KINDS,
+    "action statuses": lambda _: ACTION_STATUSES,
+    "call statuses": lambda _: STATUS_FILTERS,
+    "session statuses": lambda _: SESSION_STATUSES,
+}
+
+
+def report(*needs: str) -> Callable[[Callable[[Visit, Connection], Values]], Callable[[Visit], Response]]:
+    """Makes a page of a function that gives its figures. A wrong filter is explained beside its field instead."""
+
+    def decorate(figures: Callable[[Visit, Connection], Values]) -> Callable[[Visit], Response]:
+        def page(visit: Visit) -> Response:
+            visit.catch_up(*needs, *(["search"] if "q" in visit.query else []))
+            with visit.log.store.snapshot() as db:
+                try:
+                    values = figures(visit, db) | {"only_session": session_row(db, visit.filters.session)}
+                    problems, status = doubts(db, visit.filters, visit.query.get("tool")), 200
+                except BadFilter as error:
+                    values, problems, status = {"only_session": None}, {error.field: error.cause}, 400
+                projects = names.project_labels(names.projects(db)) | {UNKNOWN_PROJECT: "unknown"}
+                form = {"projects": projects, "choices": lambda kind: _CHOICES[kind](db), "problems": problems}
+                return visit.answer(figures.__name__, status, is_refused=status != 200, **form, **values)
+
+        return page
+
+    return decorate
+
+
+@report("costs")
+def overview(visit: Visit, db: Connection) -> Values:
     by = "project" if visit.query.get("by") == "project" else "model"
-    with visit.log.store.snapshot() as db:
-        rows = token_report(db, visit.filters, ["day", "model", "project"])
-        groups = {name: _totals_by(rows, name) for name in ("model", "project")}
-        return visit.answer(
-            "overview",
-            by=by,
-            groups=groups,
-            total=grand_total(rows),
-            undated=grand_total([row for row in rows if not row["day"]]),
-            token_chart=charts.stacked_bars(rows, by, list(groups[by]), "total_tokens"),
-            cost_chart=charts.stacked_bars(rows, by, list(groups[by]), "cost_microdollars"),
-            colours=charts.COLOURS,
-            tools=tool_reports.tool_summaries(db, visit.filters),
-            sessions=session_rows(db, visit.filters, limit=RECENT_SESSIONS),
-            **_filter_choices(db, visit),
-        )
+    rows = token_report(db, visit.filters, ["day", "model", "project"])
+    groups = {name: _totals_by(rows, name) for name in ("model", "project")}
+    charted, left_out = charts.chartable(rows)
+    return {
+        "by": by,
+        "groups": groups,
+        "total": grand_total(rows),
+        "undated": grand_total([row for row in left_out if not row["day"]]),
+        "outliers": [row for row in left_out if row["day"]],
+        "token_chart": charts.stacked_bars(charted, by, list(groups[by]), "total_tokens"),
+        "cost_chart": charts.stacked_bars(charted, by, list(groups[by]), "cost_microdollars"),
+        "colours": charts.COLOURS,
+        "tools": tool_reports.tool_summaries(db, visit.filters),
+        "sessions": session_rows(db, visit.filters, limit=RECENT_SESSIONS),
+    }
 
 
-def _totals_by(rows: list[dict[str, Any]], column: str) -> dict[str | None, TokenTotals]:
+def _totals_by(rows: list[Values], column: str) -> dict[str | None, TokenTotals]:
     """The totals of each group, the largest first."""
     groups = defaultdict(list)
     for row in rows:
@@ -51,64 +92,68 @@ def _totals_by(rows: list[dict[str, Any]], column: str) -> dict[str | None, Toke
     return dict(sorted(totals.items(), key=lambda group: -(group[1].total_tokens or 0)))
 
 
-def sessions(visit: Visit) -> Response:
+@report("costs")
+def sessions(visit: Visit, db: Connection) -> Values:
     text = visit.query.get("q", "").strip() or None
-    visit.catch_up("costs", *(["search"] if text else []))
-    page = visit.number("page") or 1
-    skip, agent, status = (page - 1) * PAGE_ROWS, visit.query.get("agent"), visit.query.get("status")
-    with visit.log.store.snapshot() as db:
+    skip, agent, status = _skip(visit), visit.query.get("agent"), visit.query.get("status")
+    if "sort" in visit.query:  # Most columns are totals, so every session has to be added up first.
+        rows = visit.sorted(session_rows(db, visit.filters, -1, text=text, agent=agent, status=status))[skip:]
+    else:
         rows = session_rows(db, visit.filters, PAGE_ROWS + 1, skip, text=text, agent=agent, status=status)
-        hits = search(db, text, visit.filters, skip + PAGE_ROWS + 1)[skip:] if text else []
-        return visit.answer(
-            "sessions",
-            text=text,
-            sessions=rows[:PAGE_ROWS],
-            hits=hits[:PAGE_ROWS],
-            titles=names.titles(db, [hit.session_id for hit in hits]),
-            page=page,
-            has_more=max(len(rows), len(hits)) > PAGE_ROWS,
-            agents=names.agents(db),
-            statuses=SESSION_STATUSES,
-            **_filter_choices(db, visit),
-        )
+    kinds, within = [kind for kind in SEARCH_KINDS if kind != "title"], sessions_where(db, agent, status)
+    hits = search(db, text, visit.filters, skip + PAGE_ROWS + 1, kinds, within)[skip:] if text else []
+    return {"sessions": rows[:PAGE_ROWS], "hits": hits[:PAGE_ROWS], **_paged(visit, db, hits, rows)}
 
 
-def tools(visit: Visit) -> Response:
-    visit.catch_up()
-    with visit.log.store.snapshot() as db:
-        slowest = tool_reports.calls(db, visit.filters, SLOWEST_CALLS, slowest=True)
-        return visit.answer(
-            "tools",
-            tools=tool_reports.tool_summaries(db, visit.filters),
-            calls=[call for call in slowest if call.duration_ms is not None],
-            titles=names.titles(db, [call.session_id for call in slowest]),
-            **_filter_choices(db, visit),
-        )
+@report()
+def actions(visit: Visit, db: Connection) -> Values:
+    kind, status, file, regex = map(visit.query.get, ("kind", "status", "file", "regex"))
+    only = action_reports.ActionFilters([kind] if kind else [], [status] if status else [], file, None, regex)
+    found = action_reports.actions(db, visit.filters, only, PAGE_ROWS + 1, _skip(visit))
+    return {"actions": found[:PAGE_ROWS], **_paged(visit, db, found)}
 
 
-def calls(visit: Visit) -> Response:
-    visit.catch_up()
-    page = visit.number("page") or 1
+@report()
+def tools(visit: Visit, db: Connection) -> Values:
+    slowest = tool_reports.calls(db, visit.filters, SLOWEST_CALLS, slowest=True)
+    return {
+        "tools": visit.sorted(tool_reports.tool_summaries(db, visit.filters)),
+        "calls": [call for call in slowest if call.duration_ms is not None],
+        "polled": session_details.polled_errors(db, slowest),
+        "titles": names.titles(db, [call.session_id for call in slowest]),
+    }
+
+
+@report()
+def calls(visit: Visit, db: Connection) -> Values:
     # A result with no call may name no tool, so here a blank name is a name.
     tool = "" if "unnamed" in visit.query else visit.query.get("tool")
     status, slowest = visit.query.get("status"), visit.query.get("order") == "slowest"
-    with visit.log.store.snapshot() as db:
-        skip = (page - 1) * PAGE_ROWS
-        found = tool_reports.calls(db, visit.filters, PAGE_ROWS + 1, skip, tool=tool, status=status, slowest=slowest)
-        return visit.answer(
-            "calls",
-            calls=found[:PAGE_ROWS],
-            titles=names.titles(db, [call.session_id for call in found]),
-            page=page,
-            has_more=len(found) > PAGE_ROWS,
-            names=names.tools(db),
-            statuses=tool_calls.STATUSES,
-            **_filter_choices(db, visit),
-        )
+    found = tool_reports.calls(
+        db, visit.filters, PAGE_ROWS + 1, _skip(visit), tool=tool, status=status, slowest=slowest
+    )
+    return {"calls": found[:PAGE_ROWS], "polled": session_details.polled_errors(db, found), **_paged(visit, db, found)}
 
 
-def _filter_choices(db: Connection, visit: Visit) -> dict[str, Any]:
-    return {
-        "projects": names.project_labels(names.projects(db)),
-        "only_session": session_row(db, visit.filters.session),
-    }
+def _skip(visit: Visit) -> int:
+    return ((visit.number("page") or 1) - 1) * PAGE_ROWS
+
+
+def _paged(visit: Visit, db: Connection, rows: list[Any], *others: list[Any]) -> Values:
+    """Each list has one more row than a page holds, if there is one."""
+    has_more = any(len(each) > PAGE_ROWS for each in (rows, *others))
+    titles = names.titles(db, [row.session_id for row in rows])
+    return {"page": visit.number("page") or 1, "has_more": has_more, "titles": titles}
+
+
+def status(visit: Visit) -> Response:
+    """A notice if `eventlog status` has something to say. It reads the whole log, so a page fetches it afterwards."""
+    visit.catch_up(*recorder.NEEDS)
+    said = [recorder.concerns(visit.log).in_words()]
+    if waiting := sum(each.not_imported for each in recorder.agent_files(visit.log)):
+        said.append(f"{plural(waiting, 'transcript')} on this machine can add to the log; run `eventlog import`.")
+    return visit.answer("parts/status", sentences=list(filter(None, said)))
+
+
+def redactions(visit: Visit) -> Response:
+    return PlainTextResponse(str(visit.redactions))

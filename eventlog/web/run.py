@@ -28,6 +28,7 @@ from projections.tool_calls import ToolCall
 
 # A page holds its steps in chunks of this many, and fetches a chunk as the reader nears it.
 CHUNK_STEPS = 100
+SUBAGENT_DEPTH_MAX = 20
 
 _RELATIVES = ("subagent", "branch")
 _TOOL_BLOCKS = (ToolUseBlock, ToolResultBlock)
@@ -58,6 +59,7 @@ class PageStep:
     is_inherited: bool = False
     redaction: str | None = None  # Its reason, which may be empty; None if nothing was redacted.
     attachments: tuple[ContentBlock, ...] = ()  # Of a call's result.
+    polled: str | None = None  # For a slow command that failed: the output of the later poll that said so.
     number: int = 0
     spent: Spent = _NOTHING
     running: Spent = _NOTHING  # Up to and with this step. The last one's is the session's total.
@@ -75,9 +77,10 @@ class PageStep:
 
     @property
     def is_failure(self) -> bool:
-        if self.kind == "subagent":
-            return bool(self.item.failed_calls or self.item.unanswered_calls)
-        return self.item.status in ("error", "unanswered") if self.kind == "call" else isinstance(self.item, ApiError)
+        """A refusal is none, and neither is a subagent: its own steps are."""
+        if self.kind == "call":
+            return self.item.status in ("error", "unanswered") and not self.item.denied
+        return isinstance(self.item, ApiError)
 
 
 @dataclass(slots=True)
@@ -89,6 +92,8 @@ class SessionPage:
     subagents: list[SessionRow]
     pruned: str | None = None  # When and why, in words.
     steps: list[PageStep] = field(default_factory=list)
+    # The path of each failure: its step's number or, inside a subagent, that step's number and then its own.
+    failures: list[tuple[int, ...]] = field(default_factory=list)
 
     @property
     def chunks(self) -> list[list[PageStep]]:
@@ -101,6 +106,17 @@ class SessionPage:
     @property
     def redacted_steps(self) -> int:
         return sum(step.redaction is not None for step in self.steps)
+
+    @property
+    def first_own_step(self) -> PageStep | None:
+        """Where a subagent's page opens if it begins with a copy of its parent's history."""
+        has_copy = self.session.parent_session_id and self.steps and self.steps[0].is_inherited
+        return next((step for step in self.steps if not step.is_inherited), None) if has_copy else None
+
+    def step_of(self, relative_id: str) -> PageStep | None:
+        """The step at which a subagent or a fork stands."""
+        relatives = (step for step in self.steps if step.kind in _RELATIVES)
+        return next((step for step in relatives if step.item.session_id == relative_id), None)
 
     def step_at(self, position: int, block: int | None = None, text: str = "") -> PageStep | None:
         """The step that shows an event or, for an event that has none, the last one before it.
@@ -115,7 +131,7 @@ class SessionPage:
         return next(iter(exact or holding or showing or earlier[-1:] or self.steps), None)
 
 
-def read_run(log: EventLog, session_id: str) -> SessionPage | None:
+def read_run(log: EventLog, session_id: str, ancestors: tuple[str, ...] = ()) -> SessionPage | None:
     """The run as it stands; None if there is no such session."""
     with log.store.snapshot() as db:
         session = session_row(db, session_id)
@@ -132,16 +148,31 @@ def read_run(log: EventLog, session_id: str) -> SessionPage | None:
         )
         replayed = log.session(session_id)
         steps = [step for entry in timeline(log, replayed) for step in _steps_of(entry, session_id)]
-        _mark(db, steps, replayed)
-        _attach(steps, replayed)
+        _attach(db, steps, replayed)
         _charge_responses(db, steps, session_id)
         run.steps = _with_relatives(db, run, steps)
+        _mark(db, run.steps, replayed)
+        run.failures = list(_failures(log, db, run, ancestors))
     running = _NOTHING
     for number, step in enumerate(run.steps, 1):
         if step.spent is not _NOTHING:
             running = running.plus(step.spent)
         step.number, step.running = number, running
     return run
+
+
+def _failures(log: EventLog, db: Connection, run: SessionPage, ancestors: tuple[str, ...]) -> Iterator[tuple[int, ...]]:
+    """Inherited ones are left out where the run is shown inside its parent, which hides them."""
+    family = (*ancestors, run.session.session_id)
+    for number, step in enumerate(run.steps, 1):
+        is_running = step.kind == "call" and step.item.status == "unanswered" and run.session.is_working
+        if step.is_failure and not is_running and not (ancestors and step.is_inherited):
+            yield (number,)
+        elif step.kind == "subagent" and step.item.session_id not in family and len(family) < SUBAGENT_DEPTH_MAX:
+            row = step.item
+            if row.failed_calls or row.unanswered_calls or session_details.has_api_errors(db, row.session_id):
+                inner = read_run(log, row.session_id, family)
+                yield from ((number, *path) for path in (inner.failures if inner else ()))
 
 
 def _steps_of(entry: Entry, session_id: str) -> Iterator[PageStep]:
@@ -175,11 +206,13 @@ def _mark(db: Connection, steps: list[PageStep], session: Session) -> None:
     redactions = session_details.redactions(db, session.session_id)
     for step in steps:
         step.is_inherited |= step.event.event_id in inherited_ids or (step.kind == "call" and step.item.inherited)
-        if redactions:
+        if redactions and step.kind == "subagent":
+            step.redaction = session_details.family_redaction(db, step.item.session_id, redactions)
+        elif redactions and step.kind != "branch":
             step.redaction = next((redactions[each] for each in step.positions if each in redactions), None)
 
 
-def _attach(steps: list[PageStep], session: Session) -> None:
+def _attach(db: Connection, steps: list[PageStep], session: Session) -> None:
     attachments = {
         (event.position, index): block.attachments
         for event, payload in session.with_payloads()
@@ -187,8 +220,10 @@ def _attach(steps: list[PageStep], session: Session) -> None:
         for index, block in enumerate(payload.blocks)
         if isinstance(block, ToolResultBlock) and block.attachments
     }
+    polled = session_details.polled_errors(db, [step.item for step in steps if step.kind == "call"])
     for step in steps:
         if step.kind == "call":
+            step.polled = polled.get(step.item) if polled else None
             step.attachments = attachments.get((step.item.result_position, step.item.result_block), ())
 
 

@@ -1,5 +1,6 @@
 """The session page, the parts that it fetches, and the links to events."""
 
+import re
 from collections import OrderedDict
 from threading import Lock
 
@@ -12,11 +13,13 @@ from eventlog.reports import session_details
 from eventlog.reports.sessions import session_row
 from eventlog.web import text
 from eventlog.web.export import session_html
+from eventlog.web.outline import outline_of
 from eventlog.web.render import url
 from eventlog.web.run import SessionPage, read_run
-from eventlog.web.visit import Visit
+from eventlog.web.visit import NUMBER_DIGITS_MAX, Visit
 
 RUNS_KEPT = 8
+_NAME_LENGTH_MAX = 36
 
 
 class Runs:
@@ -49,11 +52,21 @@ def _current(visit: Visit) -> tuple[str, SessionPage]:
 
 def page(visit: Visit) -> Response:
     stamp, run = _current(visit)
-    position, number = visit.number("event"), visit.number("step")
-    target = None if position is None else run.step_at(position, visit.number("block"), visit.query.get("q", ""))
-    if number and number <= len(run.steps):
-        target = run.steps[number - 1]
-    return visit.answer("session", run=run, stamp=stamp, target=target)
+    return visit.answer("session", run=run, stamp=stamp, target=_target(visit, run))
+
+
+def _target(visit: Visit, run: SessionPage) -> tuple[int, ...] | None:
+    """The path of the step to open at, such as (47, 3) for the third step of the subagent at step 47."""
+    if path := visit.query.get("step"):
+        if not re.fullmatch(rf"\d{{1,{NUMBER_DIGITS_MAX}}}(\.\d{{1,{NUMBER_DIGITS_MAX}}})*", path, re.ASCII):
+            raise HTTPException(400, "step must be a whole number.")
+        numbers = tuple(map(int, path.split(".")))
+        return numbers if 1 <= numbers[0] <= len(run.steps) else None
+    if (position := visit.number("event")) is not None:
+        step = run.step_at(position, visit.number("block"), visit.query.get("q", ""))
+    else:
+        step = run.step_of(visit.query["at"]) if "at" in visit.query else run.first_own_step
+    return step and (step.number,)
 
 
 def news(visit: Visit) -> Response:
@@ -73,13 +86,23 @@ def chunk(visit: Visit) -> Response:
 
 def whole_step(visit: Visit) -> Response:
     _, run = _current(visit)
-    steps = [step for step in run.steps if step.anchor == visit.query.get("anchor")]
+    if (position := visit.number("event")) is not None:
+        steps = list(filter(None, [run.step_at(position, visit.number("block"))]))
+    else:
+        steps = [step for step in run.steps if step.anchor == visit.query.get("anchor")]
     return visit.answer("parts/steps", run=run, steps=steps, scope=visit.query.get("scope", ""), is_whole=True)
+
+
+def outline(visit: Visit) -> Response:
+    _, run = _current(visit)
+    return visit.answer("parts/outline", outline=outline_of(visit.log, run))
 
 
 def download(visit: Visit) -> Response:
     _, run = _current(visit)
-    headers = {"Content-Disposition": 'attachment; filename="session.html"'}
+    words = re.findall(r"[A-Za-z0-9]+", f"{run.session.session_id[:_NAME_LENGTH_MAX]} {run.session.title or ''}")
+    name = "-".join(words).lower()[: 2 * _NAME_LENGTH_MAX].strip("-") or "session"
+    headers = {"Content-Disposition": f'attachment; filename="{name}.html"'}
     return Response(session_html(visit.log, run.session.session_id, visit.tz), headers=headers, media_type="text/html")
 
 

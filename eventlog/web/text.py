@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import date, datetime
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
@@ -34,6 +34,9 @@ _TELLING = (
     "message",
 )
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_CODEX_HEADING = re.compile(
+    r"(?:(?:Chunk ID|Wall time|Process|Script|Exit code|Original token|Total output).*\n)+Output:"
+)
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -90,6 +93,34 @@ def uncoloured(text: str) -> str:
 def gist(text: str | None) -> str:
     """The start of some text, on one line."""
     return " ".join(uncoloured((text or "").lstrip()[:GIST_CHARACTERS_MAX]).split())
+
+
+def output_gist(output: str | None) -> str:
+    """The start of a tool's output, after the heading that Codex puts on each. With nothing else, how it ended."""
+    heading = _CODEX_HEADING.match(output or "")
+    if not heading:
+        return gist(output)
+    endings = [line for line in heading[0].splitlines() if line.startswith(("Process", "Exit code", "Script"))]
+    return gist(heading.string[heading.end() :]) or " ".join(endings)
+
+
+def visible_space(text: str) -> Markup:
+    """The same text, with each space and tab in an element that the style draws."""
+    space = {" ": Markup('<i class="space"> </i>'), "\t": Markup('<i class="tab">\t</i>')}
+    return Markup().join(space.get(piece) or printable(piece) for piece in re.split(r"([ \t])", text))
+
+
+def with_code(sentence: str) -> Markup:
+    """One of our own sentences, in which a command stands between backticks."""
+    pieces = enumerate(printable(sentence).split("`"))
+    return Markup().join(Markup("<code>{}</code>").format(piece) if index % 2 else piece for index, piece in pieces)
+
+
+def is_day(text: str) -> bool:
+    try:
+        return date.fromisoformat(text).isoformat() == text
+    except ValueError:
+        return False
 
 
 def arguments(call: ToolCall) -> list[Argument]:

@@ -1,8 +1,10 @@
 """One request: its parameters, the log that it reads, and its answer."""
 
+from collections.abc import Callable, Iterable, Mapping
 from datetime import tzinfo
 from functools import cached_property
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -10,13 +12,20 @@ from starlette.responses import HTMLResponse
 
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
+from eventlog.model.payloads import REDACTIONS_STREAM
 from eventlog.reports.filters import UnknownSession, read_filters, resolve_session
 from eventlog.reports.freshness import catch_up
 from eventlog.web.render import render, url
 from projections import Filters
 
 NUMBER_DIGITS_MAX = 15
-SHARED_FILTERS = ("session", "project", "since", "until")
+SHARED_FILTERS = ("session", "project", "branch", "since", "until")
+
+T = TypeVar("T")
+
+
+def _field(row: Any, name: str) -> Any:
+    return row._asdict().get(name)
 
 
 class Visit:
@@ -24,6 +33,9 @@ class Visit:
         self.request, self.log, self.tz = request, log, tz
         # A form sends its blank fields too.
         self.query = {name: value for name, value in request.query_params.items() if value and name != "token"}
+        self.tags = list(filter(None, request.query_params.getlist("tag")))
+        # From before anything is read, so that a page made during a redaction is loaded again.
+        self.redactions = log.store.version(REDACTIONS_STREAM)
         self._lag: dict[str, int] = {}
 
     def catch_up(self, *needs: str) -> None:
@@ -47,19 +59,32 @@ class Visit:
     def filters(self) -> Filters:
         session = self.session_id("session") if "session" in self.query else None
         project, since, until, branch = map(self.query.get, ("project", "since", "until", "branch"))
-        tags = filter(None, self.request.query_params.getlist("tag"))
-        try:
-            return read_filters(session, project, since, until, self.tz, tags, branch)._replace(subagents=True)
-        except BadInput as error:
-            raise HTTPException(400, str(error)) from None
+        return read_filters(session, project, since, until, self.tz, self.tags, branch)._replace(subagents=True)
+
+    @property
+    def shared_filters(self) -> list[tuple[str, str]]:
+        """The parameters that go along to every other page."""
+        given = [(name, self.query[name]) for name in SHARED_FILTERS if name in self.query]
+        return given + [("tag", tag) for tag in self.tags]
+
+    def sorted(self, rows: Iterable[T], value: Callable[[T, str], Any] = _field) -> list[T]:
+        """The rows by the column that `sort` names, the largest first after a minus. Unknown values come last."""
+        order = self.query.get("sort", "")
+        pairs = [(value(row, order.lstrip("-")), row) for row in rows]
+        known = [(key.casefold() if isinstance(key, str) else key, row) for key, row in pairs if key is not None]
+        known.sort(key=itemgetter(0), reverse=order.startswith("-"))
+        return [row for _, row in known] + [row for key, row in pairs if key is None]
+
+    def sorted_groups(self, groups: Mapping[str | None, Any]) -> list[tuple[str | None, Any]]:
+        return self.sorted(groups.items(), lambda group, name: group[0] if name == "name" else _field(group[1], name))
 
     def here(self, **changes: Any) -> str:
         """The address of this page, with some parameters changed."""
-        return url(self.request.url.path, **self.query | {"page": None} | changes)
+        return url(self.request.url.path, **self.query | {"tag": self.tags, "page": None} | changes)
 
     def link(self, path: str, **parameters: Any) -> str:
         """The address of another page, with the same filters."""
-        return url(path, **{name: self.query.get(name) for name in SHARED_FILTERS} | parameters)
+        return url(path, **dict(self.shared_filters) | {"tag": self.tags} | parameters)
 
-    def answer(self, template: str, **values: Any) -> HTMLResponse:
-        return HTMLResponse(render(template, self.tz, visit=self, lag=self._lag, **values))
+    def answer(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+        return HTMLResponse(render(template, self.tz, visit=self, lag=self._lag, **values), status)

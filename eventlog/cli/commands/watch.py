@@ -1,3 +1,4 @@
+import glob
 import os
 import signal
 import sys
@@ -11,25 +12,28 @@ from eventlog.cli.opening import db_option, open_for_writing
 from eventlog.cli.output import warn
 from eventlog.errors import BadInput
 from eventlog.ingest.discovery import TranscriptFolder, usual_folders
+from eventlog.ingest.files import reason_not_to_open, root_and_companions
 from eventlog.ingest.watch import watch
+from eventlog.log import EventLog
 
 
 @click.command("watch")
-@click.argument("paths", metavar="[DIR...]", nargs=-1)
+@click.argument("paths", metavar="[PATH...]", nargs=-1)
 @db_option
 def command(paths: tuple[str, ...]) -> None:
     """Import transcripts, and keep importing as they grow.
 
-    With no DIR, watch the usual folders of every supported agent, even those that don't exist yet.
+    With no PATH, watch the usual folders of every supported agent, even those that don't exist yet.
     It runs until it is interrupted.
 
     \b
     eventlog watch runs/
     """
     if "" in paths:  # As from an unset variable. It would stand for the current folder.
-        raise click.UsageError("a DIR is empty")
-    folders = [_named(path) for path in paths] or usual_folders()
+        raise click.UsageError("a PATH is empty")
+    named = [_existing(path) for path in paths]
     log = open_for_writing()
+    folders = [_folder_for(path, log) for path in named] or usual_folders()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # That is how a service is stopped.
     with suppress(KeyboardInterrupt):
         present = [folder for folder in folders if os.path.isdir(folder.path)]  # noqa: PTH112 (it never raises)
@@ -43,8 +47,18 @@ def command(paths: tuple[str, ...]) -> None:
                 click.echo(in_words(summary))
 
 
-def _named(name: str) -> TranscriptFolder:
+def _existing(name: str) -> Path:
     path = Path(os.path.abspath(name))  # noqa: PTH100 (a link keeps its own name)
-    if not path.is_dir():
-        raise BadInput(f"{name} is not a folder" if path.exists() else f"there is no folder {name}")
-    return TranscriptFolder(path, path)
+    if not path.exists():
+        raise BadInput(f"there is no file or folder {name}")
+    return path
+
+
+def _folder_for(path: Path, log: EventLog) -> TranscriptFolder:
+    if path.is_dir():
+        return TranscriptFolder(path, path)
+    if reason := reason_not_to_open(path, log.store):
+        raise BadInput(f"{path} can't be watched: {reason}")
+    # A transcript's subagents and long outputs are in a folder of the same name.
+    patterns = (glob.escape(path.name), *(glob.escape(path.stem) + "/*" * depth for depth in range(1, 5)))
+    return TranscriptFolder(path.parent, root_and_companions(path)[0], f"only {path.name}", patterns)

@@ -1,112 +1,65 @@
-// The session page: fetching steps as they are needed, stepping through them, and following the log.
+// The session page: stepping through a run, keeping the reader's place in the address, and following the log.
+// A step is named by its path: [47] is step 47, and [47, 3] is the third step of the subagent there.
 "use strict";
 {
   const POLL_MS = 1000;
-  const HIGHLIGHTS_MAX = 500;
-  const NEAR_PX = 2000;
+  const ADDRESS_MS = 400; // Browsers refuse a page that changes its address too often.
   // This many chunks are fetched unasked, so that the browser's own search finds their text.
   const PREFETCHED_CHUNKS_MAX = 20;
 
-  const byId = (id) => document.getElementById(id);
-  const run = byId("run");
+  const isServed = Boolean(run.dataset.source);
   const slider = byId("slider");
-  const chunkSteps = Number(run.dataset.chunkSteps);
   const stepCount = () => Number(byId("map").dataset.steps);
-  const marked = (kind) => byId("map").dataset[kind].split(" ").filter(Boolean).map(Number);
-  const button = (action) => document.querySelector(`[data-action=${action}]`);
-  const foldOf = (step) => step?.querySelector(":scope > .body > details");
+  const button = (action) => document.querySelector(`#stepper [data-action=${action}]`);
+  const parsePath = (text) => text.split(".").map(Number);
+  const marked = (kind) => byId("map").dataset[kind].split(" ").filter(Boolean).map(parsePath);
+  const parentOf = (step) => step.parentElement.closest(".step");
+  const pathOf = (step) => (step ? [...pathOf(parentOf(step)), Number(step.dataset.step)] : []);
+  const outermost = (step) => (step && parentOf(step) ? outermost(parentOf(step)) : step);
 
-  // Fetching
-
-  const fetches = new WeakMap(); // By chunk. A chunk with no entry is yet to be fetched, or is stale.
-  const servedAs = new WeakMap(); // By step: its HTML before the reader opened anything.
-  const nearby = new IntersectionObserver(
-    (entries) => entries.forEach((entry) => entry.isIntersecting && load(entry.target)),
-    { rootMargin: `${NEAR_PX}px` },
-  );
-
-  async function fetchPart(address) {
-    const response = await fetch(address);
-    if (!response.ok) throw new Error(`the viewer answered ${response.status}`);
-    const template = document.createElement("template");
-    template.innerHTML = await response.text();
-    return template.content;
+  function compare(one, other) {
+    const index = one.findIndex((number, at) => number !== other[at]);
+    return index < 0 ? one.length - other.length : one[index] - (other[index] ?? 0);
   }
 
-  function load(chunk) {
-    const thread = chunk.parentElement;
-    if (!fetches.has(chunk) && thread?.dataset.source) {
-      const fetched = fetchPart(`${thread.dataset.source}&chunk=${chunk.dataset.chunk}`).then(
-        ({ firstElementChild: part }) => {
-          if (fetches.get(chunk) !== fetched) return; // The log has moved on since.
-          fill(chunk, [...part.children]);
-          if (thread !== run) extend(thread, Number(part.dataset.steps));
-        },
-        () => fetches.delete(chunk),
-      );
-      fetches.set(chunk, fetched);
-    }
-    return fetches.get(chunk);
-  }
-
-  // Steps that haven't changed stay as they are, with whatever is open, scrolled or selected in them.
-  function fill(chunk, steps) {
-    const held = new Map([...chunk.children].map((step) => [step.id, step]));
-    const wanted = steps.map((step) => {
-      const old = held.get(step.id);
-      if (old && servedAs.get(old) === step.outerHTML) return old;
-      servedAs.set(step, step.outerHTML);
-      if (old) carryOver(old, step);
-      else if (isExpanded && foldOf(step)) foldOf(step).open = true;
-      return step;
-    });
-    for (const old of [...chunk.children]) if (!wanted.includes(old)) old.remove();
-    wanted.forEach((step, index) => chunk.children[index] === step || chunk.insertBefore(step, chunk.children[index]));
-    chunk.classList.remove("waiting");
-    if (current && !current.isConnected) mark(byId(current.id));
-  }
-
-  function carryOver(old, step) {
-    if (foldOf(old) && foldOf(step)) foldOf(step).open = foldOf(old).open;
-    const thread = old.querySelector(".thread");
-    if (thread) step.querySelector(".thread").replaceWith(thread);
-  }
-
-  // Give a thread a chunk for each of its steps, to be fetched when the reader comes near.
-  function extend(thread, steps) {
-    while (thread.children.length * chunkSteps < steps) {
-      const chunk = document.createElement("div");
-      chunk.className = "chunk waiting";
-      chunk.dataset.chunk = thread.children.length;
-      thread.append(chunk);
-      nearby.observe(chunk);
-    }
-  }
-
-  async function showWhole(link) {
-    const old = link.closest(".step");
-    const step = (await fetchPart(link.href)).querySelector(".step");
-    servedAs.set(step, servedAs.get(old));
-    carryOver(old, step);
-    old.replaceWith(step);
-    if (old === current) mark(step);
-    step.focus({ preventScroll: true });
-  }
-
-  // Stepping
+  // The reader's place
 
   let current = null; // The step that is marked.
-  let place = 0; // The number of the step that is marked, or is being fetched to be.
+  let destination = null; // The path of a step that is being fetched to be marked.
   let openedInPassing = null;
-  let isExpanded = false;
+
+  function isInView(element) {
+    const box = element?.getBoundingClientRect();
+    const isShown = Boolean(box) && !element.parentElement?.closest("details:not([open])");
+    return isShown && box.bottom > byId("stepper").offsetHeight && box.top < innerHeight;
+  }
+
+  // The innermost step at the top of the window, or its chunk if that is still on its way.
+  function atTop(thread = run) {
+    const below = byId("stepper").getBoundingClientRect().bottom + 16;
+    const reaches = (element) => element.getBoundingClientRect().bottom > below;
+    const chunk = [...thread.children].find(reaches);
+    const step = [...(chunk?.querySelectorAll(":scope > .step") ?? [])].find(reaches);
+    const inner = foldOf(step)?.open && step.getBoundingClientRect().top < below && threadIn(step);
+    return (inner && atTop(inner)?.closest(".step")) || (step ?? chunk);
+  }
+
+  // Once the reader has scrolled away from the mark, their place is what is in view.
+  const place = () => (isInView(current) ? current : (atTop()?.closest(".step") ?? current));
 
   function mark(step) {
+    if (step === current) return;
     current?.classList.remove("current");
     current = step;
-    if (!step) return;
     step.classList.add("current");
-    place = Number(step.dataset.step);
-    show(step);
+    settle();
+  }
+
+  function settle() {
+    view.steady();
+    view.hold(isInView(current) ? current : atTop());
+    show(outermost(place()));
+    rememberSoon();
   }
 
   function show(step) {
@@ -119,89 +72,134 @@
     byId("place").value = `${slider.ariaValueText}\n${spent || "no tokens counted yet"}`;
   }
 
-  async function goTo(number, block = "nearest") {
-    if (!(number >= 1 && number <= stepCount())) return;
-    place = number;
-    const chunk = run.children[Math.floor((number - 1) / chunkSteps)];
-    if (!chunk.children[(number - 1) % chunkSteps]?.dataset.step) await load(chunk);
-    const step = chunk.children[(number - 1) % chunkSteps];
-    if (place !== number || !step?.dataset.step) return;
-    if (openedInPassing && !isExpanded) openedInPassing.open = false;
+  let addressed = null; // The step that the address names.
+  let timer = null;
+
+  function addressOf(step) {
+    const address = new URL(location.pathname, location);
+    address.search = new URLSearchParams({ id: run.dataset.session, step: pathOf(step).join(".") });
+    return address;
+  }
+
+  function remember() {
+    timer = clearTimeout(timer);
+    const step = current || scrollY > 0 ? place() : null;
+    if (!isServed || destination || !step || step === addressed) return;
+    history.replaceState(null, "", addressOf((addressed = step)));
+  }
+
+  function rememberSoon() {
+    timer ??= setTimeout(remember, ADDRESS_MS);
+  }
+
+  function link(step, { copy }) {
+    // An event's link lasts, where a step's number can change. But that of a subagent's event leads to another page.
+    const address = isServed && parentOf(step) ? addressOf(step) : step.querySelector(".when").href;
+    history.replaceState(null, "", address);
+    addressed = step;
+    if (copy) navigator.clipboard?.writeText(address).catch(() => {}); // It is in the address bar in any case.
+  }
+
+  addEventListener("scroll", settle, { passive: true });
+  addEventListener("beforeunload", remember);
+
+  // Stepping
+
+  async function goTo(path, block = "nearest") {
+    if (!(path?.[0] >= 1 && path[0] <= stepCount())) return;
+    destination = path;
+    let step = null;
+    for (const number of path) {
+      const inner = await threads.stepAt(step ? threadIn(step) : run, number);
+      if (destination !== path) return;
+      if (!inner) break;
+      if (step) foldOf(step).open = true;
+      step = inner;
+    }
+    destination = null;
+    if (!step) return;
+    if (openedInPassing && !openedInPassing.contains(step) && !run.matches(".expanded")) openedInPassing.open = false;
     const fold = foldOf(step);
-    openedInPassing = fold && !fold.open ? fold : null;
+    if (fold !== openedInPassing) openedInPassing = fold && !fold.open ? fold : null;
     if (openedInPassing) fold.open = true;
     mark(step);
-    step.scrollIntoView({ block: step.offsetHeight > innerHeight / 2 ? "start" : block });
+    bringIntoView(step, block);
     if (!byId("stepper").contains(document.activeElement)) step.focus({ preventScroll: true });
   }
 
-  // Where the step is a subagent, go on to the first failure inside it.
-  async function goToFailure(number) {
-    await goTo(number, "center");
-    for (const chunk of current?.querySelector(".thread")?.children ?? []) {
-      await load(chunk);
-      const failed = chunk.querySelector(".step:not(.inherited) > .body > .call:is(.error, .unanswered)");
-      if (place !== number) return;
-      if (failed) {
-        failed.open = true;
-        return failed.scrollIntoView({ block: "center" });
-      }
+  function bringIntoView(step, block) {
+    step.scrollIntoView({ block: step.offsetHeight > innerHeight / 2 ? "start" : block });
+    view.hold(step);
+    settle();
+  }
+
+  // Where to step on from. A step that is in view but not marked has not been reached yet.
+  function origin() {
+    if (destination) return destination;
+    const path = pathOf(place());
+    return path.length && place() !== current ? path.with(-1, path.at(-1) - 0.5) : path;
+  }
+
+  // Inside a subagent, go on among its steps, and at its end among its parent's.
+  async function stepBy(direction) {
+    for (let path = origin().length ? origin() : [0.5]; path.length; path = path.slice(0, -1)) {
+      const number = direction > 0 ? Math.floor(path.at(-1) + 1) : Math.ceil(path.at(-1) - 1);
+      if (path.length === 1) return goTo([number]);
+      const steps = [];
+      for (let step = place(); step; step = parentOf(step)) steps.unshift(step);
+      const next = await threads.stepAt(steps[path.length - 1]?.closest(".thread"), number);
+      if (next && !next.matches(".inherited")) return goTo(path.with(-1, number));
+      if (direction < 0) return goTo(path.slice(0, -1));
     }
   }
 
-  // Once the reader has scrolled away from the mark, stepping goes on from what is in view.
-  function topStep() {
-    const below = byId("stepper").getBoundingClientRect().bottom + 16;
-    const reaches = (element) => element.getBoundingClientRect().bottom > below;
-    return [...([...run.children].find(reaches)?.querySelectorAll(":scope > .step") ?? [])].find(reaches);
+  const after = (paths) => paths.find((path) => compare(path, origin()) > 0) ?? paths[0];
+  const before = (paths) => paths.findLast((path) => compare(path, origin()) < 0) ?? paths.at(-1);
+
+  function toggleWritten(step) {
+    const answer = step?.querySelector(":scope > .body > .answer");
+    if (!answer) return;
+    const written = answer.nextElementSibling?.matches(".written") && answer.nextElementSibling;
+    answer.hidden = !written;
+    step.querySelector("[data-action=written]").ariaPressed = answer.hidden;
+    if (written) return written.remove();
+    answer.after(Object.assign(document.createElement("pre"), { className: "written", textContent: answer.dataset.written }));
   }
 
-  function isInView(step) {
-    const box = step?.getBoundingClientRect();
-    return Boolean(box) && box.bottom > byId("stepper").offsetHeight && box.top < innerHeight;
-  }
-
-  addEventListener("scroll", () => show(isInView(current) ? current : (topStep() ?? current)), { passive: true });
-
-  function origin() {
-    const isOnItsWay = place && place !== Number(current?.dataset.step);
-    return isOnItsWay || isInView(current) ? place : Number(topStep()?.dataset.step ?? place) - 0.5;
-  }
-
-  const after = (numbers) => numbers.find((number) => number > origin()) ?? numbers[0];
-  const before = (numbers) => numbers.findLast((number) => number < origin()) ?? numbers.at(-1);
   const actions = {
-    next: () => goTo(Math.floor(origin() + 1)),
-    previous: () => goTo(Math.ceil(origin() - 1)),
-    nextFailure: () => goToFailure(after(marked("failures"))),
-    previousFailure: () => goToFailure(before(marked("failures"))),
+    next: () => stepBy(1),
+    previous: () => stepBy(-1),
+    nextFailure: () => goTo(after(marked("failures")), "center"),
+    previousFailure: () => goTo(before(marked("failures")), "center"),
     nextPrompt: () => goTo(after(marked("prompts")), "start"),
     previousPrompt: () => goTo(before(marked("prompts")), "start"),
-    first: () => goTo(1, "center"),
-    last: () => goTo(stepCount(), "center"),
+    first: () => goTo([1], "center"),
+    last: () => goTo([stepCount()], "center"),
+    // On a step that has nothing to open, this closes the subagent around it.
     toggle() {
-      if (foldOf(current)) foldOf(current).open = !foldOf(current).open;
+      const step = place() && !foldOf(place()) ? parentOf(place()) : place();
+      if (!step) return;
+      foldOf(step).toggleAttribute("open");
       openedInPassing = null;
+      mark(step);
+      bringIntoView(step, "nearest");
+      step.focus({ preventScroll: true });
     },
     toggleAll() {
-      isExpanded = !isExpanded;
-      button("toggleAll").ariaPressed = isExpanded;
-      for (const fold of run.querySelectorAll("details")) fold.open = isExpanded;
-      current?.scrollIntoView({ block: "nearest" });
+      const step = outermost(place());
+      button("toggleAll").ariaPressed = run.classList.toggle("expanded");
+      for (const fold of run.querySelectorAll("details")) fold.open = run.matches(".expanded");
+      if (step) bringIntoView(step, "nearest");
     },
-    link: () => current && linkTo(current.querySelector(".when"), { copy: true }),
-    data: () => current?.querySelector(":scope > .running > .data")?.click(),
+    written: () => toggleWritten(current),
+    link: () => place() && link(place(), { copy: true }),
+    data: () => place()?.querySelector(":scope > .running > .data")?.click(),
     keys: () => byId("keys").togglePopover(),
   };
   const keys = {
     j: "next", k: "previous", f: "nextFailure", F: "previousFailure", p: "nextPrompt", P: "previousPrompt",
-    g: "first", G: "last", o: "toggle", e: "toggleAll", l: "link", d: "data", "?": "keys",
+    g: "first", G: "last", o: "toggle", e: "toggleAll", w: "written", l: "link", d: "data", "?": "keys",
   };
-
-  function linkTo(link, { copy }) {
-    history.replaceState(null, "", link.href);
-    if (copy) navigator.clipboard?.writeText(link.href).catch(() => {}); // It is in the address bar in any case.
-  }
 
   addEventListener("keydown", (event) => {
     const action = event.key === "Enter" && event.target === current ? "toggle" : keys[event.key];
@@ -213,66 +211,40 @@
   addEventListener("click", (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     const target = event.target;
-    actions[target.closest("[data-action]")?.dataset.action]?.();
-    const step = target.closest("#run > .chunk > .step");
+    const step = target.closest(".step");
     if (step) {
       openedInPassing = null;
       mark(step);
     }
+    actions[target.closest("[data-action]")?.dataset.action]?.();
     if (target.matches(".more")) {
       event.preventDefault();
-      showWhole(target);
-    } else if (step && target.closest(".when")?.parentElement === step) {
+      threads.showWhole(target);
+    } else if (target.closest(".when")) {
       event.preventDefault();
-      linkTo(target.closest(".when"), { copy: false });
+      link(step, { copy: false });
+    } else if (target.matches("[data-go]")) {
+      event.preventDefault();
+      goTo(parsePath(target.dataset.go), "start");
+    } else if (target.closest("a")) {
+      remember();
     }
   });
 
-  run.addEventListener("focusin", ({ target }) => mark(target.closest("#run > .chunk > .step") ?? current));
-  slider.addEventListener("input", () => goTo(slider.valueAsNumber, "center"));
+  run.addEventListener("focusin", ({ target }) => target.closest(".step") && mark(target.closest(".step")));
+  slider.addEventListener("input", () => goTo([slider.valueAsNumber], "center"));
 
-  // A subagent's steps are fetched when it is opened.
-  run.addEventListener(
-    "toggle",
-    ({ target }) => {
-      if (target.open) target.querySelectorAll(":scope > .thread > .chunk").forEach((chunk) => nearby.observe(chunk));
-    },
-    { capture: true },
-  );
-
-  // In a saved page a link is a fragment, which may name a step inside a subagent.
-  async function goToFragment() {
+  // In a saved page a link is a fragment.
+  function goToFragment() {
     const step = byId(location.hash.slice(1));
-    if (!step?.matches(".step")) return;
-    for (let fold = foldOf(step) ?? step.closest("details"); fold; fold = fold.parentElement.closest("details")) {
-      fold.open = true;
-    }
-    await goTo(Number(step.closest("#run > .chunk > .step").dataset.step));
-    step.scrollIntoView({ block: "center" });
+    return step?.matches(".step") && goTo(pathOf(step), "center");
   }
 
-  // Coming from a search, show where in the step the words are.
-  async function highlight(words) {
-    const more = current.querySelector(".more");
-    if (more) await showWhole(more);
-    const pattern = new RegExp(words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|"), "gi");
-    const texts = document.createTreeWalker(current.querySelector(".body"), NodeFilter.SHOW_TEXT);
-    const ranges = [];
-    while (texts.nextNode()) {
-      if (texts.currentNode.parentElement.closest("summary, h3, .unseen")) continue;
-      for (const found of texts.currentNode.data.matchAll(pattern)) {
-        const range = new Range();
-        range.setStart(texts.currentNode, found.index);
-        range.setEnd(texts.currentNode, found.index + found[0].length);
-        if (ranges.length < HIGHLIGHTS_MAX) ranges.push(range);
-      }
-    }
-    CSS.highlights?.set("found", new Highlight(...ranges));
-    const pane = ranges[0]?.startContainer.parentElement.closest(".pair > section, .inside, .prompt");
-    pane?.scrollBy(0, ranges[0].getBoundingClientRect().top - pane.getBoundingClientRect().top - pane.clientHeight / 2);
-    if (ranges[0]?.getBoundingClientRect().bottom > innerHeight) {
-      scrollBy(0, ranges[0].getBoundingClientRect().top - innerHeight / 2);
-    }
+  // The outline of turns is fetched only while it is open.
+  async function loadOutline() {
+    const outline = byId("outline");
+    if (!isServed || !outline.open) return;
+    threads.update(outline.lastElementChild, (await fetchPart(outline.dataset.source)).firstElementChild);
   }
 
   // Following the log
@@ -280,53 +252,60 @@
   function reflectMap() {
     slider.max = Math.max(stepCount(), 1);
     button("nextFailure").disabled = marked("failures").length === 0;
-    show(isInView(current) ? current : topStep());
+    show(outermost(place()));
+  }
+
+  // The run, and each open subagent, whose end the reader can see.
+  function followedThreads() {
+    const endsInView = (thread) => isInView(thread) && thread.getBoundingClientRect().bottom <= innerHeight;
+    return [run, ...run.querySelectorAll(".thread")].filter((thread) => !thread.children.length || endsInView(thread));
   }
 
   async function catchUp() {
     const news = await fetchPart(`${run.dataset.news}&stamp=${byId("map").dataset.stamp}`);
     if (!news.firstElementChild) return;
-    const end = () => document.documentElement.scrollHeight;
-    const isFollowing = scrollY + innerHeight >= end() - 8 && (scrollY > 0 || place === stepCount());
-    for (const part of [...news.children]) byId(part.id).replaceWith(part);
-    extend(run, stepCount());
-    for (const chunk of run.querySelectorAll(".chunk")) {
-      fetches.delete(chunk);
-      nearby.unobserve(chunk); // To observe it afresh is to be told whether it is near.
-      nearby.observe(chunk);
+    const followed = followedThreads().map((thread) => [thread, thread.dataset.steps]);
+    document.title = news.querySelector("#heading").dataset.title;
+    for (const part of [...news.children]) threads.update(byId(part.id), part);
+    threads.extend(run, stepCount());
+    threads.refresh();
+    loadOutline();
+    let growing = null;
+    for (const [thread, steps] of followed) {
+      await threads.load(thread.lastElementChild); // This tells a subagent's thread how long it is now.
+      await Promise.all([...thread.children].slice(-2).map(threads.load));
+      if (thread.dataset.steps !== steps) growing ??= thread;
     }
-    if (isFollowing) {
-      await Promise.all([...run.children].slice(-2).map(load));
-      scrollTo(0, end());
-    }
+    const hidden = growing ? growing.getBoundingClientRect().bottom - innerHeight : 0;
+    if (hidden > 0) scrollBy(0, hidden + 48);
     reflectMap();
   }
 
   async function follow() {
-    if (!document.hidden) {
-      const isLive = await catchUp().then(() => true, () => false);
-      const word = isLive ? "live" : "offline";
-      if (byId("live").className !== word) byId("live").className = byId("live").textContent = word;
-    }
+    if (!document.hidden) await catchUp().catch(() => {}); // The page says so if the viewer has stopped.
     setTimeout(follow, POLL_MS);
   }
 
   async function start() {
-    if (run.dataset.source) {
-      for (const chunk of run.children) {
-        if (!chunk.matches(".waiting")) fetches.set(chunk, Promise.resolve());
-        for (const step of chunk.children) servedAs.set(step, step.outerHTML);
-      }
-    }
+    if (isServed) history.scrollRestoration = "manual";
     reflectMap();
     addEventListener("hashchange", goToFragment);
-    await (run.dataset.target ? goTo(Number(run.dataset.target), "center") : goToFragment());
-    if (!run.dataset.source) return;
-    const words = new URLSearchParams(location.search).get("q")?.match(/[^\s"*]+/g);
-    if (words && current) highlight(words);
-    for (const chunk of run.children) nearby.observe(chunk);
+    byId("outline").addEventListener("toggle", loadOutline);
+    const query = new URLSearchParams(location.search).get("q");
+    await (run.dataset.target ? goTo(parsePath(run.dataset.target), "center") : goToFragment());
+    addressed = current;
+    if (!isServed) return;
+    if (query && current) {
+      const more = current.querySelector(".more");
+      if (more) await threads.showWhole(more);
+      // Setting an answer as Markdown takes out marks that a phrase may hold.
+      if (!highlight(current, query) && current.querySelector(":scope > .body > .answer")) {
+        toggleWritten(current);
+        highlight(current, query);
+      }
+    }
     setTimeout(follow, POLL_MS);
-    for (const chunk of [...run.children].slice(0, PREFETCHED_CHUNKS_MAX)) await load(chunk);
+    for (const chunk of [...run.children].slice(0, PREFETCHED_CHUNKS_MAX)) await threads.load(chunk);
   }
 
   start();

@@ -1,4 +1,4 @@
-// What every page does: light and dark, filters that apply themselves, and keys for search and rows.
+// What every page does: light and dark, filters, keys for rows, and noticing a redaction or a stopped viewer.
 "use strict";
 
 // A plain key press: not part of a shortcut, and not typed into a field.
@@ -7,7 +7,16 @@ function isCommand(event) {
   return !(isTyping || event.ctrlKey || event.metaKey || event.altKey);
 }
 
+async function fetchPart(address) {
+  const response = await fetch(address);
+  if (!response.ok) throw Object.assign(new Error(`the viewer answered ${response.status}`), { status: response.status });
+  const template = document.createElement("template");
+  template.innerHTML = await response.text();
+  return template.content;
+}
+
 {
+  const WATCH_MS = 2000;
   const root = document.documentElement;
   const isServed = location.protocol === "http:"; // A saved page keeps nothing in the browser.
 
@@ -29,12 +38,21 @@ function isCommand(event) {
     if (isServed) localStorage.theme = chosen === usual ? "" : chosen;
   });
 
+  // Filters
+
+  // Going back, a browser shows the fields as they were left, above figures that are for the address.
+  addEventListener("pageshow", () => [...document.forms].forEach((form) => form.reset()));
+
   // By keyboard, each arrow in a menu is a change, so there the Apply button does it.
   let isPointing = false;
   addEventListener("pointerdown", () => (isPointing = true));
   addEventListener("change", (event) => {
     if (isPointing && event.target.matches(".filters select")) event.target.form.requestSubmit();
   });
+
+  // Rows
+
+  const rowOf = (element) => element.closest("tr, li, .listed-call");
 
   addEventListener("keydown", (event) => {
     isPointing = false;
@@ -45,8 +63,41 @@ function isCommand(event) {
       event.preventDefault();
       search.select();
     } else if (event.key === "j" || event.key === "k") {
-      const rows = [...document.querySelectorAll("[data-row]")];
-      rows[rows.indexOf(document.activeElement) + (event.key === "j" ? 1 : -1)]?.focus();
+      const links = [...document.querySelectorAll("[data-row]")];
+      const index = links.findIndex((link) => rowOf(link) === rowOf(event.target));
+      links[index + (event.key === "j" ? 1 : -1)]?.focus();
+    } else if (event.key === "o") {
+      event.target.closest(".listed-call")?.querySelector("details").toggleAttribute("open");
     }
+  });
+
+  addEventListener("click", async (event) => {
+    if (!event.target.matches(".listed-call .more")) return;
+    event.preventDefault();
+    const pair = event.target.closest(".pair");
+    const link = rowOf(pair).querySelector("[data-row]");
+    pair.replaceWith((await fetchPart(event.target.href)).querySelector(".pair"));
+    link.focus({ preventScroll: true });
+  });
+
+  // Watching the log, in a background tab too: its title can hold a secret.
+
+  async function watch() {
+    const state = await fetchPart("/parts/redactions").then(
+      // The address holds the reader's place, so loading it afresh is the sure way to drop all redacted text.
+      (part) => (part.textContent === document.body.dataset.redactions || location.reload(), "live"),
+      (error) => (error.status === 403 ? "restarted" : "stopped"),
+    );
+    for (const name of ["restarted", "stopped"]) document.getElementById(name).hidden = state !== name;
+    const light = document.getElementById("live");
+    const word = state === "live" ? "live" : "offline";
+    if (light && light.className !== word) light.className = light.textContent = word;
+    setTimeout(watch, WATCH_MS);
+  }
+
+  addEventListener("DOMContentLoaded", () => {
+    if (document.body.dataset.redactions) setTimeout(watch, WATCH_MS);
+    const notice = document.getElementById("status");
+    if (notice) fetchPart("/parts/status").then((part) => notice.replaceChildren(part), () => {});
   });
 }
