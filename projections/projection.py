@@ -21,7 +21,11 @@ CURSORS = """
     ) WITHOUT ROWID
 """
 _DECLARATION = re.compile(r"""\b(TABLE|VIEW)\s+(?:IF NOT EXISTS\s+)?["`\[]?(\w+)""", re.IGNORECASE)
-_OBJECTS = "SELECT type, name FROM pragma_table_list WHERE schema = 'main' AND name NOT LIKE 'sqlite_%'"
+_OBJECTS = """
+    SELECT iif(sql LIKE 'CREATE VIRTUAL%', 'virtual', type), name FROM main.sqlite_master
+    WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%'
+"""
+_SHADOWS = "SELECT 'table', name FROM pragma_table_list WHERE schema = 'main' AND type = 'shadow'"
 
 
 class Projection(NamedTuple):
@@ -85,8 +89,10 @@ def reset(db: Connection, projection: Projection) -> None:
     for statement in statements(projection.schema):
         db.execute(statement)
     # Recorded so that the tables can be dropped by a later version, or with the code absent.
-    objects = sorted(row for row in set(db.execute(_OBJECTS)) - before if row[0] != "shadow")
-    row = (projection.name, projection.version, json.dumps(objects))
+    made = set(db.execute(_OBJECTS)) - before
+    if any(kind == "virtual" for kind, _ in made):  # Only then, since this pragma compiles every view.
+        made -= set(db.execute(_SHADOWS))
+    row = (projection.name, projection.version, json.dumps(sorted(made)))
     db.execute("INSERT INTO projections VALUES (?, ?, 0, ?)", row)
 
 

@@ -86,7 +86,8 @@ def polled_errors(db: Connection, calls: Iterable[ToolCall]) -> dict[ToolCall, s
     failed = {(call.session_id, call.tool_use_id): call for call in calls if call.status == "error"}
     sql = """
         SELECT json_extract(data, '$.tool_use_id'), (
-            SELECT output FROM tool_calls WHERE session_id = ?1 AND tool_use_id = json_extract(outcome.data, '$.poll_id')
+            SELECT output FROM tool_calls
+            WHERE session_id = ?1 AND tool_use_id = json_extract(outcome.data, '$.poll_id')
             AND call_position < outcome.position ORDER BY call_position DESC LIMIT 1
         ) FROM events AS outcome WHERE session_id = ?1 AND type = 'outcome' AND position NOT IN withdrawn
     """

@@ -67,7 +67,7 @@ def _lines(old: str, new: str) -> Iterator[Line]:
         if is_same:
             yield from (Line(" ", [(line, False)]) for line in removed)
             continue
-        words = _compared(*(_WORDS.findall("\n".join(side)) for side in (removed, added)), WORDS_COMPARED_MAX)
+        words = _compared(_WORDS.findall("\n".join(removed)), _WORDS.findall("\n".join(added)), WORDS_COMPARED_MAX)
         # Lines with no counterpart are wholly new, so nothing in them needs marking.
         is_rewrite = bool(removed and added)
         yield from _split("-", [("".join(a), is_rewrite and not same) for same, a, _ in words]) if removed else ()

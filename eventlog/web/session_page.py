@@ -66,7 +66,7 @@ def _target(visit: Visit, run: SessionPage) -> tuple[int, ...] | None:
         step = run.step_at(position, visit.number("block"), visit.query.get("q", ""))
     else:
         step = run.step_of(visit.query["at"]) if "at" in visit.query else run.first_own_step
-    return step and (step.number,)
+    return (step.number,) if step else None
 
 
 def news(visit: Visit) -> Response:

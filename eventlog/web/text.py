@@ -35,6 +35,7 @@ _TELLING = (
 )
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _CODEX_HEADING = re.compile(
+    r"(?:Command: (?s:.*?)\n)?"
     r"(?:(?:Chunk ID|Wall time|Process|Script|Exit code|Original token|Total output).*\n)+Output:"
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")

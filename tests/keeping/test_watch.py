@@ -135,8 +135,16 @@ def test_a_change_that_the_system_does_not_report_is_swept_up(log, tmp_path, mon
     rounds.close()
 
 
-def test_what_is_not_a_folder_is_refused(cli, tmp_path, db_path):
-    assert "there is no folder" in cli("watch", tmp_path / "typo", code=1).stderr
-    assert "is not a folder" in cli("watch", write(tmp_path / "s.jsonl"), code=1).stderr
-    assert "a DIR is empty" in cli("watch", "", code=2).stderr
+def test_one_file_is_watched_with_its_subagents_and_without_its_neighbours(db_path, tmp_path, lands):
+    main = claude_session(tmp_path / "in [1]")[0]
+    write(main.with_name(f"{OTHER}.jsonl"), prompt("a neighbour", OTHER))
+    with running(db_path, "watch", main):
+        lands("hello", "hi", "old", "new", "deep")
+        add(main, jsonl(prompt("more")))
+        lands("more")
+
+
+def test_what_is_not_there_is_refused(cli, tmp_path, db_path):
+    assert "there is no file or folder" in cli("watch", tmp_path / "typo", code=1).stderr
+    assert "a PATH is empty" in cli("watch", "", code=2).stderr
     assert not db_path.exists()

@@ -40,8 +40,8 @@ class Viewer:
 
 
 @contextmanager
-def serving(db_path, *options):
-    command = [sys.executable, "-m", "eventlog", "--db", db_path, "serve", "--port", "0", *options]
+def serving(db_path, *options, port=0):
+    command = [sys.executable, "-m", "eventlog", "--db", db_path, "serve", "--port", str(port), *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield Viewer(process)

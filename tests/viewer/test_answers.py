@@ -9,6 +9,9 @@ from eventlog.web.answers import markdown
     [
         "Edit __init__.py and __main__.py",
         "2*3*4 = 24",
+        "SELECT *, count(*) FROM t",
+        "count(*), sum(*)",
+        "- old\n+ new",
         "src/**/*.py and tests/**/*.py",
         "*.py or src/*.js",
         "| a | b |\n|-|-|\n| `ls | wc` | dropped |",

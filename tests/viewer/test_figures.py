@@ -2,8 +2,9 @@ from datetime import date
 
 import pytest
 
+from eventlog.reports.names import project_labels
 from eventlog.web import text
-from eventlog.web.charts import COLOURS, stacked_bars
+from eventlog.web.charts import COLOURS, chartable, stacked_bars
 from eventlog.web.periods import covering
 
 
@@ -23,7 +24,7 @@ def test_a_small_or_unknown_cost_never_looks_free(microdollars, shown):
 
 
 def test_projects_with_one_name_are_told_apart():
-    labels = text.project_labels(["/a/x/cli", "/a/y/cli", "C:\\work\\shop", "/"])
+    labels = project_labels(["/a/x/cli", "/a/y/cli", "C:\\work\\shop", "/"])
     assert labels == {"/a/x/cli": "x/cli", "/a/y/cli": "y/cli", "C:\\work\\shop": "shop", "/": "/"}
 
 
@@ -44,3 +45,8 @@ def test_bars_keep_empty_days_and_stack_the_smallest_series_as_one():
     assert (chart.ceiling, [bar.amount for bar in chart.bars]) == (80, [80, 0, 40])
     assert chart.bars[0].segments[-1] == (COLOURS, 20, 0, 25)
     assert chart.bars[2].segments == [(0, 40, 50, 50)]
+
+
+def test_a_day_from_a_wrong_clock_is_left_off_the_chart():
+    rows = [{"day": day} for day in ("1970-01-01", "2026-04-01", "2026-04-03", None)]
+    assert chartable(rows) == (rows[1:3], [rows[0], rows[3]])

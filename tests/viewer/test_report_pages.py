@@ -1,12 +1,15 @@
 import json
+import re
 
+import attrs
 import pytest
 from playwright.sync_api import expect
 
-from eventlog.model.payloads import SessionDetails
+from eventlog import SessionDetails
+from eventlog.model.payloads import Tag
 from eventlog.web import text
 from eventlog.web.reports import PAGE_ROWS
-from tests.viewer.support import at, call, prompt, serving
+from tests.viewer.support import answer, at, call, prompt, result, serving
 
 expect.set_options(timeout=30_000)
 
@@ -105,3 +108,83 @@ def test_every_page_fits_a_narrow_screen(page, viewer):
     for path, parameters in PAGES:
         assert page.goto(viewer.url(path, **parameters)).ok
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+@pytest.mark.parametrize(
+    ("path", "parameters", "field", "said"),
+    [
+        ("/", {"since": "2026-04-03", "until": "2026-04-02"}, "since", "must begin before it ends"),
+        ("/sessions", {"project": "shpo"}, "project", "Did you mean shop?"),
+        ("/calls", {"status": "failed"}, "status", "is not one of ok, error"),
+        ("/actions", {"regex": "("}, "regex", "is not a regular expression"),
+    ],
+)
+def test_a_wrong_filter_is_explained_beside_its_field(page, viewer, path, parameters, field, said):
+    page.goto(viewer.url(path, **parameters))
+    expect(page.locator(f".field:has([name={field}]) .problem")).to_contain_text(said)
+    expect(page.locator(f".filters [name={field}]")).to_have_value(parameters[field])
+
+
+def test_a_period_shows_its_own_cost_and_a_week_opens_its_days(page, log):
+    for days, tokens in ((0, 100_000), (1, 10_000), (200, 10)):
+        log.append("long", answer("Hi", tokens), occurred_at=at(days * 86400))
+    with serving(log.path, "--tz", "UTC") as viewer:
+        page.goto(viewer.url("/"))
+        page.locator(".plot a").first.click()
+        expect(page.locator("figcaption").first).to_have_text("Tokens by day")
+        expect(page.locator("figure").last.locator(".value")).to_have_text(["$0.30", "$0.03"])
+        page.locator(".plot a").last.click()
+        expect(page.locator(".sessions tbody td").last).to_have_text("$0.03")
+
+
+def test_tables_sort_and_the_unknown_project_has_a_link(page, viewer, served_log):
+    served_log.append("homeless", prompt("With no project"), answer("Yes"))
+    page.goto(viewer.url("/sessions", **SHOP))
+    for first in ("Fix the cart's rounding", "Build the release and upload it to staging."):
+        page.get_by_role("link", name="Cost").click()
+        expect(page.locator("[data-row]").first).to_have_text(first)
+    page.goto(viewer.url("/"))
+    page.locator(".breakdowns").get_by_role("link", name="unknown").click()
+    expect(page.locator(".sessions")).to_contain_text("With no project")
+    expect(page.locator(".sessions")).not_to_contain_text("Fix the cart")
+
+
+def test_a_search_keeps_the_filters_and_applies_them_to_messages(page, viewer):
+    page.goto(viewer.url("/tools", since="2026-04-03", **SHOP))
+    page.locator(".top input[type=search]").fill("the")
+    page.keyboard.press("Enter")
+    expect(page.locator(".filters [name=since]")).to_have_value("2026-04-03")
+    assert set(page.locator(".hits b").all_inner_texts()) == {"Build the release and upload it to staging."}
+    page.goto(viewer.url("/sessions", q="the", status="completed", **SHOP))
+    expect(page.locator(".filters [name=status]")).to_have_value("completed")
+    expect(page.locator(".hits")).not_to_contain_text("Build the release")
+
+
+def test_listed_calls_open_by_key_and_show_all_in_place(page, viewer, served_log):
+    for number in "123":
+        served_log.append("listed", call(number, "Listed"), result(number, "line\n" * 2000 + f"end {number}"))
+    page.goto(viewer.url("/calls", tool="Listed"))
+    for key in "jjo":
+        page.keyboard.press(key)
+    page.locator("[open] .more").click()
+    expect(page.locator("[open] .output")).to_contain_text("end 2")
+    page.locator("[open] > summary").click()
+    for key in "jo":
+        page.keyboard.press(key)
+    expect(page.locator(".listed-call").last.locator(".pair")).to_be_visible()
+
+
+def test_actions_are_filtered_by_file_branch_and_tag(page, viewer, served_log):
+    edit = call("1", "Edit", file_path="/app/pay.py")
+    served_log.append("tagged", SessionDetails(branch="pay"), Tag("team", "money"), prompt("Mend pay"), edit)
+    for parameters in ({"file": "pay.py"}, {"branch": "pay"}, {"tag": "team=money"}):
+        page.goto(viewer.url("/actions", **parameters))
+        expect(page.locator("tbody tr")).to_contain_text([re.compile("/app/pay.py.*Mend pay", re.DOTALL)])
+    page.locator("[data-row]").click()
+    expect(page.locator(".current")).to_be_in_viewport()
+
+
+def test_the_overview_says_when_status_has_something_to_say(page, viewer, served_log):
+    served_log.append("unpriced", attrs.evolve(answer("Hi"), model="unheard-of"))
+    page.goto(viewer.url("/"))
+    expect(page.locator("#status")).to_contain_text("with no price")

@@ -97,7 +97,7 @@ def test_sessions_that_name_each_other_as_parents_are_each_exported_once(log):
     log.append("main", SessionDetails(parent_session_id="other"), answer("From main."))
     log.append("other", SessionDetails(parent_session_id="main"), answer("From other."))
     html = session_html(log, "main", None)
-    assert (html.count("From main."), html.count("From other.")) == (1, 1)
+    assert (html.count("<p>From main."), html.count("<p>From other.")) == (1, 1)
 
 
 def test_each_step_has_its_own_anchor_where_calls_and_results_share_a_message(log):

@@ -72,12 +72,12 @@ def test_browsing_adds_no_event_and_nothing_can_be_posted(viewer, served_log):
 @pytest.mark.parametrize(
     ("path", "parameters", "status", "cause"),
     [
-        ("/session", {"id": "<nobody>"}, 404, "There is no session &lt;nobody&gt;."),
+        ("/session", {"id": "<nobody>"}, 404, "no session begins with &lt;nobody&gt;"),
         ("/session", {"id": "fix-rounding", "event": "-1"}, 400, "event must be a whole number."),
         ("/events/99999999", {}, 404, "There is no event at position 99999999."),
         ("/events/" + "9" * 30, {}, 400, "position must be a whole number."),
-        ("/", {"since": "Tuesday"}, 400, "since must be a day like 2026-04-02."),
-        ("/tools", {"until": "9999-12-31"}, 400, "until must be a day like 2026-04-02."),
+        ("/", {"since": "Tuesday"}, 400, "is not a day or time like 2026-04-02"),
+        ("/tools", {"until": "9999-12-31"}, 400, "is not a day or time like 2026-04-02"),
     ],
 )
 def test_a_wrong_address_gets_one_clear_line(viewer, path, parameters, status, cause):

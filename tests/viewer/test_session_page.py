@@ -7,12 +7,12 @@ from playwright.sync_api import expect
 from eventlog import ConversationMessage
 from eventlog.audit.redaction import redact
 from eventlog.model.messages import ImageBlock, OpaqueBlock, ThinkingBlock, ToolResultBlock
-from eventlog.model.payloads import ApiError, Compaction, Retraction, SessionDetails, Title
+from eventlog.model.payloads import ApiError, Compaction, Outcome, Retraction, SessionDetails, Title
 from eventlog.web.export import session_html
 from eventlog.web.render import SHOWN_CHARACTERS_MAX
-from tests.viewer.support import answer, call, prompt, result, serving, turns
+from tests.viewer.support import answer, at, call, prompt, result, serving, turns
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=9_000)
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 MARKUP = """</pre></title>"'><script>window.ran = 1</script><img src=x onerror="window.ran = 1"> {{ 7 * 7 }}"""
@@ -72,7 +72,7 @@ def test_a_subagent_opens_inside_its_parent(page, viewer):
 def test_the_next_failure_may_be_inside_a_subagent(page, show, served_log):
     served_log.append("failing helper", SessionDetails(parent_session_id=show.id), *turns(50))
     show(prompt("Go."))
-    press(page, "f", 1)
+    press(page, "f", 199)
     expect(page.locator(".subagent .call.error .output")).to_be_in_viewport()
 
 
@@ -170,7 +170,8 @@ def test_a_reader_at_the_end_is_carried_along(page, show, served_log):
 def test_a_redaction_leaves_an_open_page_and_is_marked(page, show, served_log):
     show(call("1", command="env"), result("1", "KEY=swordfish"))
     expect(page.locator(".result")).to_contain_text("swordfish")
-    assert redact(served_log, text="swordfish", reason="a key").ok
+    with page.expect_navigation():
+        assert redact(served_log, text="swordfish", reason="a key").ok
     expect(page.locator(".is-call .tag.redacted")).to_have_text("redacted: a key")
     assert "swordfish" not in page.content()
 
@@ -230,3 +231,102 @@ def test_a_saved_page_is_whole_and_works_with_no_server(page, show, served_log, 
     page.goto(f"{file.as_uri()}#{nested}")
     expect(page.get_by_text("From the helper.")).to_be_in_viewport()
     assert requests == []
+
+
+def test_every_failure_in_every_subagent_is_visited_and_no_refusal(page, show, served_log):
+    refusal = ConversationMessage("tool", [ToolResultBlock("r", "Bash", "No.", True, denied=True)])
+    for name, steps in (("one", [*turns(100), call("r"), refusal]), ("two", [prompt("Go."), ApiError(text="Busy")])):
+        served_log.append(f"{show.id} {name}", SessionDetails(parent_session_id=show.id), *steps, answer("Done."))
+    show(prompt("Go."), call("1"), result("1", "broke", True), answer("Oh."))
+    expect(page.locator(".totals .tags")).to_have_text("3 failed1 refused")
+    for path in ("1.199", "1.399", "2.2", "5", "1.199"):
+        press(page, "f", path.rpartition(".")[2])
+        expect(page).to_have_url(re.compile(f"step={path}$"))
+    press(page, "j", 200)
+    page.keyboard.press("l")
+    assert page.url.endswith("step=1.200")
+    page.keyboard.press("d")
+    expect(page.locator("body")).to_contain_text("Job 50 is **finished**.")
+
+
+def test_a_slow_commands_error_is_shown_from_its_poll(page, show):
+    def codex(status, output):
+        return f"Command: make\nChunk ID: 1a\nWall time: 1 seconds\nProcess {status}\nOutput:\n{output}"
+
+    started = (call("1", "exec_command", cmd="make"), result("1", codex("running with session ID 7", ""), None))
+    polled = (call("2", "write_stdin"), result("2", codex("exited with code 2", "No rule to make it")))
+    show(*started, *polled, Outcome("1", True, poll_id="2"))
+    expect(page.locator(".call.error > summary .result")).to_have_text("No rule to make it")
+    press(page, "f", 2)
+    expect(page.locator(".call.error .output")).to_contain_text("No rule to make it")
+
+
+def test_an_answer_can_be_seen_as_written_and_an_edit_as_a_diff(page, show):
+    edit = call("1", "Edit", "# A **bold** plan", old_string="a = 1\nb = 2\nc", new_string="a = 1\nb = 2 \t\nc")
+    show(edit, step=1)
+    press(page, "w", 1)
+    expect(page.locator(".written")).to_have_text("# A **bold** plan")
+    expect(page.locator(".answer")).to_be_hidden()
+    press(page, "j", 2)
+    assert page.locator(".diff > span").all_text_contents() == ["  a = 1\n", "- b = 2\n", "+ b = 2 \t\n", "  c\n"]
+    expect(page.locator(".diff mark > :is(.space, .tab)")).to_have_count(2)
+
+
+def test_following_starts_on_a_short_session_and_goes_on_inside_a_subagent(page, show, served_log):
+    show(prompt("Go."))
+    expect(page.locator(".totals")).to_contain_text("working")
+    served_log.append(show.id, *turns(20), call("h", "Agent", "Handing over.", prompt="Help."))
+    expect(page.get_by_text("Handing over.")).to_be_in_viewport()
+    helper = f"{show.id} helper"
+    served_log.append(helper, SessionDetails(parent_session_id=show.id), prompt("Help."), answer("Pick me."))
+    page.locator(".subagent > summary").click()
+    page.get_by_text("Pick me.").select_text()
+    for number in range(2):
+        served_log.append(helper, *turns(15), answer(f"Latest {number}."))
+        expect(page.get_by_text(f"Latest {number}.")).to_be_in_viewport()
+    assert page.evaluate("String(getSelection())").strip() == "Pick me."
+
+
+def test_an_agent_that_stopped_long_ago_is_interrupted(viewer, served_log):
+    served_log.append("long ago", call("1"), occurred_at=at(0))
+    assert ">interrupted<" in viewer.get("/session", id="long ago").text
+
+
+def test_a_redaction_leaves_the_title_and_closed_subagents_and_marks_the_parent(page, show, served_log):
+    served_log.append(f"{show.id} helper", SessionDetails(parent_session_id=show.id), prompt("Hi"), answer("marlin"))
+    show(prompt("Use tuna."), *turns(60))
+    page.locator(".subagent > summary").click()
+    expect(page.locator(".subagent .answer")).to_have_text("marlin")
+    page.locator(".subagent > summary").click()
+    with page.expect_navigation():
+        assert redact(served_log, text=["marlin", "tuna"]).ok
+    expect(page).to_have_title("Use [REDACTED]. · eventlog")
+    expect(page.locator(".is-subagent > .body > .tags .redacted")).to_have_count(1)
+    assert not re.search("marlin|tuna", page.content())
+
+
+def test_a_restarted_viewer_says_what_to_do(page, log):
+    log.append("s1", prompt("Hello"))
+    with serving(log.path) as first:
+        page.goto(first.url("/session", id="s1"))
+    with serving(log.path, port=first.port) as second:
+        expect(page.locator("#restarted")).to_be_visible()
+        page.context.new_page().goto(second.url("/"))
+        expect(page.locator("#live")).to_have_text("live")
+
+
+def test_the_outline_has_each_turn_with_its_cost_and_files(page, viewer):
+    page.goto(viewer.url("/session", id="fix-rounding"))
+    page.locator("#outline > summary").click()
+    expect(page.locator("#outline tbody tr")).to_contain_text([re.compile(r"a cent off.*cart\.py.*\$0\.05", re.DOTALL)])
+    page.locator("#outline a").click()
+    expect(page.locator(".current .prompt")).to_be_visible()
+    disposition = viewer.get("/parts/download", id="fix-rounding").getheader("Content-Disposition")
+    assert 'filename="fix-rounding-fix-the-cart-s-rounding.html"' in disposition
+
+
+def test_a_subagent_opens_after_the_history_that_it_copied(page, show):
+    copies = [attrs.evolve(each, inherited=True) for each in turns(40)]
+    show(SessionDetails(parent_session_id="elsewhere"), *copies, prompt("My own task."))
+    expect(page.locator(".current")).to_have_text(re.compile("My own task."))
+    expect(page.locator(".current")).to_be_in_viewport()

@@ -59,6 +59,8 @@ def _folder_for(path: Path, log: EventLog) -> TranscriptFolder:
         return TranscriptFolder(path, path)
     if reason := reason_not_to_open(path, log.store):
         raise BadInput(f"{path} can't be watched: {reason}")
-    # A transcript's subagents and long outputs are in a folder of the same name.
-    patterns = (glob.escape(path.name), *(glob.escape(path.stem) + "/*" * depth for depth in range(1, 5)))
-    return TranscriptFolder(path.parent, root_and_companions(path)[0], f"only {path.name}", patterns)
+    root, companions = root_and_companions(path)
+    # New subagents and long outputs appear in a folder of the transcript's name.
+    patterns = [glob.escape(path.stem) + "/*" * depth for depth in range(1, 5)]
+    patterns += [glob.escape(each.name) for each in (path, *companions) if each.parent == path.parent]
+    return TranscriptFolder(path.parent, root, f"only {path.name}", tuple(patterns))

@@ -11,15 +11,21 @@ const threadIn = (step) => foldOf(step)?.querySelector(":scope > .thread");
 const view = {
   element: null,
   top: 0,
+  scrolled: 0,
   hold(element) {
     view.element = element;
+    view.scrolled = scrollY;
     view.top = element ? element.getBoundingClientRect().top + scrollY : 0;
   },
   steady() {
-    const { element, top } = view;
+    const { element, top, scrolled } = view;
     if (!element?.isConnected || !element.getClientRects().length) return;
+    const moved = element.getBoundingClientRect().top + scrollY - top;
+    if (Math.abs(moved) < 1) return;
+    // If the page has become too short for where it was, the browser has scrolled part of the way already.
+    const isAtEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 1;
+    scrollTo(scrollX, (isAtEnd ? scrolled : scrollY) + moved);
     view.hold(element);
-    if (Math.abs(view.top - top) >= 1) scrollBy(0, view.top - top);
   },
 };
 new ResizeObserver(view.steady).observe(document.body);
