@@ -22,6 +22,7 @@ _EVENT_STRUCTURE = frozenset(
     | {"parent_session_id", "forked_from", "event_id", "event_ids", "reason", "targets", "format", "name", "prices"}
     | {"origin", "revisions", "key", "models", "actor", "status", "action_id", "tool", "argument"}
     | {"pruned", "session_id", "exclusion", "salt", "digest", "log_id", "root", "base_root", "verifier"}
+    | {"file", "poll_id"}
 )
 _BLOCK_STRUCTURE = frozenset({"type", "id", "tool_use_id", "spill"})
 # What reports group by. A secret is masked here too, but blanking an event leaves these.

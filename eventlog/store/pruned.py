@@ -71,7 +71,6 @@ def prune_data(event_type: str, data: str, actions: Sequence[Sequence[Any]] = ()
     elif event_type == "source" and not keep_project:  # Agents name their folders after the project.
         folder, _, name = form["path"].rpartition("/")
         form["path"] = f"{MASK}/{name}" if folder else name
-    form |= {name: original[name] for name in ("file", "poll_id") if name in original}  # These are references.
     return data if form == original else to_data(form)
 
 
