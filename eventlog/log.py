@@ -50,6 +50,7 @@ CATCH_UP_EVENTS_MAX = 10_000
 _SETTINGS_STREAMS = {PRICES_STREAM: PriceList, TOOLS_STREAM: ToolMapping}
 # The types of event that `append` refuses, each with the only thing that writes it.
 _WRITTEN_ONLY_BY = {"redaction": "a redaction", "withdrawal": "a reparse", "reparse": "a reparse"}
+_WRITTEN_ONLY_BY |= {"prune": "a prune", "exclusion": "a prune", "merge": "a merge"}
 
 _TYPE = Event._fields.index("type")
 
