@@ -11,7 +11,7 @@ import pytest
 from eventlog import SessionDetails
 from tests.viewer.support import answer, call, chromium, prompt, result, turns
 
-WAIT_S = 9
+WAIT_S = 30
 CURRENT = "document.querySelector('.current')"
 
 

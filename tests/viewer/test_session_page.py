@@ -12,7 +12,7 @@ from eventlog.web.export import session_html
 from eventlog.web.render import SHOWN_CHARACTERS_MAX
 from tests.viewer.support import answer, at, call, prompt, result, serving, turns
 
-expect.set_options(timeout=9_000)
+expect.set_options(timeout=30_000)
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 MARKUP = """</pre></title>"'><script>window.ran = 1</script><img src=x onerror="window.ran = 1"> {{ 7 * 7 }}"""

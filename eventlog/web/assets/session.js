@@ -3,7 +3,7 @@
 "use strict";
 {
   const POLL_MS = 1000;
-  const END_PX = 48; // The end of a thread counts as seen within this distance.
+  const END_PX = 96; // The end of a thread counts as seen within this distance.
   const ADDRESS_MS = 400; // Browsers refuse a page that changes its address too often.
   // This many chunks are fetched unasked, so that the browser's own search finds their text.
   const PREFETCHED_CHUNKS_MAX = 20;
@@ -278,7 +278,7 @@
       if (thread.dataset.steps !== steps) growing ??= thread;
     }
     const hidden = growing ? growing.getBoundingClientRect().bottom - innerHeight : 0;
-    if (hidden > 0) scrollBy(0, hidden + END_PX);
+    if (hidden > 0) scrollBy(0, hidden + END_PX / 2);
     reflectMap();
   }
 
