@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from eventlog.cli.output import warn
-from eventlog.reports.filters import doubts, read_filters
-from eventlog.reports.filters import resolve_session as resolve_session
+from eventlog.reports.filters import doubts, read_filters, resolve_session
 from projections import Filters
 
 if TYPE_CHECKING:

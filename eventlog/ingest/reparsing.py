@@ -266,7 +266,10 @@ class _Rereading:
         generation, source = transcript.generation, self.sources[transcript.generation]
         parsed = [transcript.reader.parse(each.record or b"") for each in stored]
         is_pushed = _FORMATS[source.format or ""] in (SdkEntries, *DATABASE_FORMATS)
-        matches = matcher.match(parsed, by_ids=is_pushed)
+        # Anything fits a masked message that has no id or time. So it matches only where import found nothing new.
+        logged_here = (event for record in parsed for event in self._by_record.get((generation, record.number), ()))
+        had_new_messages = any(event.type == "message" for event in logged_here)
+        matches = matcher.match(parsed, trusts=lambda _: not had_new_messages, by_ids=is_pushed)
         compaction, repeats = (0, 0) if is_pushed else matches.last_compaction(), False
         for record, carrier in zip(parsed, stored, strict=True):
             key, position = (generation, record.number), carrier.event.position

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from eventlog.audit.credentials import credentials_in
-from eventlog.model.masking import COLOUR_CODE
+from eventlog.model.masking import INVISIBLE
 from eventlog.model.payloads import MASK
 
 ROWS_MAX = 100
@@ -51,7 +51,7 @@ def whole_words(excerpt: str) -> str:
 
 
 def _without(text: str, secrets: list[str]) -> str:
-    text = COLOUR_CODE.sub("", text)
+    text = INVISIBLE.sub("", text)
     for secret in secrets:
         text = text.replace(secret, MASK).replace(json.dumps(secret)[1:-1], MASK)
     return text

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from eventlog.display import duration_text, printable
+from eventlog.model.masking import COLOUR_CODE
 from eventlog.model.messages import ImageBlock
 from eventlog.web.run import arguments_of
 from projections.search import Hit
@@ -33,7 +34,6 @@ _TELLING = (
     "prompt",
     "message",
 )
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _CODEX_HEADING = re.compile(
     r"(?:Command: (?s:.*?)\n)?"
     r"(?:(?:Chunk ID|Wall time|Process|Script|Exit code|Original token|Total output).*\n)+Output:"
@@ -88,7 +88,7 @@ def elapsed(start: str, end: str) -> str:
 
 
 def uncoloured(text: str) -> str:
-    return _COLOUR_CODE.sub("", text)
+    return COLOUR_CODE.sub("", text)
 
 
 def gist(text: str | None) -> str:

@@ -82,7 +82,7 @@ def test_an_empty_log_costs_nothing(log):
 def test_the_table_nests_subagents_and_shows_what_the_family_cost(family, cli):
     lines = cli("tokens", "--by", "session").stdout.splitlines()
     assert [line[:12].rstrip() for line in lines] == ["session", "main", "  child", "  grandchild", "stray", "total"]
-    assert lines[1].split()[-2:] == ["$0.0030", "$0.3330"]
+    assert lines[1].split()[-3:-1] == ["$0.0030", "$0.3330"]
 
 
 def test_a_session_takes_in_its_subagents_when_asked(family, cli):

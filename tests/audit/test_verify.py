@@ -230,7 +230,8 @@ def test_a_wrecked_log_counts_every_problem_and_lists_the_first(log):
     log.append("s1", *[ConversationMessage.user_text("hi")] * 150)
     tamper(log.path, "UPDATE events SET leaf = x''")
     result = verify(log)
-    assert (result.problem_count, len(result.problems)) == (150, PROBLEMS_LISTED_MAX)
+    stored_subtrees = 3
+    assert (result.problem_count, len(result.problems)) == (150 + stored_subtrees, PROBLEMS_LISTED_MAX)
 
 
 def test_a_damaged_log_gets_no_backup(filled, tmp_path):

@@ -206,7 +206,7 @@ def test_a_mistyped_command_gets_the_nearest_name(cli):
 
 
 def test_a_period_that_ends_before_it_begins_is_wrong_usage(example, cli):
-    assert "earlier" in cli("tokens", "--since", "2026-04-03", "--until", "2026-04-02", code=2).stderr
+    assert "must begin before it ends" in cli("tokens", "--since", "2026-04-03", "--until", "2026-04-02", code=2).stderr
     assert "fix-rounding" in cli("sessions", "--since", "2026-04-02", "--until", "2026-04-02").stdout
 
 

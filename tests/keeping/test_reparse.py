@@ -22,6 +22,7 @@ from tests.support import (
     claude_prompt,
     claude_result,
     live_texts,
+    message,
     rows,
     stored_bytes,
     write,
@@ -253,3 +254,11 @@ def test_a_file_may_turn_out_to_be_another_session(cli, log, fresh, tmp_path, mo
         import_transcripts(each, write(path, *LINES, REWIND))
     assert reports(log) == reports(fresh)
     check_reparse(log, fresh)
+
+
+def test_a_message_is_not_taken_for_another_files_redacted_one(log, tmp_path):
+    for day in ("mon", "tue"):
+        import_transcripts(log, write(tmp_path / day / "chat.jsonl", message("user", f"said on {day}")))
+    assert redact(log, positions=[2]).ok
+    assert reparse(log).withdrawn == 0
+    assert live_texts(log, "chat") == ["[REDACTED]", "said on tue"]

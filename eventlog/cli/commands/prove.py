@@ -7,9 +7,9 @@ from eventlog.audit.evidence import prove
 from eventlog.audit.notes import SigningKey
 from eventlog.cli.auditing import checkpoint_option, key_option, open_as_it_is
 from eventlog.cli.opening import db_option
-from eventlog.cli.options import resolve_session
 from eventlog.errors import BadInput
 from eventlog.export.whole_file import whole_file
+from eventlog.reports.filters import resolve_session
 
 
 @click.command("prove")
