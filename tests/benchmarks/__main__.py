@@ -11,9 +11,9 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import commands, library, shapes
+from tests.benchmarks import commands, flat, library, shapes
 
-PARTS = ("append", "growth", "read", "shapes", "line", "import", "scale")
+PARTS = ("append", "growth", "read", "shapes", "line", "import", "scale", "flat")
 
 parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
@@ -35,5 +35,7 @@ with tempfile.TemporaryDirectory() as scratch:
         elif part == "scale" and options.corpus and options.large_corpus:
             corpora = options.corpus.resolve(), options.large_corpus.resolve()
             commands.at_scale(folder, options.runs, *corpora, shlex.split(options.sandbox))
+        elif part == "flat" and options.corpus and options.large_corpus:
+            flat.same_work_in_both(folder, options.runs, options.corpus.resolve(), options.large_corpus.resolve())
         else:
             print(f"\n{part}: left out, for want of a corpus")

@@ -21,10 +21,15 @@ OPTIONAL = {
     "eventlog.adapters.claude_agent_sdk": ("EventLogSessionStore",),
 }
 # Other parts of the package use these; programs should not.
-INTERNAL = {"EventLog.transaction", "EventLog.fold", "Filters.where", "Filters.parameters", "Session.with_payloads"}
+INTERNAL = {f"EventLog.{name}" for name in ("transaction", "fold", "write", "ready")}
+INTERNAL |= {"Filters.where", "Filters.parameters", "Session.with_payloads", "Session.logged_messages"}
 REPORTS = (
     "sessions",
-    "tokens --by session,day,week,month,model,project,agent",
+    "tokens --by session,day,week,month,model,project,agent,branch",
+    "turns",
+    "actions",
+    "status",
+    "reparse",
     "tools",
     "calls",
     "prices",
@@ -66,9 +71,9 @@ def commands():
 def documented_columns(log):
     """The columns that exist and that the manual names, in the tables that it documents."""
     manual = "\n".join((ROOT / "docs" / page).read_text() for page in ("schema.md", "costs.md"))
-    named = set(re.findall(r"`(\w+)`", manual))
+    named = set(re.findall(r"`(\w+)`", manual)) - {"number"}  # There it is a key of an event, and no column.
     tables = ("events", "sources", "log", "projections", "sessions", "messages", "responses", "token_totals")
-    for table in (*tables, "tool_calls", "costs"):
+    for table in (*tables, "tool_calls", "costs", "turns", "actions", "tags"):
         yield from (f"column {table}.{name}" for name in log.db[table].columns_dict if name in named)
 
 
