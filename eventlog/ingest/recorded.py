@@ -19,7 +19,7 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-from eventlog.model.payloads import MASK, Compaction, Outcome, Payload, SessionDetails, UsageReport
+from eventlog.model.payloads import MASK, Compaction, Inheritance, Outcome, Payload, SessionDetails, UsageReport
 from eventlog.model.times import timestamp
 from eventlog.store.store import Store
 
@@ -68,6 +68,8 @@ class Recordings:
                 new[number] = part.changed(inherited=True)
             else:
                 new[number] = part
+                if copies := self._recorded_tool_calls(part):
+                    new[part_count + number] = Part.of(copies, part.session_id)
         return new
 
     def _copies(self, session_id: str) -> set[str]:
@@ -76,6 +78,27 @@ class Recordings:
             forms = [event.form for event in self._store.of_type("usage", session_id)]
             self._copied_calls[session_id] = {form.get("response_key", "") for form in forms if form.get("inherited")}
         return self._copied_calls[session_id]
+
+    def _recorded_tool_calls(self, part: Part) -> Draft | None:
+        """Marks as a copy the message of a named recording that has the same tool call as this one.
+
+        Where the transcript has the id of the response, the two are known to be one without this.
+        """
+        message, occurred_at = part.draft.payload, part.draft.occurred_at
+        if not (isinstance(message, ConversationMessage) and occurred_at) or message.response_id or message.inherited:
+            return None
+        sql = """
+            SELECT event_id, events.session_id FROM tool_pairings AS calls
+            JOIN events ON events.position = call_position
+            WHERE coalesce(called_at, answered_at) BETWEEN ? AND ? AND tool_use_id = ? AND calls.session_id != ?
+            AND json_extract(data, '$.native.call.named') LIMIT 1
+        """
+        for call_id in (block.id for block in message.blocks if isinstance(block, ToolUseBlock)):
+            for event_id, session_id in self._store.fetch(
+                sql, (*_period_around(occurred_at), call_id, part.session_id)
+            ):
+                return Draft(Inheritance((event_id,)), None, session_id)
+        return None
 
     def _recorded_response(self, payload: Payload, occurred_at: str | None) -> str | None:
         """The id of a response that a transcript knows only by its request's id, as Claude Code does a compaction."""

@@ -149,7 +149,7 @@ class Continuation:
 
 @attrs.frozen(field_transformer=checked)
 class Inheritance:
-    """These earlier messages of the session are copies of what the session it was forked from holds."""
+    """These earlier messages of the session are copies of another session's, such as the one it was forked from."""
 
     event_ids: tuple[str, ...] = attrs.field(converter=as_tuple)
 

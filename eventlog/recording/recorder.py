@@ -42,10 +42,12 @@ class Call:
 
     asked: Asked
     # Stored with its reply, under `native["call"]`, for playback. They are "retry", "concurrent", "cut" (an error
-    # follows the answer), "resumed", "proxy", "subagent" and "side".
+    # follows the answer), "resumed", "proxy", "named" (its session has another id than the agent's), "subagent"
+    # and "side".
     flags: set[str] = attrs.Factory(set)
     session_id: str = ""
     has_transcript: bool = False  # The agent names the session, and writes the call to its own transcript of it.
+    keeps_ids: bool = False  # An import can find the call by its session or by the API's ids, so it needs no key.
     known: list[Known] | None = None  # Set once the request is in the log.
 
 
@@ -116,7 +118,7 @@ class Recorder:
         Any other answer gets a key of its own, because mock servers and gateways reuse ids for different calls.
         """
         is_subagent, is_imported = "subagent" in call.flags, answer.response_id in self._imported_response_ids
-        if not (call.has_transcript and answer.response_id) or answer.response_id in self._response_ids:
+        if not (call.keeps_ids and answer.response_id) or answer.response_id in self._response_ids:
             # By this prefix the importer finds the calls that it has to know by their tokens.
             key = f"proxy {new_event_id()}" if "proxy" in call.flags else new_event_id()
             answer, is_imported = attrs.evolve(answer, response_key=key, request_id=None), False

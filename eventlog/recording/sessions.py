@@ -141,6 +141,9 @@ class SortedSessions(OneSession):
         if caller is None:
             return self._described(self._continued(call) or self._next_id(), None, None)
         call.has_transcript = caller.session_id is not None
+        call.flags.update(["named"] if call.has_transcript and self._is_named else [])
+        # OpenCode does not write the API's ids down. Under another name, its calls can be found only by their tokens.
+        call.keeps_ids = call.has_transcript and not (self._is_named and caller.agent == "opencode")
         # An agent's own conversation always offers tools. Codex can offer them in a message, and has no side calls.
         is_side = not call.asked.settings.settings.get("tools") and caller.agent != "codex"
         if caller.session_id is None:

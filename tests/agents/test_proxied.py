@@ -138,20 +138,42 @@ def test_claude_code_with_a_compaction(machine_with, options):
     assert machine.sql("SELECT count(*) FROM actions") == [(2,)]
 
 
-def test_codex(machine_with):
+def codex_run(machine_with):
     machine = machine_with("@openai/codex", "0.177.3")
     provider = r"model_providers.log={name=\"log\",base_url=\"$OPENAI_BASE_URL\",env_key=\"OPENAI_API_KEY\"}"
     program = ("sh", "-c", f'codex exec -c model_provider=log -c "{provider}" "Print a line"')
-    record_and_play(machine, *program, ignore=[r"Wall time \S+", r'"(chunk_id|wall_time_seconds)":[^,]+'], imports=True)
+    return machine, program
 
 
-def test_opencode(machine_with):
+def opencode_run(machine_with):
     machine = machine_with("opencode-ai", "1.19.5")
     settings = {"model": "anthropic/claude-sonnet-4-5", "autoupdate": False, "share": "disabled"}
     settings["provider"] = {"anthropic": {"options": {"baseURL": "{env:ANTHROPIC_BASE_URL}/v1"}}}
     machine.environment["OPENCODE_CONFIG"] = str(machine.write("opencode.json", settings))
     machine.environment |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"}
-    record_and_play(machine, "opencode", "run", "Print a line", imports=True)
+    return machine, ("opencode", "run", "Print a line")
+
+
+def test_codex(machine_with):
+    machine, program = codex_run(machine_with)
+    record_and_play(machine, *program, ignore=[r"Wall time \S+", r'"(chunk_id|wall_time_seconds)":[^,]+'], imports=True)
+
+
+def test_opencode(machine_with):
+    machine, program = opencode_run(machine_with)
+    record_and_play(machine, *program, imports=True)
+
+
+@pytest.mark.parametrize("set_up", [codex_run, opencode_run])
+def test_a_run_in_a_named_session_counts_once_when_it_is_imported_too(machine_with, set_up):
+    machine, program = set_up(machine_with)
+    run(machine, "--session", "named", program=program)
+    for command in ("import", "reparse"):
+        machine.eventlog(command)
+        assert machine.counted() == totals(machine.ledger)
+        assert machine.sql("SELECT status FROM tool_calls WHERE NOT inherited") == [("ok",)]
+        assert machine.sql("SELECT status FROM actions") == [("ok",)]
+    machine.eventlog("verify")
 
 
 def test_gemini_cli(machine_with):
