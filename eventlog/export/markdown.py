@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from datetime import tzinfo
 
 from eventlog.display import local_time, printable
+from eventlog.export.unpruned import unpruned
 from eventlog.log import EventLog
 from eventlog.model.messages import ContentBlock, ConversationMessage, OpaqueBlock, TextBlock, ThinkingBlock
+from eventlog.model.payloads import MASK
 from eventlog.session import Session
 from eventlog.timeline import Entry, describe, timeline
 from projections.tool_calls import ToolCall
@@ -28,9 +30,13 @@ def markdown(log: EventLog, session: Session, tz: tzinfo | None) -> Iterator[str
 
 
 def _paragraphs(log: EventLog, session: Session, tz: tzinfo | None) -> Iterator[str]:
-    yield f"# {_escaped(session.title or session.session_id)}"
+    session, pruned = unpruned(log, session)
+    title = None if pruned and session.title == MASK else session.title
+    yield f"# {_escaped(title or session.session_id)}"
     parent = f" · subagent of {_code(session.parent_session_id)}" if session.parent_session_id else ""
     yield f"Session {_code(session.session_id)}{parent} · {session.status.replace('_', ' ')}"
+    if pruned:
+        yield f"> Note: {_escaped(pruned)}"
     last_response = None
     for entry in timeline(log, session):
         if not isinstance(entry.payload, ConversationMessage):

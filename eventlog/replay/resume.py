@@ -11,9 +11,10 @@ from eventlog.errors import BadInput
 from eventlog.model.fields import Record
 from eventlog.model.jsontext import map_strings
 from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import RequestSettings
+from eventlog.model.payloads import MASK, RequestSettings
 from eventlog.replay.arranging import Arranger, RequestPart
 from eventlog.session import Session
+from eventlog.store.pruned import is_pruned
 
 
 class Request(NamedTuple):
@@ -32,7 +33,7 @@ def to_request(session: Session, api: str, *, limit: int | None = None, **settin
         raise BadInput(f"the limit must be 1 or more, not {limit}")
     arranger = Arranger(target)
     body, prompt = _settings(session, target, arranger.repairs)
-    live = [(event.event_id, message) for event, message in session.live]
+    live = _live_and_unpruned(session, arranger.repairs)
     if "system" in settings:
         live = [(event_id, message) for event_id, message in live if message.role != "system"]
         body, prompt = without(body, target.system_key), settings.pop("system")
@@ -46,6 +47,19 @@ def to_request(session: Session, api: str, *, limit: int | None = None, **settin
     body = target.join_request(body, [form for _, form in _written(target, parts, arranger.repairs)])
     body = without_nulls(_whole_characters(body, arranger.repairs) | settings)
     return Request(body, dict(+arranger.repairs))
+
+
+def _live_and_unpruned(session: Session, repairs: Counter[str]) -> list[tuple[str, ConversationMessage]]:
+    was_pruned = any(event.type == "message" and is_pruned(event.data) for event in session.events)
+    live = [
+        (event.event_id, message)
+        for event, message in session.live
+        if not (was_pruned and (is_pruned(event.data) or event.form.get("summary") == MASK))
+    ]
+    if session.live and not live:
+        raise BadInput(f"{session.session_id} was pruned, so it has no messages to resume from")
+    repairs["left out a pruned message"] += len(session.live) - len(live)
+    return live
 
 
 def resumed(

@@ -19,6 +19,7 @@ from eventlog import (
     redact,
     reparse,
     tag,
+    to_request,
     verify,
 )
 from eventlog.ingest.mirror import Address, Mirror
@@ -198,6 +199,36 @@ def test_the_commands_ask_and_say_that_a_session_was_pruned(cli, tmp_path):
     assert "contract ended" in cli("status").stdout
     cli("prune", "--project", "app", "--lift")
     assert "excluded" not in cli("status").stdout
+
+
+def test_no_request_is_made_of_masks(log, path):
+    prune(log, session="s1")
+    with pytest.raises(BadInput, match="s1 was pruned"):
+        to_request(log.session("s1"), "anthropic")
+    log.append("s1", ConversationMessage.user_text("and the quokka"))
+    body, repairs = to_request(log.session("s1"), "anthropic")
+    assert (len(body["messages"]), repairs) == (1, {"left out a pruned message": 4})
+    assert "REDACTED" not in str(body)
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        (("export", "--format", "markdown", "--session", "s1"), 0),
+        (("export", "--format", "claw", "--session", "s1"), 1),
+        (("replay", "s1", "--as", "anthropic"), 1),
+    ],
+)
+def test_no_transcript_is_made_of_masks(cli, tmp_path, command, code):
+    cli("import", file := write(tmp_path / "s1.jsonl", *run_of("s1")))
+    cli("prune", "--session", "s1", "--yes")
+    wholly = cli(*command, code=code)
+    cli("import", write(file, *run_of("s1"), claude_prompt("u9", "and the quokka", second=9)))
+    resumed = cli(*command)
+    assert "and the quokka" in resumed.stdout
+    for each in (wholly, resumed):
+        assert "s1 was pruned on" in each.stdout + each.stderr
+        assert "REDACTED" not in each.stdout
 
 
 def test_the_samples_shrink_to_about_a_third_and_stay_pruned(cli, db_path, samples, tmp_path, request):

@@ -32,8 +32,9 @@ def _jsonl(log: "EventLog", filters: Filters) -> Iterator[str]:
 
 def _claw(log: "EventLog", filters: Filters) -> Iterator[str]:
     from eventlog.export.claw import claw_document
+    from eventlog.export.unpruned import with_content
 
-    document = claw_document(log, log.session(_one_session(log, filters)))
+    document = claw_document(log, with_content(log, log.session(_one_session(log, filters)), warn))
     yield safe_json(json.dumps(document, ensure_ascii=False, separators=(",", ":"))) + "\n"
 
 

@@ -7,14 +7,9 @@ from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import tz_option
 from eventlog.cli.output import print_json, print_json_array, warn
 from eventlog.cli.transcript import print_transcript
-from eventlog.errors import BadInput
-from eventlog.model.event import Event
-from eventlog.model.payloads import MASK
+from eventlog.export.unpruned import with_content
 from eventlog.reports.filters import resolve_session
 from eventlog.session import Session
-from eventlog.store.pruned import is_pruned
-from eventlog.store.prunes import last_prune
-from projections.sessions import summary_at
 
 
 @click.command("replay")
@@ -54,20 +49,7 @@ def command(
     if around and (api or as_json):
         raise click.UsageError("--around goes with neither --as nor --json")
     log = open_for_reading()
-    replayed_id = resolve_session(log, session)
-    replayed = log.session(replayed_id, version=version)
-    if pruned := last_prune(log.store, replayed_id):
-        said = f"{replayed_id} was {pruned.in_words()}"
-
-        def is_gone(event: Event) -> bool:
-            return is_pruned(event.data) or (event.type != "message" and MASK in event.data)
-
-        if all(is_gone(event) for event in replayed.events if event.type == "message"):
-            raise BadInput(f"{said}, so it has no messages to show; `eventlog tokens --session` has its figures")
-        warn(f"{said}; only the messages since then are shown")
-        with log.store.connection() as db:
-            summary = summary_at(db, replayed_id, version)
-        replayed = Session(summary, replayed.version, [each for each in replayed.events if not is_gone(each)])
+    replayed = with_content(log, log.session(resolve_session(log, session), version=version), warn)
     if api:
         _print_request(replayed, api, limit, model)
     elif as_json:
