@@ -119,7 +119,7 @@ CORPUS = {
     "opencode-export/ses_1.json": _document(more.export(*more.OPENCODE)),
     "pi/s1.jsonl": jsonl(*more.PI),
     "qwen-code/s1.jsonl": jsonl(*more.QWEN),
-    "qwen-code-subagent-meta/subagents/s1/agent-a.meta.json": _document(more.QWEN_META),
+    "qwen-code-subagent-meta/subagents/s1/agent-q.meta.json": _document(more.QWEN_META | {"agentId": "q"}),
     "openai/a.json": _document(_OPENAI),
     "openai-responses/a.json": _document({"input": [each["payload"] for each in _OLD_ITEMS]}),
 }
