@@ -8,6 +8,8 @@ from itertools import chain, takewhile
 from operator import eq
 from sqlite3 import Connection
 
+from eventlog.model.payloads import MASK
+
 _ID_LENGTH_MIN = 8
 _WHOLE_ID_LENGTH_MAX = 24
 
@@ -39,8 +41,8 @@ def _distinct(db: Connection, table: str, column: str) -> list[str]:
 
 def titles(db: Connection, session_ids: Iterable[str]) -> dict[str, str]:
     """For each session, its title, or else its id."""
-    sql = "SELECT value, coalesce(title, value) FROM json_each(?) LEFT JOIN sessions ON session_id = value"
-    return dict(db.execute(sql, (json.dumps(list(session_ids)),)))
+    sql = "SELECT value, coalesce(nullif(title, ?), value) FROM json_each(?) LEFT JOIN sessions ON session_id = value"
+    return dict(db.execute(sql, (MASK, json.dumps(list(session_ids)))))
 
 
 def short_id(db: Connection, session_id: str) -> str:

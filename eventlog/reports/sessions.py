@@ -128,7 +128,7 @@ def _rows(db: Connection, where: str, parameters: Mapping[str, Any], period: Fil
             (SELECT count(*) FILTER (WHERE status = 'error' AND NOT denied), count(*) FILTER (WHERE denied),
                 count(*) FILTER (WHERE status = 'unanswered')
              FROM tool_calls WHERE {calls_where(within)} AND NOT inherited),
-            (SELECT iif(count(*), sum({_TOKENS}), 0), sum(cost_microdollars),
+            (SELECT iif(count(*), sum({_TOKENS}), 0), iif(count(*), sum(cost_microdollars), 0),
                 sum({_TOKENS}) FILTER (WHERE cost_microdollars IS NULL), count(*) - count(output_tokens)
              FROM costs WHERE {within.where("session_id", "occurred_at", "position")})
     """

@@ -80,7 +80,7 @@ def _environment() -> jinja2.Environment:
     filters = (
         *(text.count, text.compact, text.dollars, text.percent, text.duration, text.gist, text.uncoloured),
         *(text.arguments, text.call_gist, text.as_json, text.image_source, answers.markdown, text.marked_snippet),
-        *(text.output_gist, text.visible_space, text.with_code, text.is_day, diffs.edit_of),
+        *(text.output_gist, text.visible_space, text.with_code, text.is_day, text.session_name, diffs.edit_of),
         *(display.plural, display.project_name, describe),
     )
     environment.filters.update({each.__name__: each for each in filters})

@@ -18,10 +18,11 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-from eventlog.model.payloads import ApiError, Inheritance
+from eventlog.model.payloads import MASK, ApiError, Inheritance
 from eventlog.reports import session_details
 from eventlog.reports.sessions import SessionRow, related_rows, session_row
 from eventlog.session import Session
+from eventlog.store.pruned import is_pruned
 from eventlog.store.prunes import last_prune
 from eventlog.timeline import Entry, timeline
 from projections.tool_calls import ToolCall
@@ -74,6 +75,13 @@ class PageStep:
     def positions(self) -> tuple[int | None, ...]:
         """The events that this step shows."""
         return (self.event.position, self.item.result_position) if self.kind == "call" else (self.event.position,)
+
+    @property
+    def is_pruned(self) -> bool:
+        """Whether a prune left it nothing to read. A pruned call may have had its result since."""
+        if self.kind in (*_RELATIVES, "marker") or (self.kind == "call" and self.item.output not in (None, "", MASK)):
+            return False
+        return is_pruned(self.event.data)
 
     @property
     def is_failure(self) -> bool:

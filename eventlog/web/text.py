@@ -12,6 +12,8 @@ from markupsafe import Markup
 from eventlog.display import duration_text, printable
 from eventlog.model.masking import COLOUR_CODE
 from eventlog.model.messages import ImageBlock
+from eventlog.model.payloads import MASK
+from eventlog.reports.sessions import SessionRow
 from eventlog.web.run import arguments_of
 from projections.search import Hit
 from projections.tool_calls import ToolCall
@@ -171,3 +173,8 @@ def marked_snippet(hit: Hit) -> Markup:
     return Markup().join(
         Markup("<mark>{}</mark>").format(piece) if index % 2 else piece for index, piece in enumerate(pieces)
     )
+
+
+def session_name(session: SessionRow) -> str:
+    """Its title, or else its id. A title that is only a mask would make every pruned session look alike."""
+    return (session.title != MASK and gist(session.title)) or session.session_id

@@ -71,7 +71,10 @@ def test_content_goes_and_figures_and_checkpoints_stay(log, path):
     result = verify(log, checkpoint=note)
     assert (result.problems, [each.reason for each in result.redactions]) == ((), ["pruned: old"])
     assert prune(log, session="s1").events == 0
-    assert "This session was pruned on" in session_html(log, "s1", None)
+    page = session_html(log, "s1", None)
+    assert "This session was pruned on" in page
+    assert "<h1>s1</h1>" in page
+    assert "[REDACTED]" not in page[page.index('<div id="run"') :]
     assert path.read_bytes() == original
 
 

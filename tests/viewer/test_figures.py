@@ -1,11 +1,15 @@
 from datetime import date
 
+import attrs
 import pytest
 
 from eventlog.reports.names import project_labels
+from eventlog.reports.sessions import session_rows
 from eventlog.web import text
 from eventlog.web.charts import COLOURS, chartable, stacked_bars
 from eventlog.web.periods import covering
+from projections import Filters
+from tests.viewer.support import answer, prompt
 
 
 @pytest.mark.parametrize(
@@ -21,6 +25,15 @@ def test_large_numbers_have_three_figures(number, shown):
 )
 def test_a_small_or_unknown_cost_never_looks_free(microdollars, shown):
     assert text.dollars(microdollars) == shown
+
+
+def test_a_session_with_no_response_costs_nothing_and_is_not_unknown(log):
+    log.append("asked", prompt("Hello?"))
+    log.append("unpriced", attrs.evolve(answer("Hello."), model="no-such-model"))
+    log.catch_up()
+    with log.store.snapshot() as db:
+        costs = {row.session_id: row.microdollars for row in session_rows(db, Filters(), 9)}
+    assert costs == {"asked": 0, "unpriced": None}
 
 
 def test_projects_with_one_name_are_told_apart():
