@@ -39,6 +39,7 @@ def _session_home(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("TZ", "UTC")
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each command that a test runs compiles the package.
         patch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         yield
