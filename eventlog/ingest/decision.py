@@ -216,7 +216,9 @@ def _compare(
                 has_more = False
                 break
             if not stub.fits(found):
-                return None
+                # Any line fits a pruned message that has no id or time, so a rewrite can't be matched against those.
+                is_untold = is_same_file and identity.layout == "lines" and not identity.names_its_session
+                return _Overlap([*lengths, len(found)], has_more=True, is_doubtful=True) if is_untold else None
             is_told = identity.layout != "text" and _ID_OR_TIME.search(found)
             unsure = [] if is_told else [*unsure, MASK.encode()]
             lengths.append(len(found))

@@ -20,7 +20,7 @@ NOBODY = 65534
 UNPRIVILEGED = f"""
 import os, sys
 import cattrs.gen, sqlite_utils, genai_prices, encodings.utf_8_sig, encodings.utf_16_be
-import eventlog.audit.redaction
+import eventlog.audit.redaction, eventlog.formats.registry
 from eventlog.cli import main
 from eventlog.cli.commands import append, checkpoint, redact, verify
 if os.getuid() == 0:

@@ -105,6 +105,16 @@ def test_a_new_message_may_say_what_a_pruned_one_said(log, tmp_path):
     assert texts(log.session("chat").messages) == ["[REDACTED]", "go on"]
 
 
+@pytest.mark.parametrize("kept", [0, 1])
+def test_a_line_in_the_place_of_a_pruned_one_without_an_id_is_kept(log, tmp_path, kept):
+    lines = [message("user", "first"), message("user", "second")]
+    import_transcripts(log, file := write(tmp_path / "chat.jsonl", *lines))
+    prune(log, session="chat")
+    summary = import_transcripts(log, write(file, *lines[:kept], message("user", "something else")))
+    assert texts(log.session("chat").messages)[-1] == "something else"
+    assert any("redact it again" in notice.text for notice in summary.notices)
+
+
 def test_pushed_lines_stay_pruned_and_new_ones_are_kept(log):
     address, new = Address("app", "s1"), claude_prompt("u9", "and the quokka", second=9)
     Mirror(log).append(address, run_of("s1"))
