@@ -207,9 +207,10 @@ def _compare(
     lengths: list[int] = []
     # Other content could fit a masked record that has no id or time, until an equal record after it settles that.
     unsure: list[bytes] = []
+    was_unsure = False
     has_more = None
     for stored in generation.stored_records(store):
-        record = stored.record or b""
+        record, was_unsure = stored.record or b"", was_unsure or bool(unsure)
         if stub := Stub.read(record):
             found = stream.read(stub.length) if stub.length else _record_in_place_of(record, stream, identity.layout)
             if not found and identity.layout == "lines":
@@ -240,10 +241,13 @@ def _compare(
                 return None
             unsure = [] if identity.layout != "text" and _ID_OR_TIME.search(record) else [*unsure, record]
         lengths.append(len(found))
-    is_doubtful = bool(unsure) and (
-        (source.size is not None and source.size not in accumulate(lengths, initial=0))
-        or not (is_same_file or identity.names_its_session or any(blank_record(each) != each for each in unsure))
-    )
+    is_resized = source.size is not None and source.size not in accumulate(lengths, initial=0)
+    if unsure:
+        is_known = is_same_file or identity.names_its_session or any(blank_record(each) != each for each in unsure)
+        is_doubtful = is_resized or not is_known
+    else:  # The records after a masked one are equal, but it may have been replaced. A copy cut short is only shorter.
+        is_cut = has_more is False and sum(lengths) < (source.size or 0)
+        is_doubtful = was_unsure and is_resized and not is_cut and not identity.names_its_session
     return _Overlap(lengths, bool(stream.read(1)) if has_more is None else has_more, is_doubtful)
 
 

@@ -46,7 +46,8 @@ class History(RuleBasedStateMachine):
         self.numbers = count()
         self.lines = {name: [] for name in FILES}  # Each as its word and its record.
         self.acknowledged, self.redacted = set(), set()
-        self.undecided, self.merged = set(), []
+        self.undecided, self.pruned, self.merged = set(), set(), []
+        self.imported = {name: set() for name in FILES}
         self.note = checkpoint(self.log, key=KEY)
 
     def teardown(self):
@@ -109,6 +110,11 @@ class History(RuleBasedStateMachine):
         words = {word for name in names for word, _ in self.lines[name]}
         # Without ids, a copy of a redacted message can't always be told from a new one. It is then kept, with a notice.
         for name in names:
+            present = {word for word, _ in self.lines[name]}
+            if "claude" not in name and (self.imported[name] - present) & (self.redacted - self.pruned):
+                # A limit that docs/redaction.md states: a line can pass for the redacted one whose place it took.
+                self.undecided |= present - self.imported[name]
+            self.imported[name] |= present
             if any(notice.file.endswith(name) and "redact it again" in notice.text for notice in summary.notices):
                 assert "claude" not in name
                 doubtful = self.redacted & {word for word, _ in self.lines[name]}
@@ -161,6 +167,7 @@ class History(RuleBasedStateMachine):
         kept = {word for name in report.kept for word in said.pop(name)}
         gone = set().union(*said.values())
         self.forget(gone - kept)
+        self.pruned |= gone - kept
         if gone & kept:  # One of the two was kept for a fork, and a later import may mask its copies or keep them.
             self.acknowledged -= gone
             self.undecided |= gone & kept
