@@ -291,7 +291,10 @@ class Importer:
             self._log.write(marks)
         if changed:
             signature = changed.seen.signature if result.is_whole else ""
-            seen = SeenFile(changed.seen.path_hash, signature, result.source_event_id)
+            # An empty file is the beginning of every source of its name, so it says nothing about which one it is.
+            is_any = not changed.size and result.change is Change.UNCHANGED
+            source_event_id = changed.seen.source_event_id if is_any else result.source_event_id
+            seen = SeenFile(changed.seen.path_hash, signature, source_event_id)
             seen.save(self._store)
             if result.bookmark:
                 seen.save_bookmark(self._store, self._store.version(result.session_id), result.bookmark)

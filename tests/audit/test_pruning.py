@@ -115,16 +115,6 @@ def test_a_line_in_the_place_of_a_pruned_one_without_an_id_is_kept(log, tmp_path
     assert any("redact it again" in notice.text for notice in summary.notices)
 
 
-@pytest.mark.parametrize("replacement", ["x", "something much longer"])
-def test_a_line_in_the_place_of_a_redacted_one_is_kept_though_the_rest_is_equal(log, tmp_path, replacement):
-    last = message("assistant", "unchanged")
-    import_transcripts(log, file := write(tmp_path / "chat.jsonl", message("user", "wombat"), last))
-    redact(log, positions=[2])
-    assert import_transcripts(log, file).events == 0
-    import_transcripts(log, write(file, message("user", replacement), last))
-    assert replacement in texts(log.session("chat").messages)
-
-
 def test_pushed_lines_stay_pruned_and_new_ones_are_kept(log):
     address, new = Address("app", "s1"), claude_prompt("u9", "and the quokka", second=9)
     Mirror(log).append(address, run_of("s1"))

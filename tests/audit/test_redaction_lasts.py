@@ -181,3 +181,22 @@ def test_a_document_that_its_agent_saves_again_as_lines_stays_masked(log, tmp_pa
     redact_by(log, "positions", None)
     lines = write(tmp_path / "s.jsonl", b.chat_header(), *messages, b.chat_prompt(3, "more"))
     assert (import_transcripts(log, lines).messages, is_gone(log)) == (1, True)
+
+
+@pytest.mark.parametrize("replacement", ["x", "something much longer"])
+def test_a_line_in_the_place_of_a_redacted_one_is_kept_though_the_rest_is_equal(log, tmp_path, replacement):
+    last = message("assistant", "unchanged")
+    import_transcripts(log, file := write(tmp_path / "chat.jsonl", message("user", "wombat"), last))
+    redact(log, positions=[2])
+    assert import_transcripts(log, file).events == 0
+    import_transcripts(log, write(file, message("user", replacement), last))
+    assert replacement in texts(log.session("chat").messages)
+
+
+def test_a_file_that_was_empty_is_not_taken_for_a_redacted_one_of_its_name(log, tmp_path):
+    monday, tuesday = (write(tmp_path / day / "chat.jsonl") for day in ("mon", "tue"))
+    import_transcripts(log, monday, tuesday)
+    import_transcripts(log, write(monday, message("user", "wombat")))
+    redact(log, session="chat")
+    import_transcripts(log, write(tuesday, message("user", "something new")))
+    assert "something new" in texts(log.session("chat").messages)
