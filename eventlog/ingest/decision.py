@@ -83,7 +83,7 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
             return Decision(Change.UNCHANGED, generation)
         elif is_own and _can_grow(sources[generation], identity, overlap):
             grown = Decision(Change.GROWN, generation, logged_lengths=overlap.lengths)
-            return _with_matches(grown, store, identity, stream, is_same_file=bool(same_file), was_seen=bool(last_seen))
+            return _with_matches(grown, store, identity, stream, same_file=same_file, was_seen=bool(last_seen))
 
     path, number = identity.relative_path, own[0].number + 1 if own else 1
     if had_records and not same_file and _lies_beside(identity, sources[own[0]]):
@@ -98,7 +98,7 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
     change = Change.REWRITTEN if had_records else Change.NEW
     decision = Decision(change, Generation(key, number), source, is_doubtful=is_doubtful)
     was_seen = bool(last_seen and last_seen.startswith(key))
-    return _with_matches(decision, store, identity, stream, is_same_file=bool(same_file), was_seen=was_seen)
+    return _with_matches(decision, store, identity, stream, same_file=same_file, was_seen=was_seen)
 
 
 def _worth_comparing(
@@ -113,7 +113,13 @@ def _worth_comparing(
 
 
 def _with_matches(
-    decision: Decision, store: Store, identity: Identity, stream: BinaryIO, *, is_same_file: bool, was_seen: bool
+    decision: Decision,
+    store: Store,
+    identity: Identity,
+    stream: BinaryIO,
+    *,
+    same_file: list[Generation],
+    was_seen: bool,
 ) -> Decision:
     """Compare the file's messages with those that its sessions have from elsewhere."""
     generation = decision.generation
@@ -131,10 +137,10 @@ def _with_matches(
         and (event.type != "message" or event.occurred_at in times or None in times)
     )
     # A line that was added to the end of a file is new, and another file's redactions say nothing about this one.
-    is_rewrite = is_same_file and decision.change is Change.REWRITTEN and not decision.is_doubtful
+    is_rewrite = decision.change is Change.REWRITTEN and not decision.is_doubtful
 
     def trusts(event_id: str) -> bool:
-        return identity.names_its_session or (is_rewrite and event_id.startswith(generation.source_key))
+        return identity.names_its_session or (is_rewrite and any(each.holds(event_id) for each in same_file))
 
     matcher = Matcher(has_redactions=has_redactions(store)).learn(events)
     matches = matcher.match(identity.reader().read(stream, decision.logged_lengths), trusts=trusts)

@@ -200,3 +200,11 @@ def test_a_file_that_was_empty_is_not_taken_for_a_redacted_one_of_its_name(log, 
     redact(log, session="chat")
     import_transcripts(log, write(tuesday, message("user", "something new")))
     assert "something new" in texts(log.session("chat").messages)
+
+
+def test_a_file_that_was_empty_does_not_inherit_the_masks_of_one_that_came_later(log, tmp_path):
+    import_transcripts(log, monday := write(tmp_path / "mon" / "chat.jsonl"))
+    import_transcripts(log, write(tmp_path / "tue" / "chat.jsonl", message("user", "wombat"), message("user", "kept")))
+    redact(log, positions=[event.position for event in log.read() if "wombat" in event.data])
+    import_transcripts(log, write(monday, message("user", "something new"), message("user", "and more")))
+    assert "something new" in texts(log.session("chat").messages)
