@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+from functools import partial
 
 from eventlog import ConversationMessage, EventLog, import_transcripts, verify
 from tests.benchmarks.commands import eventlog
@@ -86,18 +87,18 @@ def one_more_line(folder, runs):
 
     def line(number):
         build = claude_answer if number % 2 else claude_prompt
-        return jsonl(build(f"u{number}", f"{number} {os.urandom(200).hex()}"))
+        return jsonl(build(f"u{number}", f"{number} {os.urandom(200).hex()}", parentUuid=f"u{number - 1}"))
 
-    def grow(data, path):
+    def grow(data, path, numbers):
         with path.open("ab") as stream:
-            stream.write(line(10**6 + next(_numbers)))
+            stream.write(line(next(numbers)))
         return eventlog(data, "import", path)[0]
 
     contenders = {}
     for size in (50_000, 500):
         data, path = folder / str(size), write(folder / f"{size}.jsonl", *map(line, range(size)))
         eventlog(data, "import", path)
-        contenders[f"{size:,} messages"] = lambda data=data, path=path: grow(data, path)
+        contenders[f"{size:,} messages"] = partial(grow, data, path, itertools.count(size))
     show("Importing one more line", "s", in_turns(runs, contenders))
 
 

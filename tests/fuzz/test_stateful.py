@@ -68,6 +68,11 @@ class History(RuleBasedStateMachine):
     def session_ids(self):
         return [each.session_id for each in self.log.sessions()]
 
+    def with_copies(self, session_id):
+        """A copy is its session's own: that of a resumed one, or of one that a merge kept apart as `one~…`."""
+        related = {each for each in self.session_ids() if each.startswith(("one", "two"))}
+        return related if session_id in related else {session_id}
+
     def words_in(self, events):
         return {word for event in events for word in self.acknowledged if word in event.data}
 
@@ -147,9 +152,7 @@ class History(RuleBasedStateMachine):
     @precondition(lambda self: self.session_ids())
     @rule(data=st.data())
     def redact_a_session(self, data):
-        # A resumed session's copies are its own, so the two go together.
-        chosen = {data.draw(st.sampled_from(self.session_ids()))}
-        chosen |= {"one", "two"} & set(self.session_ids()) if chosen & {"one", "two"} else set()
+        chosen = self.with_copies(data.draw(st.sampled_from(self.session_ids())))
         words = self.words_in(event for event in self.log.read() if event.session_id in chosen)
         assert redact(self.log, session=sorted(chosen)).ok
         self.forget(words)
@@ -157,8 +160,7 @@ class History(RuleBasedStateMachine):
     @precondition(lambda self: self.session_ids())
     @rule(data=st.data())
     def prune_a_session(self, data):
-        chosen = {data.draw(st.sampled_from(self.session_ids()))}
-        chosen |= {"one", "two"} & set(self.session_ids()) if chosen & {"one", "two"} else set()
+        chosen = self.with_copies(data.draw(st.sampled_from(self.session_ids())))
         said = {name: self.words_in(self.log.read(session=name)) for name in chosen}
         totals = self.log.token_totals()
         report = prune(self.log, session=sorted(chosen))
