@@ -11,7 +11,7 @@ import pytest
 from eventlog.cli import main
 from tests.support import EXAMPLE, ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = main.list_commands(click.Context(main))
 
 
@@ -37,6 +37,15 @@ def run(tmp_path):
     return run
 
 
+def lines(text):
+    return [line.rstrip() for line in text.strip().splitlines()]
+
+
+def shell(run, script):
+    """The lines that a terminal would show."""
+    return lines(run("bash", "-euo", "pipefail", "-c", f"exec 2>&1\n{script}"))
+
+
 @pages_with("python")
 def test_python_examples_run_in_order(page, run):
     run(sys.executable, "-c", "\n".join(blocks(page, "python")))
@@ -44,19 +53,27 @@ def test_python_examples_run_in_order(page, run):
 
 @pages_with("bash")
 def test_shell_examples_run_in_order(page, run):
-    run("bash", "-euo", "pipefail", "-c", "\n".join(blocks(page, "bash")))
-
-
-def lines(text):
-    return [line.rstrip() for line in text.strip().splitlines()]
+    """A `text` block right after an example is a part of what it prints."""
+    if page.name == "README.md":
+        run("eventlog", "import", "docs/example")
+    printed = shell(run, "\n".join(blocks(page, "bash")))
+    for shown in re.findall(r"^```bash\n[^`]*^```\n\n```text\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL):
+        assert [line for line in lines(shown) if line not in printed] == []
 
 
 @pages_with("console")
 def test_a_command_prints_what_the_page_shows(page, run):
     run("eventlog", "import", "docs/example")
     for block in blocks(page, "console"):
-        command, _, shown = block.removeprefix("$ ").partition("\n")
-        assert lines(run("bash", "-euo", "pipefail", "-c", command)) == lines(shown) != []
+        for example in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
+            command, _, shown = example.partition("\n")
+            assert shell(run, command) == lines(shown) != []
+
+
+def test_the_demo_needs_no_package(run):
+    """After `uv tool install`, the user's Python has none of eventlog's dependencies."""
+    run("eventlog", "import", "docs/demo/weather.json")
+    assert "snowing" in run("eventlog", "run", "--play", "weather", "--", sys.executable, "-S", "docs/demo/agent.py")
 
 
 @pages_with("sql")
@@ -77,10 +94,17 @@ def test_pandas_reads_the_log(page, run):
     assert "103604" in run(sys.executable, "-c", *blocks(page, "python pandas"))
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -3,11 +3,11 @@
 import json
 import os
 import sys
-
-import httpx2
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 ADDRESS = os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1") + "/chat/completions"
-HEADERS = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
+HEADERS = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}", "content-type": "application/json"}
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": PARAMETERS}}]
 
@@ -20,10 +20,12 @@ def weather(city):
 messages = [{"role": "user", "content": " ".join(sys.argv[1:]) or "Do I need a coat in Oslo?"}]
 while True:
     request = {"model": "gpt-5", "tools": TOOLS, "messages": messages}
-    response = httpx2.post(ADDRESS, headers=HEADERS, json=request, timeout=120)
-    if response.is_error:
-        sys.exit(f"The call failed with status {response.status_code}.")
-    messages.append(answer := response.json()["choices"][0]["message"])
+    try:
+        with urlopen(Request(ADDRESS, json.dumps(request).encode(), HEADERS), timeout=120) as response:
+            answer = json.load(response)["choices"][0]["message"]
+    except HTTPError as error:
+        sys.exit(f"The call failed with status {error.code}.")
+    messages.append(answer)
     if not answer.get("tool_calls"):
         print(answer["content"])
         break

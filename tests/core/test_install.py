@@ -25,7 +25,8 @@ def shell(script, folder):
 def test_the_readmes_install_command_works_in_a_fresh_clone(tmp_path):
     command = re.search(r"```sh\n(python3 .*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     shown = shell(f"git clone -q '{ROOT}' . && {command}", tmp_path)
-    assert all(text in shown for text in ("fix-rounding", "claude-sonnet-4-5", "failure rate"))
+    assert "Fix the cart's rounding" in shown
+    assert (tmp_path / "example.db").exists()
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
