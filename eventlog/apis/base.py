@@ -113,9 +113,9 @@ class Api:
         raise NotImplementedError
 
     def write_event(self, event: Record | str) -> bytes:
-        name = text_at(event, "type")
+        name = text_at(event, "type")  # An error's comes from the server, and may not fit on a line.
         data = event if isinstance(event, str) else json.dumps(event)
-        return ((f"event: {name}\n" if name else "") + f"data: {data}\n\n").encode()
+        return ((f"event: {name}\n" if name and name.isprintable() else "") + f"data: {data}\n\n").encode()
 
     # Repairs
 
@@ -140,7 +140,8 @@ class Api:
 
     def read_system(self, settings: Record) -> Any:
         """The system prompt among the settings, as a string or a list of text blocks."""
-        return settings.get(self.system_key)
+        prompt = settings.get(self.system_key)
+        return prompt if isinstance(prompt, str) else text_blocks(prompt)
 
     def with_system(self, settings: Record, prompt: Any) -> Record:
         """The settings with more of a system prompt. Only an API that `alternates` needs this."""
@@ -185,8 +186,13 @@ def _fits(value: Any) -> bool:
 def _for_a_request(value: Any) -> Any:
     if not isinstance(value, list):
         return value
-    parts = [without(tidy_part(part), *_NOT_IN_A_REQUEST) for part in value]
-    return [p | {"function": without(p["function"], *_NOT_IN_A_REQUEST)} if "function" in p else p for p in parts]
+    parts = [without(tidy_part(part), *_NOT_IN_A_REQUEST) for part in listed(value)]
+    return [
+        part | {"function": without(call, *_NOT_IN_A_REQUEST)}
+        if isinstance(call := part.get("function"), dict)
+        else part
+        for part in parts
+    ]
 
 
 def function_of(tool: Any, schema_key: str = "parameters") -> Record | None:
@@ -194,6 +200,15 @@ def function_of(tool: Any, schema_key: str = "parameters") -> Record | None:
         return None
     described = {"name": tool["name"], "description": tool.get("description"), "parameters": tool.get(schema_key)}
     return without_nulls(described)
+
+
+def listed(value: Any) -> list[Record]:
+    """The objects in a value that ought to be a list of them. The log keeps what the API would have refused, too."""
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+
+
+def text_blocks(parts: Any) -> list[Record]:
+    return [{"type": "text", "text": text} for part in listed(parts) if (text := text_at(part, "text"))]
 
 
 def without(form: Record, *keys: str) -> Record:

@@ -8,9 +8,9 @@ import pytest
 from eventlog import EventLog, import_transcripts
 from eventlog.formats.claude_code.transcript import ClaudeCode
 from eventlog.formats.registry import FORMATS
-from tests.formats.corpus import CORPUS
 from tests.fuzz.mutations import with_each_value_replaced
 from tests.fuzz.oracle import check_import, check_parser
+from tests.fuzz.seeds import SEEDS
 from tests.support import claude_prompt, live_texts, write
 
 # Primes, so that they don't keep step with the list of odd values.
@@ -18,11 +18,11 @@ QUICK_STEP = 47
 IMPORT_ONE_IN = 53
 
 
-@pytest.mark.parametrize("name", [name for name in CORPUS if not name.endswith((".txt", ".yaml"))])
+@pytest.mark.parametrize("name", [name for name in SEEDS if not name.endswith((".txt", ".yaml"))])
 def test_no_odd_value_stops_an_import(tmp_path, request, name):
     format_class = next(each for each in FORMATS if name.startswith(f"{each.name}/"))
     step = 1 if request.config.getoption("--long") else QUICK_STEP
-    for number, raw in enumerate(islice(with_each_value_replaced(CORPUS[name], format_class.layout), 0, None, step)):
+    for number, raw in enumerate(islice(with_each_value_replaced(SEEDS[name], format_class.layout), 0, None, step)):
         check_parser(format_class, Path(name), raw)
         if number % IMPORT_ONE_IN == 0:
             with EventLog(tmp_path / f"{number}.db", synchronous="NORMAL") as log:

@@ -7,6 +7,7 @@ from eventlog.errors import BadInput
 from eventlog.formats.detect import detect, records
 from eventlog.ingest.reading import RecordReader
 from eventlog.model.codec import decode
+from eventlog.store.rows import seal_payload
 from eventlog.timeline import timeline
 from tests.support import projected, rows, stored_bytes
 
@@ -34,6 +35,11 @@ def check_import(log, path):
     assert raw.startswith(kept)
     assert b"\n" not in raw[len(kept) :].lstrip()  # Only a line that is still being written may be left.
     assert import_transcripts(log, path).events == 0
+    check_log(log)
+
+
+def check_log(log):
+    """No projection lags, every session can be shown, and a rebuild changes nothing."""
     assert rows(log, "SELECT name FROM projections WHERE position != ?", log.position) == []
     before = projected(log)
     for (session_id,) in rows(log, "SELECT session_id FROM sessions"):
@@ -42,3 +48,8 @@ def check_import(log, path):
         list(timeline(log, session))
     log.rebuild()
     assert projected(log) == before
+
+
+def check_stored(payload):
+    event = seal_payload("s1", payload, None)
+    assert decode(event.type, event.data) == payload

@@ -11,7 +11,17 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import attrs
 
-from eventlog.apis.base import Api, Assembler, as_object, function_of, parse_arguments, without, without_nulls
+from eventlog.apis.base import (
+    Api,
+    Assembler,
+    as_object,
+    function_of,
+    listed,
+    parse_arguments,
+    text_blocks,
+    without,
+    without_nulls,
+)
 from eventlog.apis.content import as_text, role_of
 from eventlog.apis.counters import counter, disjoint_usage, has_counters, tier_of
 from eventlog.apis.gemini.content import output_of, parts_of, read_parts
@@ -31,6 +41,7 @@ from eventlog.model.messages import (
 
 # The newer models refuse a call with no signature, and take this for one that they did not make.
 _NO_SIGNATURE = "skip_thought_signature_validator"
+_FILE_KEYS = ("inlineData", "fileData")
 
 
 class _CandidateAssembler(Assembler):
@@ -84,7 +95,7 @@ class GeminiApi(Api):
         return settings, forms
 
     def tidy(self, form: Record) -> Record:
-        parts = [_in_camel_case(without_nulls(part)) for part in parts_of(form.get("parts"))]
+        parts = list(map(_tidy_part, parts_of(form.get("parts"))))
         return (
             {"role": "user"}
             | without_nulls(form)
@@ -132,7 +143,7 @@ class GeminiApi(Api):
         yield response
 
     def takes_back(self, block: ThinkingBlock | OpaqueBlock, message: ConversationMessage) -> bool:
-        is_part = isinstance(block, OpaqueBlock) and block.kind in ("inlineData", "fileData")
+        is_part = isinstance(block, OpaqueBlock) and block.kind in _FILE_KEYS
         return message.role != "system" and (self.wrote(message) or is_part)
 
     def why_no_thinking(self) -> str:
@@ -145,15 +156,14 @@ class GeminiApi(Api):
         return form
 
     def read_system(self, settings: Record) -> Any:
-        parts = parts_of((settings.get(self.system_key) or {}).get("parts"))
-        return [{"type": "text", "text": part["text"]} for part in parts if "text" in part]
+        return [block for each in listed(settings.get(self.system_key)) for block in text_blocks(each.get("parts"))]
 
     def with_system(self, settings: Record, prompt: Any) -> Record:
         blocks = [*self.read_system(settings), *([{"text": prompt}] if isinstance(prompt, str) else prompt)]
         return settings | {self.system_key: {"parts": [{"text": block["text"]} for block in blocks]}}
 
     def read_tools(self, tools: list[Any]) -> list[Record | None]:
-        declared = [each for tool in tools for each in _in_camel_case(tool).get("functionDeclarations") or [{}]]
+        declared = [each for tool in tools for each in listed(_in_camel_case(tool).get("functionDeclarations")) or [{}]]
         return [function_of(_with_json_schema(_in_camel_case(each))) for each in declared]
 
     def write_tools(self, functions: list[Record]) -> list[Record]:
@@ -170,6 +180,11 @@ def _is_answer(form: Any) -> bool:
 def _in_camel_case(form: Record) -> Record:
     """The API takes each key in two spellings."""
     return {re.sub(r"_([a-z])", lambda found: found[1].upper(), key): value for key, value in form.items()}
+
+
+def _tidy_part(part: Record) -> Record:
+    part = _in_camel_case(without_nulls(part))
+    return part | {key: _in_camel_case(part[key]) for key in _FILE_KEYS if isinstance(part.get(key), dict)}
 
 
 def _with_json_schema(declaration: Record) -> Record:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from eventlog.apis.base import Assembler
-from eventlog.model.fields import Record
+from eventlog.apis.base import Assembler, listed
+from eventlog.model.fields import Record, text_at
 
 # By the name in an event's type: the list of parts that the text belongs to, if any, and the text's key.
 _TEXTS = {
@@ -70,23 +70,29 @@ def _item_events(item: Record) -> Iterator[tuple[str, Record]]:
     """An item that was cut off gets no event that says it is done."""
     at, blank = {"item_id": item.get("id")}, dict(item)
     events: list[tuple[str, Record]] = []
-    if name := _CALL_EVENTS.get(item.get("type", "")):
+    if name := _CALL_EVENTS.get(text_at(item, "type") or ""):
         key = _TEXTS[name][1]
-        blank[key], text = "", item.get(key, "")
+        blank[key], text = "", text_at(item, key) or ""
         events += [(f"{name}.delta", at | {"delta": text}), (f"{name}.done", at | {key: text})]
     elif item.get("type") in ("message", "reasoning"):
         for list_key, part_event in _PART_EVENTS.items():
-            for index, part in enumerate(item.get(list_key) or ()):
-                blank[list_key], name = [], part.get("type", "").replace("summary", "reasoning_summary")
-                key, in_part = _TEXTS.get(name, ("", "text"))[1], at | {f"{list_key}_index": index}
-                events += [
-                    (f"{part_event}.added", in_part | {"part": part | {key: ""}}),
-                    (f"{name}.delta", in_part | {"delta": part.get(key, ""), "logprobs": []}),
-                    (f"{name}.done", in_part | {key: part.get(key, ""), "logprobs": []}),
-                    (f"{part_event}.done", in_part | {"part": part}),
-                ]
+            for index, part in enumerate(listed(item.get(list_key))):
+                blank[list_key], in_part = [], at | {f"{list_key}_index": index}
+                events += [(name, in_part | fields) for name, fields in _part_events(part_event, part)]
     yield "output_item.added", {"item": blank}
     events.append(("output_item.done", {"item": item}))
     for name, fields in events:
         if item.get("status") != "in_progress" or not name.endswith(".done"):
             yield name, fields
+
+
+def _part_events(part_event: str, part: Record) -> Iterator[tuple[str, Record]]:
+    """Only a text comes in deltas. Any other part is whole from the start."""
+    name = (text_at(part, "type") or "").replace("summary", "reasoning_summary")
+    if name in _TEXTS and isinstance(text := part.get(key := _TEXTS[name][1]), str):
+        yield f"{part_event}.added", {"part": part | {key: ""}}
+        yield f"{name}.delta", {"delta": text, "logprobs": []}
+        yield f"{name}.done", {key: text, "logprobs": []}
+    else:
+        yield f"{part_event}.added", {"part": part}
+    yield f"{part_event}.done", {"part": part}
