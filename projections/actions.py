@@ -28,7 +28,10 @@ _ON_WINDOWS = re.compile(r"[A-Za-z]:|\\\\")
 _ABSOLUTE = re.compile(rf"[/~]|{_ON_WINDOWS.pattern}")
 _MAY_COMMIT = re.compile(r"\bgit\b.*\b(commit|cherry-pick|revert|rebase|am)\b", re.DOTALL)
 # What git prints for a new commit, as in "[main 6706f44] Subject". The output may be a string inside JSON.
-_COMMIT_LINE = re.compile(r'(?:^|\\n|")\[(?:detached HEAD|[^\s\]]+)(?: \(root-commit\))? ([0-9a-f]{7,64})\] ', re.M)
+# Looking back from after the bracket lets the regex engine skip ahead to one.
+_COMMIT_LINE = re.compile(
+    r'\[(?:(?<![^\n"]\[)|(?<=\\n\[))(?:detached HEAD|[^\s\]]+)(?: \(root-commit\))? ([0-9a-f]{7,64})\] '
+)
 
 _CALL_STATUS = f"iif(denied, 'denied', replace({STATUS}, 'unanswered', 'unknown'))"
 _MAPPED_TARGET = """(

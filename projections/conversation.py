@@ -31,8 +31,8 @@ def is_prompt(event: Logged) -> bool:
     if event.type != "message":
         return False
     form = event.form
-    has_result = any(block["type"] == "tool_result" for block in form["blocks"])
-    return form["role"] == "user" and not form.get("injected") and not has_result
+    is_typed = form["role"] == "user" and not form.get("injected")
+    return is_typed and not any(block["type"] == "tool_result" for block in form["blocks"])
 
 
 def is_in_tags(text: str) -> bool:

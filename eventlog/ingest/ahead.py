@@ -6,13 +6,14 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from eventlog.errors import EventLogError
+from eventlog.ingest.batching import batched
 from eventlog.ingest.exported import is_export
 from eventlog.ingest.files import ChangedFile, database_format
 from eventlog.ingest.reading import Identity
@@ -47,7 +48,7 @@ def read_ahead(log_path: Path, files: Sequence[ChangedFile], workers: int) -> It
     with ProcessPoolExecutor(workers, context, _start_worker) as pool:
         pending: deque[Future[Task]] = deque()
         try:
-            for task in _tasks(files):
+            for task in batched(files, TASK_FILES_MAX, TASK_BYTES, lambda each: each.size):
                 pending.append(pool.submit(_read_all, log_path, task))
                 if len(pending) > workers * TASKS_AHEAD_PER_WORKER:
                     yield pending.popleft().result()
@@ -55,17 +56,6 @@ def read_ahead(log_path: Path, files: Sequence[ChangedFile], workers: int) -> It
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
-
-
-def _tasks(files: Iterable[ChangedFile]) -> Iterator[list[ChangedFile]]:
-    task: list[ChangedFile] = []
-    for file in files:
-        task.append(file)
-        if sum(each.size for each in task) >= TASK_BYTES or len(task) == TASK_FILES_MAX:
-            yield task
-            task = []
-    if task:
-        yield task
 
 
 def _start_worker() -> None:

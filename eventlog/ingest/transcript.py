@@ -16,6 +16,7 @@ import attrs
 from eventlog.errors import BadInput
 from eventlog.formats.base import Draft, Format
 from eventlog.formats.tiling import read_record, tiles
+from eventlog.ingest.batching import batched
 from eventlog.ingest.decision import Change, Decision, decide
 from eventlog.ingest.files import SeenFile
 from eventlog.ingest.matching import Logged, Matcher, Matches, PartKey, logged_events
@@ -53,7 +54,8 @@ MAYBE_REDACTED = (
 )
 # A line that repeats a redacted message can come just before that message, so this many are read before any is masked.
 _RECORDS_READ_AHEAD = 500
-
+# Parsing, encoding and sealing each take many records in turn. That keeps their code in the processor's cache.
+_BATCH_RECORDS_MAX, _BATCH_BYTES_MAX = 200, 2**20
 
 # A file that has grown is parsed from this many records before its new ones, where its format allows.
 RECENT_RECORDS = 200
@@ -276,14 +278,14 @@ class FileTranscript(Transcript):
         if decision.source:
             yield self._opening()
         compaction, is_older_copy = matches.last_compaction(), decision.change is Change.OLDER_COPY
-        for record in chain(first, records):
-            parts = self.new_parts(record, matches, lambda key, _: key > compaction, is_older_copy=is_older_copy)
-            for warning in record.warnings:
-                notify(record.line, warning)
-            for part in parts.values():
-                if isinstance(part.draft.payload, DamagedRecord):
-                    notify(record.line, f"{part.draft.payload.cause}; kept as a damaged record")
-            yield self._sealed(parts, record, matches)
+        for batch in batched(chain(first, records), _BATCH_RECORDS_MAX, _BATCH_BYTES_MAX, lambda each: len(each.raw)):
+            added = [
+                (record, self.new_parts(record, matches, lambda key, _: key > compaction, is_older_copy=is_older_copy))
+                for record in batch
+            ]
+            for record, parts in added:
+                _tell_of_trouble(record, parts, notify)
+                yield self._sealed(parts, record, matches)
         if live:  # What was recovered from before the compaction is history: the conversation stays as it was.
             yield self._sealed({2: self._part(Compaction()), 3: self._part(Repeat(live))})
         if self.reader.unfinished_line:
@@ -428,6 +430,14 @@ def opening(generation: Generation, pushed: type[Format], session_id: str, path:
 def pushed_lines(store: Store, generation: Generation, skipped: int = 0) -> Iterator[bytes]:
     """The lines of a pushed transcript, but for the first few."""
     return takewhile(bool, (generation.record(store, number) for number in count(skipped + 1)))
+
+
+def _tell_of_trouble(record: ParsedRecord, parts: dict[int, Part], notify: Notify) -> None:
+    for warning in record.warnings:
+        notify(record.line, warning)
+    for part in parts.values():
+        if isinstance(part.draft.payload, DamagedRecord):
+            notify(record.line, f"{part.draft.payload.cause}; kept as a damaged record")
 
 
 def _is_retracted(_key: PartKey, logged: Logged) -> bool:

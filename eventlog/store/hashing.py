@@ -36,4 +36,7 @@ def node(left: bytes, right: bytes) -> bytes:
 
 
 def _framed(*fields: bytes | None) -> bytes:
-    return b"".join([_NULL if field is None else len(field).to_bytes(4) + field for field in fields])
+    pieces: list[bytes] = []
+    for field in fields:
+        pieces += (_NULL,) if field is None else (len(field).to_bytes(4), field)
+    return b"".join(pieces)
