@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from itertools import accumulate
 from pathlib import PurePosixPath
@@ -13,18 +13,20 @@ import attrs
 from eventlog.formats.tiling import next_tile
 from eventlog.ingest.files import is_rotated
 from eventlog.ingest.matching import UNMATCHED_TYPES, Matcher, Matches, has_redactions, logged_events
-from eventlog.ingest.reading import Identity
-from eventlog.model.jsontext import RECORD_BYTES_MAX, readable
+from eventlog.ingest.reading import Identity, ParsedRecord
+from eventlog.model.event import Event
+from eventlog.model.jsontext import RECORD_BYTES_MAX, dump_json, readable
 from eventlog.model.masking import blank_record, unmask
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import MASK, Source
 from eventlog.store.pruned import Stub
 from eventlog.store.rows import StoredEvent
-from eventlog.store.sources import Generation, source_key, sources_in
-from eventlog.store.store import Store
+from eventlog.store.sources import Generation, has_source, recent_sources_in, source_key, sources_in
+from eventlog.store.store import Condition, Store
 
 _ID_OR_TIME = re.compile(rb'"(?:uuid|message_id|response_id|timestamp)"\s*:\s*"?[\w-]')
 _GENERATIONS_COMPARED = 8
+_TIMES_LISTED_MAX = 500  # A longer list costs more than the messages that it would rule out.
 
 
 class Change(Enum):
@@ -45,6 +47,8 @@ class Decision:
     retracts: bool = False  # Whether the messages that the file no longer has leave the conversation.
     predates_compaction: bool = False
     is_doubtful: bool = False  # It might be a copy of redacted content, and is taken as new.
+    # Each generation says again which messages stand, so in a file that is often rewritten only the last few matter.
+    restated_from: int = 0  # The position of the first of those.
 
 
 class _Overlap(NamedTuple):
@@ -57,21 +61,24 @@ class _Overlap(NamedTuple):
 
 def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | None) -> Decision:
     """`last_seen` is the source event that the file at this path matched before, if any."""
-    sources = {generation: source for generation, _, source in reversed(sources_in(store, identity.session_id))}
     name = PurePosixPath(identity.relative_path).name
     shared_key, own_key = (source_key(identity.session_id, each) for each in (name, f"{identity.origin}/{name}"))
-    key = own_key if any(each.source_key == own_key for each in sources) else shared_key
+    key = own_key if has_source(store, own_key) else shared_key
+    known = _worth_comparing(store, identity.session_id, key, stream)[::-1]
+    sources = {generation: source for generation, _, source in known}
     own = [generation for generation in sources if generation.source_key == key]
     same_file = [each for each in own if _is_same_file(store, identity, each, sources[each], last_seen)]
+    recent = [event.position for generation, event, _ in known[:_GENERATIONS_COMPARED] if generation in same_file]
+    restated_from = recent[-1] if len(recent) == _GENERATIONS_COMPARED else 0
     # A renamed copy adds nothing either. Side files are told apart by their names alone.
-    others = [each for each in sources if each not in own] if identity.format and identity.layout != "text" else []
+    others = [each for each in sources if each.source_key != key and identity.format and identity.layout != "text"]
     if identity.format and identity.format.shares_ids:
         namesakes = {
             each: source for name in _namesakes(store, identity) for each, _, source in sources_in(store, name)
         }
         sources, others = sources | namesakes, [*others, *namesakes]
     had_records = is_doubtful = False
-    for generation in _worth_comparing(own, sources, store, stream) + others:
+    for generation in own + others:
         overlap = _compare(store, generation, sources[generation], identity, stream, generation in same_file)
         is_own = generation.source_key == key
         had_records |= is_own and (overlap is None or bool(overlap.lengths))
@@ -82,7 +89,7 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
                 break  # This very file went back to what it was: that is a rewrite too.
             return Decision(Change.UNCHANGED, generation)
         elif is_own and _can_grow(sources[generation], identity, overlap):
-            grown = Decision(Change.GROWN, generation, logged_lengths=overlap.lengths)
+            grown = Decision(Change.GROWN, generation, logged_lengths=overlap.lengths, restated_from=restated_from)
             return _with_matches(grown, store, identity, stream, same_file=same_file, was_seen=bool(last_seen))
 
     path, number = identity.relative_path, own[0].number + 1 if own else 1
@@ -96,20 +103,18 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
     size = _whole_size(stream, identity.layout)
     source = Source(path, format_name, number, revision=revision, origin=identity.origin, size=size)
     change = Change.REWRITTEN if had_records else Change.NEW
-    decision = Decision(change, Generation(key, number), source, is_doubtful=is_doubtful)
+    decision = Decision(change, Generation(key, number), source, is_doubtful=is_doubtful, restated_from=restated_from)
     was_seen = bool(last_seen and last_seen.startswith(key))
     return _with_matches(decision, store, identity, stream, same_file=same_file, was_seen=was_seen)
 
 
 def _worth_comparing(
-    own: list[Generation], sources: dict[Generation, Source], store: Store, stream: BinaryIO
-) -> list[Generation]:
+    store: Store, session_id: str, key: str, stream: BinaryIO
+) -> list[tuple[Generation, Event, Source]]:
     """The latest generations, and older ones of the file's size. A copy of any other is still known by its messages."""
-    if len(own) <= _GENERATIONS_COMPARED or has_redactions(store):
-        return own
-    size = stream.seek(0, os.SEEK_END)
-    older = [each for each in own[_GENERATIONS_COMPARED:] if sources[each].size in (size, None)]
-    return own[:_GENERATIONS_COMPARED] + older[:_GENERATIONS_COMPARED]
+    if has_redactions(store):
+        return sources_in(store, session_id)
+    return recent_sources_in(store, session_id, key, _GENERATIONS_COMPARED, stream.seek(0, os.SEEK_END))
 
 
 def _with_matches(
@@ -126,16 +131,13 @@ def _with_matches(
     if identity.layout == "text" or not _has_other_events(store, identity.session_id, generation):
         return decision
     session_ids, times = set(), set()
-    for record in identity.reader().read(stream, decision.logged_lengths):
+    records: Iterable[ParsedRecord] = identity.reader().read(stream, decision.logged_lengths)
+    if is_one_record := identity.layout == "document":
+        records = list(records)
+    for record in records:
         session_ids |= {draft.session_id or identity.session_id for draft in record.drafts}
         times |= {draft.occurred_at for draft in record.drafts if isinstance(draft.payload, ConversationMessage)}
-    # A message can only be one that has the same time. Those with no time are told by their neighbours, so keep all.
-    events = (
-        event
-        for event in logged_events(store, session_ids)
-        if not generation.holds(event.event_id)
-        and (event.type != "message" or event.occurred_at in times or None in times)
-    )
+    events = logged_events(store, session_ids, where=_could_match(decision, times))
     # A line that was added to the end of a file is new, and another file's redactions say nothing about this one.
     is_rewrite = decision.change is Change.REWRITTEN and not decision.is_doubtful
 
@@ -143,7 +145,9 @@ def _with_matches(
         return identity.names_its_session or (is_rewrite and any(each.holds(event_id) for each in same_file))
 
     matcher = Matcher(has_redactions=has_redactions(store)).learn(events)
-    matches = matcher.match(identity.reader().read(stream, decision.logged_lengths), trusts=trusts)
+    if not is_one_record:  # Lines are read again, since they may not all fit in memory.
+        records = identity.reader().read(stream, decision.logged_lengths)
+    matches = matcher.match(records, trusts=trusts)
     predates_compaction = is_rotated(identity.path.name) and "compaction" in matches.missing_types
     says_nothing_new = bool(matches.same) and "message" not in matches.new_types
     # Trust deletions only from the file last imported at this path, or one that goes further. Another may be a backup.
@@ -158,6 +162,22 @@ def _with_matches(
         predates_compaction=predates_compaction,
         is_doubtful=matches.is_doubtful or (decision.is_doubtful and not matches.redacted),
     )
+
+
+def _could_match(decision: Decision, times: set[str | None]) -> Condition:
+    """A message can only be one that has the same time. Those with no time are told by their neighbours: keep all."""
+    sql = """
+        CASE WHEN type = 'message' THEN :times IS NULL OR occurred_at IN (SELECT value FROM json_each(:times))
+        WHEN type IN ('retraction', 'repeat') THEN position >= :restated_from OR event_id NOT GLOB :source
+        ELSE type NOT IN ('source', 'record') END AND event_id NOT GLOB :generation
+    """
+    parameters = {
+        "times": None if None in times or len(times) > _TIMES_LISTED_MAX else dump_json(list(times)),
+        "restated_from": decision.restated_from,
+        "source": f"{decision.generation.source_key}:*",
+        "generation": f"{decision.generation.prefix}*",
+    }
+    return Condition(sql, parameters)
 
 
 def _has_other_events(store: Store, session_id: str, generation: Generation) -> bool:

@@ -15,7 +15,7 @@ from eventlog.model.jsontext import from_data
 from eventlog.model.masking import Unmasked, unmask
 from eventlog.model.messages import COUNTERS
 from eventlog.model.payloads import MASK, REDACTIONS_STREAM
-from eventlog.store.store import Store
+from eventlog.store.store import ALL, Condition, Store
 from projections.events import withdrawn
 from projections.matching import LoggedMessages, already_logged
 
@@ -180,13 +180,13 @@ def _without_new_ending(pairs: dict[PartKey, Logged]) -> list[tuple[PartKey, Log
     ]
 
 
-def logged_events(store: Store, session_ids: Iterable[str], after: int = 0) -> Iterator[Event]:
+def logged_events(store: Store, session_ids: Iterable[str], after: int = 0, where: Condition = ALL) -> Iterator[Event]:
     """The events of some sessions in log order, without those that a reparse has withdrawn."""
     streams = []
     for session_id in session_ids:
         with store.connection() as db:
             gone = withdrawn(db, session_id)
-        streams.append(_except(store.read(after, session_id), gone))
+        streams.append(_except(store.read(after, session_id, where), gone))
     return merge(*streams)
 
 

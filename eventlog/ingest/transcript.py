@@ -315,7 +315,8 @@ class FileTranscript(Transcript):
         parts = {0: self._part(attrs.evolve(self.decision.source, masked=is_masked))}
         if self.decision.retracts:
             kept = {logged.event_id for logged in self.decision.matches.same.values()}
-            gone = [each for each in self._live() if each.startswith(self.generation.source_key) and each not in kept]
+            live = self._restated() if self.decision.restated_from else self._live()
+            gone = [each for each in live if each.startswith(self.generation.source_key) and each not in kept]
             if gone:
                 parts[1] = self._part(Retraction("edit", tuple(gone)))
         return self._sealed(parts)
@@ -323,6 +324,13 @@ class FileTranscript(Transcript):
     def _live(self) -> tuple[str, ...]:
         events = {event.event_id: event for event in self._log.session(self.session_id).events}
         return tuple(event.event_id for event in standing(reversed(events.values()), events.get))[::-1]
+
+    def _restated(self) -> tuple[str, ...]:
+        """Like `_live`, but only the messages that the file's last few generations hold or repeat."""
+        store = self._log.store
+        events = list(logged_events(store, [self.session_id], self.decision.restated_from))
+        live = standing(reversed(events), lambda event_id: found.event if (found := store.find(event_id)) else None)
+        return tuple(event.event_id for event in live)[::-1]
 
 
 class PushedTranscript(Transcript):

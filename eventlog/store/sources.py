@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
 from eventlog.model.event import Event
@@ -96,5 +96,32 @@ def source_key(session_id: str, file_name: str) -> str:
 
 def sources_in(store: Store, session_id: str | None = None) -> list[tuple[Generation, Event, Source]]:
     """Every generation of a session's sources, or of the whole log's, with its source event. The oldest come first."""
-    events = (event for event in store.of_type("source", session_id) if _SOURCE_ID.fullmatch(event.event_id))
+    return _read_sources(store.of_type("source", session_id))
+
+
+def recent_sources_in(
+    store: Store, session_id: str, key: str, count: int, size: int
+) -> list[tuple[Generation, Event, Source]]:
+    """Like `sources_in`, but of the source `key` only the last few generations, and as many older ones of a size."""
+    sources = (
+        f"SELECT {EVENT_COLUMNS} FROM events INDEXED BY source_events WHERE type = 'source' AND session_id = :session"
+    )
+    sql = f"""
+        WITH latest AS ({sources} AND event_id GLOB :own ORDER BY position DESC LIMIT :count), older AS (
+            {sources} AND event_id GLOB :own AND position < (SELECT min(position) FROM latest)
+            AND coalesce(json_extract(data, '$.size'), :size) = :size ORDER BY position DESC LIMIT :count
+        )
+        {sources} AND event_id NOT GLOB :own UNION ALL SELECT * FROM latest UNION ALL SELECT * FROM older
+    """
+    rows = store.fetch(sql, {"session": session_id, "own": f"{key}:*", "count": count, "size": size})
+    return _read_sources(sorted(map(Event._make, rows)))
+
+
+def has_source(store: Store, key: str) -> bool:
+    sql = "SELECT 1 FROM events WHERE event_id > ?1 || ':' AND event_id < ?1 || ';' AND +type = 'source' LIMIT 1"
+    return bool(store.fetch(sql, (key,)))
+
+
+def _read_sources(events: Iterable[Event]) -> list[tuple[Generation, Event, Source]]:
+    events = (event for event in events if _SOURCE_ID.fullmatch(event.event_id))
     return [(Generation.of_event(each.event_id), each, cast(Source, each.payload)) for each in events]

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from eventlog.errors import StorageError, VersionConflict
 from eventlog.model.event import Event
@@ -32,6 +32,16 @@ EVENT_COLUMNS = ", ".join(Event._fields)
 _SELECT_EVENTS = f"SELECT {EVENT_COLUMNS} FROM events"
 SELECT_STORED = f"SELECT {EVENT_COLUMNS}, salt, commitment, leaf, record FROM events LEFT JOIN sources USING (position)"
 _INSERT = f"INSERT INTO events ({EVENT_COLUMNS}, salt, commitment, leaf) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
+
+
+class Condition(NamedTuple):
+    """SQL that an event must satisfy, with its named parameters."""
+
+    sql: str
+    parameters: Mapping[str, Any]
+
+
+ALL = Condition("1", {})
 
 
 class Store:
@@ -247,22 +257,25 @@ class Store:
         sql = f"{_SELECT_EVENTS} WHERE session_id = ? AND version <= ? ORDER BY version"
         return self.fetch(sql, (session_id, through))
 
-    def read(self, after: int = 0, session_id: str | None = None) -> Iterator[Event]:
+    def read(self, after: int = 0, session_id: str | None = None, where: Condition = ALL) -> Iterator[Event]:
         """The events after a position, in order, up to the end of the log as it is when reading starts."""
-        return map(Event._make, self._pages(_SELECT_EVENTS, after, session_id))
+        return map(Event._make, self._pages(_SELECT_EVENTS, after, session_id, where))
 
     def read_stored(self, after: int = 0, session_id: str | None = None) -> Iterator[StoredEvent]:
         """Like `read`, with each event's hashes and source record."""
         return map(StoredEvent.of_row, self._pages(SELECT_STORED, after, session_id))
 
-    def _pages(self, select: str, after: int, session_id: str | None) -> Iterator[Any]:
+    def _pages(self, select: str, after: int, session_id: str | None, where: Condition = ALL) -> Iterator[Any]:
         if session_id is None:
             key, scope, cursor, end = "position", "", after, self.position
         else:
             key, scope = "version", "session_id = :session_id AND"
             cursor, end = self._version_at(session_id, after), self.version(session_id)
-        sql = f"{select} WHERE {scope} {key} > :cursor AND {key} <= :end ORDER BY {key} LIMIT {PAGE_EVENTS_MAX}"
-        while page := self._page(sql, {"session_id": session_id, "cursor": cursor, "end": end}):
+        sql = f"""
+            {select} WHERE {scope} {key} > :cursor AND {key} <= :end AND ({where.sql})
+            ORDER BY {key} LIMIT {PAGE_EVENTS_MAX}
+        """
+        while page := self._page(sql, {**where.parameters, "session_id": session_id, "cursor": cursor, "end": end}):
             yield from page
             cursor = page[-1][Event._fields.index(key)]
 

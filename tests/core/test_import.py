@@ -111,6 +111,33 @@ def test_a_rewritten_source_keeps_both_and_says_so(log, source):
     assert (len(said(log)), live_texts(log, "s1")) == (5, ["one", "two", "three"])
 
 
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_file_that_is_rewritten_many_times_stands_as_it_was_last_seen(log, source, has_ids):
+    def line(number):
+        if has_ids:
+            return claude_answer(f"a{number}", f"try {number}", second=number + 2)
+        return message("assistant", f"try {number}", 5)
+
+    prompt = ONE if has_ids else message("user", "one")
+    for number in range(30):
+        import_transcripts(log, write(source, prompt, line(number)))
+        assert live_texts(log, log.sessions()[0].session_id) == ["one", f"try {number}"]
+    counted = log.token_totals().output_tokens
+
+    # What was taken back long ago is still known when it returns, and what stood from the start can still go.
+    import_transcripts(log, write(source, line(0), line(29)))
+    assert live_texts(log, log.sessions()[0].session_id) == ["try 0", "try 29"]
+    assert (len(said(log)), log.token_totals().output_tokens) == (31, counted)
+
+
+def test_a_rewrite_takes_back_a_message_however_many_older_copies_came_in_between(log, source, tmp_path):
+    import_transcripts(log, write(source, ONE, TWO, THREE))
+    for number in range(12):
+        import_transcripts(log, write(tmp_path / f"backup{number}" / source.name, ONE | {"note": number}))
+    import_transcripts(log, write(source, ONE, claude_answer("a9", "other", second=9)))
+    assert live_texts(log, "s1") == ["one", "other"]
+
+
 def test_an_edited_answer_without_ids_is_counted_once(log, source):
     import_transcripts(log, write(source, message("user", "?"), message("assistant", "long answer", 7)))
     import_transcripts(log, write(source, message("user", "?"), message("assistant", "long…", 7)))
