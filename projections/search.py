@@ -21,9 +21,11 @@ SNIPPET_AFTER_MAX = 120
 
 # Contentless, so that no text is stored twice. A row's rowid is its event's position.
 # Merging segments 16 at a time rather than 4 rewrites each term half as often in a large log.
+# With `crisismerge` well above that, it merges a little at a time, and so needs little memory.
 _SCHEMA = """
 CREATE VIRTUAL TABLE search USING fts5(words, content = '', tokenize = 'unicode61 remove_diacritics 2');
 INSERT INTO search (search, rank) VALUES ('automerge', 16);
+INSERT INTO search (search, rank) VALUES ('crisismerge', 64);
 """
 _TYPES = ("message", "spill")
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)+")

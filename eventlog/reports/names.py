@@ -9,34 +9,39 @@ from operator import eq
 from sqlite3 import Connection
 
 from eventlog.model.payloads import MASK
+from projections import Filters
 
 _ID_LENGTH_MIN = 8
 _WHOLE_ID_LENGTH_MAX = 24
+_ALL_TIME = Filters()
 
 
-def projects(db: Connection) -> list[str]:
-    return _distinct(db, "sessions", "project")
+def projects(db: Connection, period: Filters = _ALL_TIME) -> list[str]:
+    return _distinct(db, "sessions", "project", period)
 
 
-def agents(db: Connection) -> list[str]:
-    return _distinct(db, "sessions", "agent")
+def agents(db: Connection, period: Filters = _ALL_TIME) -> list[str]:
+    return _distinct(db, "sessions", "agent", period)
 
 
-def tools(db: Connection) -> list[str]:
-    return _distinct(db, "tool_pairings", "name")
+def tools(db: Connection, period: Filters = _ALL_TIME) -> list[str]:
+    return _distinct(db, "tool_pairings", "name", period)
 
 
-def branches(db: Connection) -> list[str]:
-    return _distinct(db, "(SELECT value FROM session_settings WHERE name = 'branch')", "value")
+def branches(db: Connection, period: Filters = _ALL_TIME) -> list[str]:
+    return _distinct(db, "(SELECT session_id, value FROM session_settings WHERE name = 'branch')", "value", period)
 
 
-def tags(db: Connection) -> list[str]:
+def tags(db: Connection, period: Filters = _ALL_TIME) -> list[str]:
     """Each as KEY=VALUE."""
-    return _distinct(db, "tags", "key || '=' || value")
+    return _distinct(db, "tags", "key || '=' || value", period)
 
 
-def _distinct(db: Connection, table: str, column: str) -> list[str]:
-    return [row[0] for row in db.execute(f"SELECT DISTINCT {column} FROM {table} WHERE {column} != '' ORDER BY 1")]
+def _distinct(db: Connection, table: str, column: str, period: Filters) -> list[str]:
+    """The values in the sessions that did something in a period. Its other filters are ignored."""
+    active = Filters(since=period.since, until=period.until)
+    sql = f"SELECT DISTINCT {column} FROM {table} WHERE {column} != '' AND {active.where('session_id')} ORDER BY 1"
+    return [row[0] for row in db.execute(sql, active.parameters)]
 
 
 def titles(db: Connection, session_ids: Iterable[str]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from eventlog.reports.filters import UNKNOWN_PROJECT, BadFilter, doubts
 from eventlog.reports.sessions import session_row, session_rows, sessions_where
 from eventlog.web import charts
 from eventlog.web.visit import Visit
+from projections import Filters
 from projections.actions import KINDS
 from projections.actions import STATUSES as ACTION_STATUSES
 from projections.search import KINDS as SEARCH_KINDS
@@ -30,15 +31,15 @@ SLOWEST_CALLS = 10
 
 Values = dict[str, Any]
 
-_CHOICES: dict[str, Callable[[Connection], Any]] = {
+_CHOICES: dict[str, Callable[[Connection, Filters], Any]] = {
     "agents": names.agents,
     "branches": names.branches,
     "tags": names.tags,
     "tools": names.tools,
-    "kinds": lambda _: KINDS,
-    "action statuses": lambda _: ACTION_STATUSES,
-    "call statuses": lambda _: STATUS_FILTERS,
-    "session statuses": lambda _: SESSION_STATUSES,
+    "kinds": lambda *_: KINDS,
+    "action statuses": lambda *_: ACTION_STATUSES,
+    "call statuses": lambda *_: STATUS_FILTERS,
+    "session statuses": lambda *_: SESSION_STATUSES,
 }
 
 
@@ -51,11 +52,12 @@ def report(*needs: str) -> Callable[[Callable[[Visit, Connection], Values]], Cal
             with visit.log.store.snapshot() as db:
                 try:
                     values = figures(visit, db) | {"only_session": session_row(db, visit.filters.session)}
-                    problems, status = doubts(db, visit.filters, visit.query.get("tool")), 200
+                    problems, status, period = doubts(db, visit.filters, visit.query.get("tool")), 200, visit.filters
                 except BadFilter as error:
                     values, problems, status = {"only_session": None}, {error.field: error.cause}, 400
-                projects = names.project_labels(names.projects(db)) | {UNKNOWN_PROJECT: "unknown"}
-                form = {"projects": projects, "choices": lambda kind: _CHOICES[kind](db), "problems": problems}
+                    period = Filters()
+                projects = names.project_labels(names.projects(db, period)) | {UNKNOWN_PROJECT: "unknown"}
+                form = {"projects": projects, "choices": lambda kind: _CHOICES[kind](db, period), "problems": problems}
                 return visit.answer(figures.__name__, status, is_refused=status != 200, **form, **values)
 
         return page

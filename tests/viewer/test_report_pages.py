@@ -137,6 +137,15 @@ def test_a_period_shows_its_own_cost_and_a_week_opens_its_days(page, log):
         expect(page.locator(".sessions tbody td").last).to_have_text("$0.03")
 
 
+def test_a_period_offers_the_projects_that_were_worked_on_in_it(page, log):
+    for day, project in enumerate(("/code/shop", "/code/blog")):
+        log.append(project, SessionDetails(project=project), answer("Hi"), occurred_at=at(day * 86400))
+    with serving(log.path, "--tz", "UTC") as viewer:
+        for period, offered in (({}, ["blog", "shop"]), ({"since": "2026-04-03"}, ["blog"])):
+            page.goto(viewer.url("/sessions", **period))
+            expect(page.locator("select[name=project] option")).to_have_text(["All", *offered, "unknown"])
+
+
 def test_tables_sort_and_the_unknown_project_has_a_link(page, viewer, served_log):
     served_log.append("homeless", prompt("With no project"), answer("Yes"))
     page.goto(viewer.url("/sessions", **SHOP))
