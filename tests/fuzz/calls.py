@@ -115,8 +115,8 @@ def check_call(name, raw):
     for payload in filter(None, reply):
         with suppress(BadInput):  # The log holds no NaN, and says so.
             check_stored(payload)
-    if reply.error and isinstance(reply.error.native.get("body"), str):
-        return  # It is played back as plain text, and no API's code has a part in that.
+    if _is_plain_text(reply.error):
+        return
     with suppress(httpx2.RequestError):  # That is how a stream that could not be read plays back.
         played = _reply(api, settings, played_response(api, reply, settings))
         assert (played.error is None) == (reply.error is None)
@@ -134,14 +134,20 @@ def check_recording(log, name, raw):
     except BadInput:
         return
     player = Player(log, "s1")
-    with suppress(httpx2.RequestError):
-        Recording(player=player).begin(request)
-    player.finish()
+    if not _is_plain_text(player.steps[0].error):
+        with suppress(httpx2.RequestError):
+            Recording(player=player).begin(request)
+        player.finish()
     for api in () if isinstance(settings.get("tools"), int | float) else APIS:  # No client sends a number for those.
         with suppress(BadInput):
             json.dumps(to_request(log.session("s1"), api).body)
     log.catch_up()
     check_log(log)
+
+
+def _is_plain_text(error):
+    """Such a body is played back as it is, and no API's code has a part in that."""
+    return error is not None and isinstance(error.native.get("body"), str)
 
 
 def _parts(name, raw):

@@ -67,6 +67,11 @@ def test_what_is_sound_in_odd_settings_carries_over_to_another_api(log, api, set
     assert to_request(log.session("s1"), "openai").body == {"messages": messages}
 
 
+def test_a_response_with_nothing_but_its_output_plays_back_whole():
+    output = [{"type": "web_search_call", "id": "ws"}]
+    assert RESPONSES.write_response(RESPONSES.read_response({"output": output}), {})["output"] == output
+
+
 def test_an_image_is_one_in_either_spelling():
     part = {"inline_data": {"mime_type": "image/png", "data": "AA=="}}
     assert GEMINI.read_message({"parts": [part]}).blocks == (ImageBlock("image/png", "AA=="),)

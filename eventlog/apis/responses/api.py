@@ -73,9 +73,9 @@ class ResponsesApi(Api):
 
     def write_response(self, message: ConversationMessage, settings: Record) -> Record:
         repeated = {"instructions": settings.get("instructions"), "tools": settings.get("tools") or []}
-        if envelope := self.native(message, "response"):
+        if self.wrote(message) and (envelope := (message.native or {}).get("response")) is not None:
             is_compaction = envelope.get("object") == "response.compaction"
-            return envelope | ({} if is_compaction else repeated) | {"output": to_items(message.to_dict())}
+            return dict(envelope) | ({} if is_compaction else repeated) | {"output": to_items(message.to_dict())}
         response_id = message.response_id or "resp_playback"
         items = write_items("assistant", [b for b in message.blocks if not isinstance(b, OpaqueBlock)])
         return repeated | {
