@@ -47,7 +47,7 @@ CREATE TABLE message_ids (
     message_id TEXT, position INTEGER, PRIMARY KEY (message_id, position)
 ) WITHOUT ROWID;
 CREATE TABLE message_titles (
-    message_id TEXT, title TEXT, PRIMARY KEY (message_id, title)
+    message_id TEXT, position INTEGER, title TEXT NOT NULL, PRIMARY KEY (message_id, position)
 ) WITHOUT ROWID;
 
 CREATE TABLE withdrawn (position INTEGER PRIMARY KEY);
@@ -181,17 +181,30 @@ def _match_titles(db: Connection, events: Sequence[Event]) -> list[Any]:
         [(event.form["message_id"], event.position) for event in named if event.type == "message"],
     )
     db.executemany(
-        "INSERT OR IGNORE INTO message_titles VALUES (?, ?)",
-        [(event.form["message_id"], event.form["text"]) for event in named if event.type == "title"],
+        "INSERT INTO message_titles VALUES (?, ?, ?)",
+        [(event.form["message_id"], event.position, event.form["text"]) for event in named if event.type == "title"],
     )
     return db.execute(
         """
         SELECT session_id, version, title FROM json_each(?) AS named
         CROSS JOIN message_titles ON message_titles.message_id = named.value
-        CROSS JOIN message_ids USING (message_id) CROSS JOIN events USING (position)
+        CROSS JOIN message_ids USING (message_id) CROSS JOIN events ON events.position = message_ids.position
         """,
         (json.dumps([event.form["message_id"] for event in named]),),
     ).fetchall()
+
+
+def replace_title(db: Connection, title: Event) -> None:
+    """Take in the new text of a title that names a message."""
+    row = {"id": title.form["message_id"], "position": title.position, "text": title.form["text"]}
+    db.execute("UPDATE message_titles SET title = :text WHERE message_id = :id AND position = :position", row)
+    sql = f"""
+        UPDATE sessions SET title = (SELECT max(title) FROM message_titles WHERE message_id = :id)
+        WHERE title_rank = {OF_A_MESSAGE} AND (session_id, title_version) IN (
+            SELECT session_id, version FROM message_ids CROSS JOIN events USING (position) WHERE message_id = :id
+        )
+    """
+    db.execute(sql, row)
 
 
 def _status_after(message: dict[str, Any]) -> str | None:
@@ -227,7 +240,7 @@ def title_from(text: str) -> str:
     return words if len(words) <= TITLE_LENGTH_MAX else words[: TITLE_LENGTH_MAX - 1] + "…"
 
 
-SESSIONS = Projection("sessions", 3, _SCHEMA, _fold)
+SESSIONS = Projection("sessions", 4, _SCHEMA, _fold)
 
 
 def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:

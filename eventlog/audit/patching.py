@@ -28,14 +28,15 @@ class Patch:
 
     def replace(self, event: Event, data: str) -> None:
         """Take note of an event's new `data`."""
-        if event.type == "title" and "message_id" in event.form:  # Other files may give the message the same title.
-            self._is_possible = False
         if not self._is_possible or data == event.data:
             return
         self._session_ids.add(event.session_id)
+        old, new = FoldedEvent(*event[:6], event.data), FoldedEvent(*event[:6], data)
+        if event.type == "title" and "message_id" in new.form:
+            sessions.replace_title(self._db, new)
         is_withdrawn = self._db.execute("SELECT 1 FROM withdrawn WHERE position = ?", (event.position,)).fetchone()
         if event.position <= self._indexed and not is_withdrawn:
-            search.replace(self._db, FoldedEvent(*event[:6], event.data), FoldedEvent(*event[:6], data))
+            search.replace(self._db, old, new)
 
     def finish(self) -> list[str]:
         """Returns the names of the deferred projections that had to be emptied, to be folded again."""

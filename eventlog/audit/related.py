@@ -109,11 +109,12 @@ def _repeats(db: Connection, stored: StoredEvent, quotes: set[str]) -> bool:
 
 def titles_of(db: Connection, session_id: str) -> set[int]:
     """The positions of the titles that any file gives to one of the session's messages."""
-    own = "SELECT json_extract(data, '$.message_id') FROM events WHERE session_id = ? AND type = 'message'"
-    # Finding them reads the whole log, and few sessions have any.
-    if not db.execute(f"SELECT 1 FROM message_titles WHERE message_id IN ({own})", (session_id,)).fetchone():
-        return set()
-    sql = f"SELECT position FROM events WHERE type = 'title' AND json_extract(data, '$.message_id') IN ({own})"
+    own = "SELECT json_extract(data, '$.message_id') FROM events WHERE session_id = ?1 AND type = 'message'"
+    sql = f"""
+        SELECT position FROM message_titles WHERE message_id IN ({own})
+        UNION SELECT position FROM withdrawn CROSS JOIN events USING (position)
+        WHERE type = 'title' AND json_extract(data, '$.message_id') IN ({own})
+    """
     return {position for (position,) in db.execute(sql, (session_id,))}
 
 

@@ -25,7 +25,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        install = f"pip install 'agent-eventlog[{extra}]', or pip install '.[{extra}]' in a clone"
+        install = f"install eventlog again as agent-eventlog[{extra}], or in a clone as '.[{extra}]'"
         raise click.ClickException(f"this needs {error.name}, from the {extra} extra: {install}") from None
 
 

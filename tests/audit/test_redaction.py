@@ -1,13 +1,14 @@
 import json
 import sqlite3
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 
-from eventlog import BadInput, ConversationMessage, EventLog, checkpoint, import_transcripts, redact, verify
+from eventlog import BadInput, ConversationMessage, EventLog, checkpoint, import_transcripts, prune, redact, verify
 from eventlog.audit import erasure, redaction
 from eventlog.model.payloads import MASK, ApiError, RequestSettings
-from projections import Projection
+from projections import Projection, projection
 from tests.audit.support import SECRET, STRUCTURE, everything_in, files_of, fill, tamper, transcript
 from tests.support import claude_call, claude_prompt, claude_result, projected, rows, stored_bytes, texts, write
 
@@ -114,6 +115,18 @@ def test_a_session_takes_the_title_that_another_file_gave_it(filled, tmp_path):
     assert filled.session("s1").title == "Walrus rollout"
     redact(filled, session="s1")
     assert b"Walrus" not in everything_in(filled)
+
+
+@pytest.mark.parametrize("remove", [redact, prune])
+@pytest.mark.parametrize("session", ["s1", "s3", "s4"])
+def test_removing_a_title_that_names_a_message_refolds_nothing_else(filled, tmp_path, remove, session):
+    for name, text in (("s3", "Zebra rollout"), ("s4", "Yak shaving")):
+        summary = {"type": "summary", "summary": text, "leafUuid": "s1-a2"}
+        import_transcripts(filled, write(tmp_path / f"{name}.jsonl", summary, claude_prompt(name, "hi", session=name)))
+    with patch.object(projection, "reset", side_effect=AssertionError):
+        remove(filled, session=session)
+    assert verify(filled).ok
+    assert session != "s1" or filled.session("s1").title == MASK
 
 
 def test_a_secret_that_only_a_source_record_holds_is_masked(log, tmp_path):

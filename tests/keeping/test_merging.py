@@ -78,16 +78,16 @@ def test_one_transcript_in_several_logs_is_one_session_in_any_order(host, tmp_pa
 
 
 def test_a_merged_log_has_the_same_reports_and_its_custody(host):
-    theirs, ours, key = host("theirs"), host("ours"), SigningKey.generate("ana")
+    theirs, ours, key = host("theirs"), host("ours"), SigningKey.generate("dev1")
     import_transcripts(theirs, EXAMPLE)
     theirs.fork("fix-rounding", into="fork")
     map_tool(theirs, "Deploy", "command", "target")
     note = checkpoint(theirs, key=key)
-    merge(ours, theirs, checkpoint=note, verifier=key.verifier, tags={"user": "ana"})
+    merge(ours, theirs, checkpoint=note, verifier=key.verifier, tags={"user": "dev1"})
     assert reports(ours) == reports(theirs)
     custody = ours.store.of_type("merge")[0].payload
     assert [f"eventlog/{custody.log_id}", str(custody.size), custody.root] == note.splitlines()[:3]
-    assert set(rows(ours, "SELECT key, value FROM tags")) == {("user", "ana")}
+    assert set(rows(ours, "SELECT key, value FROM tags")) == {("user", "dev1")}
     assert rows(ours, "SELECT * FROM tool_mappings") == []
 
 
@@ -175,7 +175,7 @@ def test_a_run_that_one_log_recorded_and_another_imported_counts_once(host):
 
 
 def test_a_lead_counts_a_team_from_copies_without_content(host, cli, tmp_path):
-    for number, name in enumerate(["ana", "bo"], 1):
+    for number, name in enumerate(["dev1", "dev2"], 1):
         log = host(name)
         for week in (1, 2):
             log.append("s1", ConversationMessage.assistant_text("wombat", TokenUsage(0, number)))
@@ -183,5 +183,5 @@ def test_a_lead_counts_a_team_from_copies_without_content(host, cli, tmp_path):
             cli("import", copy, "--tag", f"user={name}")
     table = cli("tokens", "--by", "tag:user,project,model", "--csv").stdout.splitlines()
     output = table[0].split(",").index("output_tokens")
-    assert sorted((row.split(",")[0], row.split(",")[output]) for row in table[1:]) == [("ana", "2"), ("bo", "4")]
+    assert sorted((row.split(",")[0], row.split(",")[output]) for row in table[1:]) == [("dev1", "2"), ("dev2", "4")]
     assert "pruned" in cli("replay", "s1", code=1).stderr

@@ -47,7 +47,7 @@ def command(
 
     \b
     eventlog import ~/backups/claude runs/chat.jsonl
-    eventlog import ana.db --tag user=ana
+    eventlog import dev1.db --tag user=dev1
     """
     if session is not None and "-" not in paths:
         raise click.UsageError("--session goes with standard input (-); a file names its own session")
