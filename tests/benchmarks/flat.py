@@ -25,7 +25,8 @@ def a_days_work(folder):
                 claude_result(f"{name}c", name, "ok " * 300, **fields),
                 claude_answer(f"{name}d", "Done", **fields),
             ]
-        write(folder / f"{session}.jsonl", *lines)
+        title = {"type": "summary", "summary": f"The work of {session}", "leafUuid": f"{session}-0d"}
+        write(folder / f"{session}.jsonl", *lines, title)
     return folder
 
 
