@@ -1,6 +1,7 @@
 """JSON text, within the limits that the log promises to handle."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,9 @@ _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 _DECODER = json.JSONDecoder(strict=False)  # Some writers leave control characters unescaped.
+_FINITE_DECODER = json.JSONDecoder(
+    strict=False, parse_constant=str, parse_float=lambda text: float(text) if math.isfinite(float(text)) else text
+)
 _TOO_DEEP = f"nested deeper than the limit of {NESTING_MAX} levels"
 
 
@@ -31,14 +35,17 @@ def dump_json(value: Any) -> str:
         raise BadInput(f"not JSON data: {error}") from None
 
 
-def parse_json(raw: bytes) -> Any:
-    """The value in some bytes from outside. Raises BadInput, which names the cause."""
+def parse_json(raw: bytes, *, finite: bool = False) -> Any:
+    """The value in some bytes from outside. Raises BadInput, which names the cause.
+
+    The log can't hold NaN or an infinity as a number. With `finite`, they are read as text.
+    """
     if len(raw) > RECORD_BYTES_MAX:
         raise PastLimit(f"larger than the limit of {RECORD_BYTES_MAX >> 20} MiB")
     if len(raw) > VALUES_MAX and _marks(raw) > VALUES_MAX and _marks(_STRINGS.sub(b"", raw)) > VALUES_MAX:
         raise PastLimit(f"more values than the limit of {VALUES_MAX:,}")
     try:
-        value = _DECODER.decode(raw.decode("utf-8-sig", "replace"))
+        value = (_FINITE_DECODER if finite else _DECODER).decode(raw.decode("utf-8-sig", "replace"))
     except RecursionError:
         raise PastLimit(_TOO_DEEP) from None
     except json.JSONDecodeError as error:

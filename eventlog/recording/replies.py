@@ -32,7 +32,7 @@ class Reply(NamedTuple):
 
 def read_response(api: Api, status: int, content: bytes) -> Reply:
     try:
-        body = parse_json(content)
+        body = parse_json(content, finite=True)
     except BadInput:
         body = content.decode(errors="replace")
     if status >= 300 or _error_text(body):
@@ -92,7 +92,7 @@ class StreamReader:
             self._assembler.has_ended = True
             return
         try:
-            event = parse_json(data)
+            event = parse_json(data, finite=True)
             if self._assembler.is_error(event):
                 self._error = _api_error(self._api, event, None)
             if self._error is None or "response" in event:  # A response that failed still says what it used.
@@ -144,7 +144,8 @@ def played_response(api: Api, reply: Reply, settings: Record) -> httpx2.Response
 
 def whole_response(status: int, body: object) -> httpx2.Response:
     kind, text = ("text/plain", body) if isinstance(body, str) else ("application/json", json.dumps(body))
-    return httpx2.Response(status, headers={"content-type": kind, "x-should-retry": "false"}, text=text)
+    headers = {"content-type": kind, "x-should-retry": "false"}
+    return httpx2.Response(status, headers=headers, content=text.encode(errors="replace"))
 
 
 def _exception(error: ApiError) -> httpx2.RequestError:

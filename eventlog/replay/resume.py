@@ -99,7 +99,8 @@ def _settings(session: Session, api: Api, repairs: Counter[str]) -> tuple[Record
     repairs["left out a credential, which is never stored"] += count
     if last.api != api.name:
         repairs["left out a setting of another API"] += len(settings.keys() - {source.system_key, "tools"})
-        functions = source.read_tools([tool if isinstance(tool, dict) else {} for tool in settings.get("tools", ())])
+        tools = tools if isinstance(tools := settings.get("tools"), list) else []
+        functions = source.read_tools([tool if isinstance(tool, dict) else {} for tool in tools])
         repairs["left out a tool of another API"] += functions.count(None)
         prompt = source.read_system(settings)
         settings = {"tools": api.write_tools(list(filter(None, functions)))} if any(functions) else {}

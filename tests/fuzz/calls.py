@@ -113,8 +113,7 @@ def check_call(name, raw):
     reply = _reply(api, settings, _response(settings, lines))
     assert any(reply)
     for payload in filter(None, reply):
-        with suppress(BadInput):  # The log holds no NaN, and says so.
-            check_stored(payload)
+        check_stored(payload)
     if _is_plain_text(reply.error):
         return
     with suppress(httpx2.RequestError):  # That is how a stream that could not be read plays back.
@@ -134,11 +133,10 @@ def check_recording(log, name, raw):
     except BadInput:
         return
     player = Player(log, "s1")
-    if not _is_plain_text(player.steps[0].error):
-        with suppress(httpx2.RequestError):
-            Recording(player=player).begin(request)
-        player.finish()
-    for api in () if isinstance(settings.get("tools"), int | float) else APIS:  # No client sends a number for those.
+    with suppress(httpx2.RequestError):
+        Recording(player=player).begin(request)
+    player.finish()
+    for api in APIS:
         with suppress(BadInput):
             json.dumps(to_request(log.session("s1"), api).body)
     log.catch_up()

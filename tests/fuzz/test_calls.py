@@ -8,8 +8,10 @@ import pytest
 from eventlog import ConversationMessage, EventLog, ImageBlock, to_request
 from eventlog.apis.registry import APIS
 from eventlog.model.payloads import RequestSettings
+from eventlog.recording.replies import whole_response
 from tests.fuzz.calls import CALLS, check_call, check_recording
 from tests.fuzz.mutations import with_each_value_replaced
+from tests.support import jsonl
 
 # Primes, so that they don't keep step with the list of odd values.
 QUICK_STEP = 11
@@ -75,3 +77,22 @@ def test_a_response_with_nothing_but_its_output_plays_back_whole():
 def test_an_image_is_one_in_either_spelling():
     part = {"inline_data": {"mime_type": "image/png", "data": "AA=="}}
     assert GEMINI.read_message({"parts": [part]}).blocks == (ImageBlock("image/png", "AA=="),)
+
+
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_number_that_json_cannot_hold_costs_neither_the_answer_nor_its_usage(log, number, is_streamed):
+    chunk = {"candidates": [{"content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP", "avgLogprobs": "?"}]}
+    chunk["usageMetadata"] = {"promptTokenCount": 9, "candidatesTokenCount": 2}
+    raw = jsonl({"contents": [{"parts": [{"text": "go"}]}]}, chunk).replace(b'"?"', number.encode())
+    check_recording(log, "gemini/stream" if is_streamed else "gemini/whole", raw)
+    assert (log.session("s1").messages[-1].text, log.token_totals().total_tokens) == ("Hi", 11)
+
+
+def test_a_body_of_half_an_emoji_plays_back():
+    assert whole_response(500, "\ud83d").text == "?"
+
+
+def test_a_number_in_place_of_the_tools_is_left_out_for_another_api(log):
+    log.append("s1", RequestSettings("gemini", {"tools": 7}), ConversationMessage.user_text("go"))
+    assert "tools" not in to_request(log.session("s1"), "openai").body
