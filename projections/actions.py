@@ -28,7 +28,7 @@ _ON_WINDOWS = re.compile(r"[A-Za-z]:|\\\\")
 _ABSOLUTE = re.compile(rf"[/~]|{_ON_WINDOWS.pattern}")
 _MAY_COMMIT = re.compile(r"\bgit\b.*\b(commit|cherry-pick|revert|rebase|am)\b", re.DOTALL)
 # What git prints for a new commit, as in "[main 6706f44] Subject". The output may be a string inside JSON.
-# Looking back from after the bracket lets the regex engine skip ahead to one.
+# So the bracket follows nothing, a line break or a quote. Checking that afterwards lets the engine skip to a bracket.
 _COMMIT_LINE = re.compile(
     r'\[(?:(?<![^\n"]\[)|(?<=\\n\[))(?:detached HEAD|[^\s\]]+)(?: \(root-commit\))? ([0-9a-f]{7,64})\] '
 )

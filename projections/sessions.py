@@ -195,7 +195,7 @@ def _match_titles(db: Connection, events: Sequence[Event]) -> list[Any]:
 
 
 def replace_title(db: Connection, title: Event) -> None:
-    """Take in the new text of a title that names a message."""
+    """Take in the new text of a title that names a message. Of several, the greatest wins, as in `offer_title`."""
     row = {"id": title.form["message_id"], "position": title.position, "text": title.form["text"]}
     db.execute("UPDATE message_titles SET title = :text WHERE message_id = :id AND position = :position", row)
     sql = f"""

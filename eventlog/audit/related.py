@@ -108,7 +108,7 @@ def _repeats(db: Connection, stored: StoredEvent, quotes: set[str]) -> bool:
 
 
 def titles_of(db: Connection, session_id: str) -> set[int]:
-    """The positions of the titles that any file gives to one of the session's messages."""
+    """The positions of the titles that any file gives to one of the session's messages, withdrawn ones included."""
     own = "SELECT json_extract(data, '$.message_id') FROM events WHERE session_id = ?1 AND type = 'message'"
     sql = f"""
         SELECT position FROM message_titles WHERE message_id IN ({own})

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import accumulate
 from pathlib import PurePosixPath
@@ -13,7 +13,7 @@ import attrs
 from eventlog.formats.tiling import next_tile
 from eventlog.ingest.files import is_rotated
 from eventlog.ingest.matching import UNMATCHED_TYPES, Matcher, Matches, has_redactions, logged_events
-from eventlog.ingest.reading import Identity, ParsedRecord
+from eventlog.ingest.reading import Identity
 from eventlog.model.event import Event
 from eventlog.model.jsontext import RECORD_BYTES_MAX, dump_json, readable
 from eventlog.model.masking import blank_record, unmask
@@ -23,6 +23,8 @@ from eventlog.store.pruned import Stub
 from eventlog.store.rows import StoredEvent
 from eventlog.store.sources import Generation, has_source, recent_sources_in, source_key, sources_in
 from eventlog.store.store import Condition, Store
+
+EDIT_PART = 1  # Of record 0: the retraction of the messages that a rewritten file no longer has.
 
 _ID_OR_TIME = re.compile(rb'"(?:uuid|message_id|response_id|timestamp)"\s*:\s*"?[\w-]')
 _GENERATIONS_COMPARED = 8
@@ -47,8 +49,6 @@ class Decision:
     retracts: bool = False  # Whether the messages that the file no longer has leave the conversation.
     predates_compaction: bool = False
     is_doubtful: bool = False  # It might be a copy of redacted content, and is taken as new.
-    # Each generation says again which messages stand, so in a file that is often rewritten only the last few matter.
-    restated_from: int = 0  # The position of the first of those.
 
 
 class _Overlap(NamedTuple):
@@ -64,12 +64,10 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
     name = PurePosixPath(identity.relative_path).name
     shared_key, own_key = (source_key(identity.session_id, each) for each in (name, f"{identity.origin}/{name}"))
     key = own_key if has_source(store, own_key) else shared_key
-    known = _worth_comparing(store, identity.session_id, key, stream)[::-1]
-    sources = {generation: source for generation, _, source in known}
+    known = _worth_comparing(store, identity.session_id, key, stream)
+    sources = {generation: source for generation, _, source in reversed(known)}
     own = [generation for generation in sources if generation.source_key == key]
     same_file = [each for each in own if _is_same_file(store, identity, each, sources[each], last_seen)]
-    recent = [event.position for generation, event, _ in known[:_GENERATIONS_COMPARED] if generation in same_file]
-    restated_from = recent[-1] if len(recent) == _GENERATIONS_COMPARED else 0
     # A renamed copy adds nothing either. Side files are told apart by their names alone.
     others = [each for each in sources if each.source_key != key and identity.format and identity.layout != "text"]
     if identity.format and identity.format.shares_ids:
@@ -89,21 +87,25 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
                 break  # This very file went back to what it was: that is a rewrite too.
             return Decision(Change.UNCHANGED, generation)
         elif is_own and _can_grow(sources[generation], identity, overlap):
-            grown = Decision(Change.GROWN, generation, logged_lengths=overlap.lengths, restated_from=restated_from)
+            grown = Decision(Change.GROWN, generation, logged_lengths=overlap.lengths)
             return _with_matches(grown, store, identity, stream, same_file=same_file, was_seen=bool(last_seen))
 
     path, number = identity.relative_path, own[0].number + 1 if own else 1
     if had_records and not same_file and _lies_beside(identity, sources[own[0]]):
-        key, number, had_records = own_key, 1, False
-        if any(source.path == path for source in sources.values()):  # Both must have a path to be restored to.
-            path = readable(f"{identity.path.parents[path.count('/')].name or identity.origin}/{path}")
+        # The file may still have given a generation that was too old to compare.
+        sources |= {generation: source for generation, _, source in sources_in(store, identity.session_id)}
+        earlier = (each for each in sources if each.source_key == key)
+        if not any(_is_same_file(store, identity, each, sources[each], last_seen) for each in earlier):
+            key, number, had_records = own_key, 1, False
+            if any(source.path == path for source in sources.values()):  # Both must have a path to be restored to.
+                path = readable(f"{identity.path.parents[path.count('/')].name or identity.origin}/{path}")
     while Generation(key, number).has_events(store):  # Part of an export can bring records without their source event.
         number += 1
     format_name, revision = (identity.format.name, identity.format.revision) if identity.format else (None, None)
     size = _whole_size(stream, identity.layout)
     source = Source(path, format_name, number, revision=revision, origin=identity.origin, size=size)
     change = Change.REWRITTEN if had_records else Change.NEW
-    decision = Decision(change, Generation(key, number), source, is_doubtful=is_doubtful, restated_from=restated_from)
+    decision = Decision(change, Generation(key, number), source, is_doubtful=is_doubtful)
     was_seen = bool(last_seen and last_seen.startswith(key))
     return _with_matches(decision, store, identity, stream, same_file=same_file, was_seen=was_seen)
 
@@ -131,13 +133,12 @@ def _with_matches(
     if identity.layout == "text" or not _has_other_events(store, identity.session_id, generation):
         return decision
     session_ids, times = set(), set()
-    records: Iterable[ParsedRecord] = identity.reader().read(stream, decision.logged_lengths)
-    if is_one_record := identity.layout == "document":
-        records = list(records)
-    for record in records:
+    # A document is one record. Lines may not all fit in memory, so they are read twice.
+    document = list(identity.reader().read(stream, decision.logged_lengths)) if identity.layout == "document" else None
+    for record in document or identity.reader().read(stream, decision.logged_lengths):
         session_ids |= {draft.session_id or identity.session_id for draft in record.drafts}
         times |= {draft.occurred_at for draft in record.drafts if isinstance(draft.payload, ConversationMessage)}
-    events = logged_events(store, session_ids, where=_could_match(decision, times))
+    events = logged_events(store, session_ids, where=_could_match(store, generation, times))
     # A line that was added to the end of a file is new, and another file's redactions say nothing about this one.
     is_rewrite = decision.change is Change.REWRITTEN and not decision.is_doubtful
 
@@ -145,9 +146,7 @@ def _with_matches(
         return identity.names_its_session or (is_rewrite and any(each.holds(event_id) for each in same_file))
 
     matcher = Matcher(has_redactions=has_redactions(store)).learn(events)
-    if not is_one_record:  # Lines are read again, since they may not all fit in memory.
-        records = identity.reader().read(stream, decision.logged_lengths)
-    matches = matcher.match(records, trusts=trusts)
+    matches = matcher.match(document or identity.reader().read(stream, decision.logged_lengths), trusts=trusts)
     predates_compaction = is_rotated(identity.path.name) and "compaction" in matches.missing_types
     says_nothing_new = bool(matches.same) and "message" not in matches.new_types
     # Trust deletions only from the file last imported at this path, or one that goes further. Another may be a backup.
@@ -164,20 +163,41 @@ def _with_matches(
     )
 
 
-def _could_match(decision: Decision, times: set[str | None]) -> Condition:
-    """A message can only be one that has the same time. Those with no time are told by their neighbours: keep all."""
+def _could_match(store: Store, generation: Generation, times: set[str | None]) -> Condition:
+    """The events to compare a file with, given the times of its messages.
+
+    A message with a time can only be one that has the same time. One with no time is told by its neighbours, so then
+    every message matters, and so does every order that an earlier generation put them in.
+    """
     sql = """
-        CASE WHEN type = 'message' THEN :times IS NULL OR occurred_at IN (SELECT value FROM json_each(:times))
-        WHEN type IN ('retraction', 'repeat') THEN position >= :restated_from OR event_id NOT GLOB :source
-        ELSE type NOT IN ('source', 'record') END AND event_id NOT GLOB :generation
+        event_id NOT GLOB :generation AND CASE
+            WHEN type = 'message' THEN :times IS NULL OR occurred_at IN (SELECT value FROM json_each(:times))
+            WHEN type IN ('retraction', 'repeat') THEN position >= :restated_from OR event_id NOT GLOB :source
+            ELSE type NOT IN ('source', 'record')
+        END
     """
     parameters = {
         "times": None if None in times or len(times) > _TIMES_LISTED_MAX else dump_json(list(times)),
-        "restated_from": decision.restated_from,
-        "source": f"{decision.generation.source_key}:*",
-        "generation": f"{decision.generation.prefix}*",
+        "restated_from": 0 if None in times else restated_from(store, generation),
+        "source": f"{generation.source_key}:*",
+        "generation": f"{generation.prefix}*",
     }
     return Condition(sql, parameters)
+
+
+def restated_from(store: Store, generation: Generation) -> int:
+    """The position from which the log mentions every message of this source that still stands. It may be 0.
+
+    A generation that takes messages back also repeats those that it keeps. Several in a row are asked for, since an
+    import can be killed between the two.
+    """
+    earlier = (generation._replace(number=generation.number - back) for back in range(1, _GENERATIONS_COMPARED + 1))
+    position = 0
+    for each in earlier:
+        if not (retraction := store.find(each.event_id(0, EDIT_PART))):
+            return 0
+        position = retraction.event.position
+    return position
 
 
 def _has_other_events(store: Store, session_id: str, generation: Generation) -> bool:

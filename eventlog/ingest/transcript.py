@@ -17,7 +17,7 @@ from eventlog.errors import BadInput
 from eventlog.formats.base import Draft, Format
 from eventlog.formats.tiling import read_record, tiles
 from eventlog.ingest.batching import batched
-from eventlog.ingest.decision import Change, Decision, decide
+from eventlog.ingest.decision import EDIT_PART, Change, Decision, decide, restated_from
 from eventlog.ingest.files import SeenFile
 from eventlog.ingest.matching import Logged, Matcher, Matches, PartKey, logged_events
 from eventlog.ingest.reading import Bookmark, Identity, ParsedRecord, Part, RecordReader
@@ -315,20 +315,21 @@ class FileTranscript(Transcript):
         parts = {0: self._part(attrs.evolve(self.decision.source, masked=is_masked))}
         if self.decision.retracts:
             kept = {logged.event_id for logged in self.decision.matches.same.values()}
-            live = self._restated() if self.decision.restated_from else self._live()
+            after = restated_from(self._log.store, self.generation)
+            live = self._live_since(after) if after else self._live()
             gone = [each for each in live if each.startswith(self.generation.source_key) and each not in kept]
             if gone:
-                parts[1] = self._part(Retraction("edit", tuple(gone)))
+                parts[EDIT_PART] = self._part(Retraction("edit", tuple(gone)))
         return self._sealed(parts)
 
     def _live(self) -> tuple[str, ...]:
         events = {event.event_id: event for event in self._log.session(self.session_id).events}
         return tuple(event.event_id for event in standing(reversed(events.values()), events.get))[::-1]
 
-    def _restated(self) -> tuple[str, ...]:
-        """Like `_live`, but only the messages that the file's last few generations hold or repeat."""
+    def _live_since(self, position: int) -> tuple[str, ...]:
+        """Like `_live`, but only the messages that were said or repeated after a position."""
         store = self._log.store
-        events = list(logged_events(store, [self.session_id], self.decision.restated_from))
+        events = list(logged_events(store, [self.session_id], position))
         live = standing(reversed(events), lambda event_id: found.event if (found := store.find(event_id)) else None)
         return tuple(event.event_id for event in live)[::-1]
 

@@ -102,7 +102,10 @@ def sources_in(store: Store, session_id: str | None = None) -> list[tuple[Genera
 def recent_sources_in(
     store: Store, session_id: str, key: str, count: int, size: int
 ) -> list[tuple[Generation, Event, Source]]:
-    """Like `sources_in`, but of the source `key` only the last few generations, and as many older ones of a size."""
+    """Like `sources_in`, but it leaves out most generations of the source `key`.
+
+    It keeps the last `count`, and up to `count` older ones whose size is `size` or unknown.
+    """
     sources = (
         f"SELECT {EVENT_COLUMNS} FROM events INDEXED BY source_events WHERE type = 'source' AND session_id = :session"
     )

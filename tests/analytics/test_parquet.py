@@ -10,7 +10,7 @@ from eventlog.export import parquet
 from eventlog.export.parquet import export_parquet
 from eventlog.export.parquet_tables import TABLES
 from tests.analytics.test_costs import set_prices
-from tests.promises.test_old_logs import FORMAT_1
+from tests.promises.test_old_logs import FIRST
 from tests.support import EXAMPLE, ROOT, message, rows, write
 
 say = ConversationMessage.user_text
@@ -160,7 +160,7 @@ def test_different_responses_in_files_of_one_name_keep_different_keys(tmp_path):
 
 def test_an_older_log_that_cannot_be_written_is_exported_all_the_same(cli, tmp_path):
     old = tmp_path / "old.db"
-    old.write_bytes((FORMAT_1 / "log.sqlite").read_bytes())
+    old.write_bytes((FIRST / "log.sqlite").read_bytes())
     (tmp_path / "old.db-lock").mkdir()  # Permissions don't stop root; this stops any writer.
     cli("export", "--format", "parquet", "--to", tmp_path / "before", db=old)
     (tmp_path / "old.db-lock").rmdir()

@@ -9,7 +9,7 @@ import pytest
 
 from eventlog import EventLog, EventLogError, backup, checkpoint, import_transcripts, redact, verify
 from tests.audit.support import fill
-from tests.promises.test_old_logs import FORMAT_1
+from tests.promises.test_old_logs import FIRST
 from tests.support import EXAMPLE, projected
 
 FORGERIES = {
@@ -106,7 +106,7 @@ def test_files_that_were_really_imported_verify(log, monkeypatch):
     ],
 )
 def test_an_earlier_releases_projections_are_compared(tmp_path, script):
-    path = shutil.copy(FORMAT_1 / "log.sqlite", tmp_path / "old.db")
+    path = shutil.copy(FIRST / "log.sqlite", tmp_path / "old.db")
     with EventLog(path, read_only=True) as old:
         assert backup(old, tmp_path / "copy.db").ok
     edit(path, script)
@@ -131,10 +131,10 @@ def test_an_earlier_releases_log_answers_read_only_as_it_does_once_upgraded(tmp_
         found = (log.sessions(), log.tool_calls(), log.token_totals(), log.search("started"))
         return found, log.store.fetch("SELECT * FROM turns")
 
-    path = shutil.copy(FORMAT_1 / "log.sqlite", tmp_path / "old.db")
+    path = shutil.copy(FIRST / "log.sqlite", tmp_path / "old.db")
     with EventLog(path, read_only=True) as old:
         before = answers(old)
-        assert path.read_bytes() == (FORMAT_1 / "log.sqlite").read_bytes()
+        assert path.read_bytes() == (FIRST / "log.sqlite").read_bytes()
         with EventLog(path) as log:
             log.catch_up()
             assert answers(log) == before

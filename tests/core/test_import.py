@@ -130,12 +130,30 @@ def test_a_file_that_is_rewritten_many_times_stands_as_it_was_last_seen(log, sou
     assert (len(said(log)), log.token_totals().output_tokens) == (31, counted)
 
 
-def test_a_rewrite_takes_back_a_message_however_many_older_copies_came_in_between(log, source, tmp_path):
-    import_transcripts(log, write(source, ONE, TWO, THREE))
-    for number in range(12):
-        import_transcripts(log, write(tmp_path / f"backup{number}" / source.name, ONE | {"note": number}))
-    import_transcripts(log, write(source, ONE, claude_answer("a9", "other", second=9)))
+def test_a_rewrite_takes_back_a_message_however_many_older_copies_came_in_between(log):
+    copies = ([ONE | {"note": number}] for number in range(12))
+    for lines in ([ONE, TWO], *copies, [ONE, claude_answer("a9", "other", second=9)]):
+        import_transcripts(log, io.BytesIO(jsonl(*lines)), session="s1")
     assert live_texts(log, "s1") == ["one", "other"]
+
+
+def test_messages_without_ids_are_counted_once_when_an_old_order_returns(log, source):
+    big = message("assistant", "big", 1000)
+    order = [message("user", "intro"), message("assistant", "hello", 10), message("user", "again"), big]
+    others = ([message("user", f"other {number}"), message("assistant", f"try {number}", 1)] for number in range(12))
+    for lines in ([message("user", "first"), big], order, *others, order):
+        import_transcripts(log, write(source, *lines))
+    assert log.token_totals().output_tokens == 1022
+
+
+def test_a_copy_that_was_last_seen_many_rewrites_ago_is_still_the_same_source(log, tmp_path):
+    start, one, other = [message("user", "q"), message("assistant", "a", 1)], tmp_path / "a", tmp_path / "b"
+    for folder in (one, other):
+        import_transcripts(log, write(folder / "s1.jsonl", *start))
+    for number in range(12):
+        import_transcripts(log, write(one / "s1.jsonl", start[0], message("assistant", f"try {number}", 1)))
+    import_transcripts(log, write(other / "s1.jsonl", *start, message("user", "more")))
+    assert live_texts(log, "s1") == ["q", "a", "more"]
 
 
 def test_an_edited_answer_without_ids_is_counted_once(log, source):

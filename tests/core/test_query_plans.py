@@ -9,7 +9,7 @@ from eventlog.model.payloads import Retraction
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, write
 
 # These have a few rows however large the log is; the rest are subqueries and arguments.
-BOUNDED = {"json_each", "log", "projections", "prices", "price_lists", "named", "CONSTANT"}
+BOUNDED = {"json_each", "log", "projections", "prices", "price_lists", "named", "latest", "older", "CONSTANT"}
 
 TURN = (
     ConversationMessage.user_text("?"),
