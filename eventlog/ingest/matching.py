@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple, Self
 
 import attrs
@@ -92,21 +92,35 @@ class Matcher:
         self._last: Logged | None = None
 
     def learn(self, events: Iterable[Event]) -> Self:
+        runs: list[list[Logged]] = []  # What was said, in order: one event, or all that a repeat names.
         for event in events:
             if event.type in ("retraction", "repeat"):
-                for logged in filter(None, map(self.by_id.get, from_data(event.data)["event_ids"])):
+                named = list(filter(None, map(self.by_id.get, from_data(event.data)["event_ids"])))
+                for logged in named:
                     logged.is_retracted = event.type == "retraction"
-                    if not logged.is_retracted:
-                        self._say(logged)
+                runs += [named] if event.type == "repeat" else []
             elif event.type not in UNMATCHED_TYPES:
                 fingerprint = Fingerprint.of(event.session_id, event.type, event.data, event.occurred_at)
                 is_masked = self._has_redactions and MASK in event.data
                 logged = Logged(event.event_id, fingerprint, event.data if is_masked else None)
                 self.by_id[event.event_id] = logged
-                self._say(logged)
+                runs.append([logged])
                 if fingerprint.is_counted:
                     self._counted.add([(fingerprint.shape, logged)])
+        self._say_all(runs)
         return self
+
+    def _say_all(self, runs: list[list[Logged]]) -> None:
+        """Each save of a growing file repeats all that came before. Only the ends of those runs leave a trace."""
+        long_runs = [run for run in runs if len(run) > 1]
+        said_again = {id(run) for run, later in pairwise(long_runs) if later[: len(run)] == run}
+        for run in runs:
+            if id(run) in said_again:
+                self._say(run[0])
+                self._last, run[-1].order = run[-1], run[0].order + len(run) - 1
+            else:
+                for logged in run:
+                    self._say(logged)
 
     def _say(self, logged: Logged) -> None:
         self._index.add([(logged.key, logged)], after=self._last)

@@ -140,10 +140,10 @@ def test_a_rewrite_takes_back_a_message_however_many_older_copies_came_in_betwee
 def test_messages_without_ids_are_counted_once_when_an_old_order_returns(log, source):
     big = message("assistant", "big", 1000)
     order = [message("user", "intro"), message("assistant", "hello", 10), message("user", "again"), big]
-    others = ([message("user", f"other {number}"), message("assistant", f"try {number}", 1)] for number in range(12))
+    others = ([message("user", f"other {n}"), message("assistant", f"try {n}", 20 + n)] for n in range(10))
     for lines in ([message("user", "first"), big], order, *others, order):
         import_transcripts(log, write(source, *lines))
-    assert log.token_totals().output_tokens == 1022
+    assert log.token_totals().output_tokens == 1010 + sum(range(20, 30))
 
 
 def test_a_copy_that_was_last_seen_many_rewrites_ago_is_still_the_same_source(log, tmp_path):
