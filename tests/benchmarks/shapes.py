@@ -96,7 +96,8 @@ def one_more_line(folder, runs):
 
     contenders = {}
     for size in (50_000, 500):
-        data, path = folder / str(size), write(folder / f"{size}.jsonl", *map(line, range(size)))
+        # Claude Code names a file after its session. Under another name it has to be searched for that.
+        data, path = folder / str(size), write(folder / f"in-{size}/s1.jsonl", *map(line, range(size)))
         eventlog(data, "import", path)
         contenders[f"{size:,} messages"] = partial(grow, data, path, itertools.count(size))
     show("Importing one more line", "s", in_turns(runs, contenders))
