@@ -82,9 +82,9 @@ def decide(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | 
         had_records |= is_own and (overlap is None or bool(overlap.lengths))
         if overlap is None or overlap.is_doubtful:
             is_doubtful |= overlap is not None and is_own
+        elif is_own and generation != own[0] and last_seen == own[0].event_id():
+            break  # This very file went back to what it was, and may have gone on from there: that is a rewrite too.
         elif not overlap.has_more:
-            if is_own and generation != own[0] and last_seen == own[0].event_id():
-                break  # This very file went back to what it was: that is a rewrite too.
             return Decision(Change.UNCHANGED, generation)
         elif is_own and _can_grow(sources[generation], identity, overlap):
             grown = Decision(Change.GROWN, generation, logged_lengths=overlap.lengths)

@@ -130,6 +130,13 @@ def test_a_file_that_is_rewritten_many_times_stands_as_it_was_last_seen(log, sou
     assert (len(said(log)), log.token_totals().output_tokens) == (31, counted)
 
 
+def test_a_file_that_goes_back_to_an_earlier_state_and_grows_from_there_is_rewritten(log, source):
+    edited, more = claude_answer("a9", "edited", second=9), claude_prompt("u9", "more", second=10)
+    for lines in ([ONE, TWO], [ONE, edited], [ONE, TWO, more]):
+        import_transcripts(log, write(source, *lines))
+    assert (live_texts(log, "s1"), log.token_totals().output_tokens) == (["one", "two", "more"], 10)
+
+
 def test_a_rewrite_takes_back_a_message_however_many_older_copies_came_in_between(log):
     copies = ([ONE | {"note": number}] for number in range(12))
     for lines in ([ONE, TWO], *copies, [ONE, claude_answer("a9", "other", second=9)]):
