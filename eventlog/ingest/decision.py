@@ -147,6 +147,7 @@ def _with_matches(
 
     matcher = Matcher(has_redactions=has_redactions(store)).learn(events)
     matches = matcher.match(document or identity.reader().read(stream, decision.logged_lengths), trusts=trusts)
+    _drop_second_matches(matches, store, decision)
     predates_compaction = is_rotated(identity.path.name) and "compaction" in matches.missing_types
     says_nothing_new = bool(matches.same) and "message" not in matches.new_types
     # Trust deletions only from the file last imported at this path, or one that goes further. Another may be a backup.
@@ -161,6 +162,19 @@ def _with_matches(
         predates_compaction=predates_compaction,
         is_doubtful=matches.is_doubtful or (decision.is_doubtful and not matches.redacted),
     )
+
+
+def _drop_second_matches(matches: Matches, store: Store, decision: Decision) -> None:
+    """A line with no id or time that the file gained is not a message that one of its logged lines already repeats."""
+    guesses = {
+        key: logged.event_id
+        for key, logged in matches.same.items()
+        if 0 < len(decision.logged_lengths) < key[0] and not logged.fingerprint.is_unique
+    }
+    repeated = decision.generation.repeated_ids(store) if guesses else ()
+    for key, event_id in guesses.items():
+        if event_id in repeated:
+            matches.new_types.add(matches.same.pop(key).type)
 
 
 def _could_match(store: Store, generation: Generation, times: set[str | None]) -> Condition:

@@ -25,9 +25,9 @@ from eventlog.formats.registry import FORMATS
 from eventlog.ingest.files import DATABASE_FORMATS
 from eventlog.ingest.forks import inheritances
 from eventlog.ingest.importer import TRIES_MAX
-from eventlog.ingest.matching import Matcher, has_redactions, logged_events
+from eventlog.ingest.matching import Fingerprint, Matcher, Matches, has_redactions, logged_events
 from eventlog.ingest.mirror import SdkEntries
-from eventlog.ingest.reading import RecordReader, stream_name
+from eventlog.ingest.reading import ParsedRecord, RecordReader, stream_name
 from eventlog.ingest.summary import Notice
 from eventlog.ingest.transcript import Transcript
 from eventlog.log import EventLog
@@ -279,6 +279,8 @@ class _Rereading:
                 transcript.pass_over(record, matches)
                 self._wanted += [self._copy(event, position) for event in logged]
                 continue
+            if source.revision and matcher.by_id:
+                self._keep_guess(record, logged, matcher, matches)
             # Whether a file was an older copy can't be told from its bytes. What was logged for the record shows it.
             types = {event.type for event in logged}
             is_older_copy = bool(matches.same) and [event.data for event in logged] == ['{"kind":"known"}']
@@ -300,6 +302,28 @@ class _Rereading:
             wanted = self._with_parent_links(logged, wanted, position)
             self._successors |= _pair_messages(logged, wanted)
             self._wanted += wanted
+
+    def _keep_guess(self, record: ParsedRecord, logged: Sequence[Event], matcher: Matcher, matches: Matches) -> None:
+        """A message with no id or time is told by its neighbours, and the file may have gained some since the import.
+
+        So the import's answer stands, as long as the message reads the same.
+        """
+        parts = [(index, part) for index, part in enumerate(record.parts) if part.type == "message"]
+        events = [event for event in logged if event.type in ("message", "repeat")]
+        if len(parts) != 1 or len(events) != 1:
+            return
+        [(index, part)], [event] = parts, events
+        fingerprint = Fingerprint.of(part.session_id, part.type, part.data, part.draft.occurred_at)
+        if fingerprint.is_unique:
+            return
+        if event.data == part.data:
+            matches.same.pop((record.number, index), None)
+            matches.edited.discard((record.number, index))
+        elif event.type == "repeat":
+            for event_id in from_data(event.data)["event_ids"]:
+                original = matcher.by_id.get(self._successors.get(event_id, event_id))
+                if original and original.fingerprint.content == fingerprint.content:
+                    matches.same[record.number, index] = original
 
     def _with_parent_links(self, logged: Sequence[Event], wanted: list[Event], position: int) -> list[Event]:
         """A session's parent or project may have been told by the files around it, which the log does not keep."""

@@ -71,6 +71,13 @@ class Generation(NamedTuple):
         )
         return (StoredEvent.of_row(rows[0]).record or b"") if rows else b""
 
+    def repeated_ids(self, store: Store) -> set[str]:
+        """The ids of the messages that its records say again."""
+        sql = f"""
+            SELECT value FROM events, json_each(data, '$.event_ids') WHERE {_IN_GENERATION} AND events.type = 'repeat'
+        """
+        return {event_id for (event_id,) in store.fetch(sql, {"prefix": self.prefix})}
+
     def events(self, store: Store, record: int) -> list[Event]:
         """The events that came from one record, in log order. Withdrawn ones are included."""
         sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {_IN_GENERATION} ORDER BY +position"

@@ -100,6 +100,21 @@ def test_a_log_that_todays_parsers_filled_needs_nothing(log, tmp_path):
     assert (is_reparse_due(log), reparse(log).sessions, log.position) == (False, 0, position)
 
 
+@pytest.mark.parametrize(
+    "states",
+    [
+        ("bdacdddb", "dba", "dbacd"),
+        ("dccac", "dcccc", "cdabb", "ad", "adadb"),
+        ("dcd", "cdab", "bdbdddcdcd", "dad", "dcd", "dcdd"),
+    ],
+)
+def test_equal_messages_with_no_ids_stand_as_last_seen_in_a_file_that_is_rewritten_and_grows(log, tmp_path, states):
+    for letters in states:
+        import_transcripts(log, write(tmp_path / "chat.jsonl", *(message("user", each) for each in letters)))
+    assert live_texts(log, "chat") == list(states[-1])
+    assert reparse(log).sessions == 0
+
+
 def changed(draft, **fields):
     return draft._replace(payload=attrs.evolve(draft.payload, **fields))
 
