@@ -42,7 +42,9 @@ class Stub(NamedTuple):
     def fits(self, record: bytes) -> bool:
         """Whether a record, or the stub of one, could be the one that was pruned."""
         other = self.of(record)
-        return self.digest == other.digest and (self.length == other.length or not (self.length and other.length))
+        # The first bytes of a line that is one longer have the right length too, but lack the line end.
+        is_as_long = (self.length, self.ends_line) == (other.length, other.ends_line)
+        return self.digest == other.digest and (is_as_long or not (self.length and other.length))
 
 
 def _digest(raw: bytes) -> str:

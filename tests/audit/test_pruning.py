@@ -257,3 +257,11 @@ def test_the_samples_shrink_to_about_a_third_and_stay_pruned(cli, db_path, sampl
         assert import_transcripts(log, shutil.copytree(samples / "claude-code", tmp_path / "moved")).events == 0
         assert verify(log).ok
     assert pruned_size <= 0.35 * size
+
+
+@pytest.mark.parametrize("text", ["ab", "abcd", "abcde"])
+def test_a_line_of_another_length_in_place_of_a_pruned_one_is_stored(log, tmp_path, text):
+    import_transcripts(log, write(tmp_path / "chat.jsonl", message("user", "old")))
+    prune(log, session="chat")
+    import_transcripts(log, write(tmp_path / "chat.jsonl", message("user", text)))
+    assert texts(log.session("chat").messages)[-1] == text
