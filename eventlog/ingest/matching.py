@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
 from itertools import groupby, pairwise
@@ -148,11 +150,13 @@ class Matcher:
                     if fingerprint.shape in self._index.by_key:
                         maybe_redacted[record.number, index] = part
         keys = {key: each.content if each.content in self._index.by_key else each.shape for key, each in new.items()}
-        for key, logged in _without_new_ending(self._pair(self._index, keys)):
+        pairs = dict(_without_new_ending(self._pair(self._index, keys)))
+        contested = self._contested(pairs, keys, maybe_redacted)
+        for key, logged in pairs.items():
             if logged.masked_data and key in maybe_redacted:
                 if not compare_data(logged.masked_data, maybe_redacted[key].data).fits:
                     continue
-                if not (trusts(logged.event_id) or logged.fingerprint.is_unique):
+                if key in contested or not (trusts(logged.event_id) or logged.fingerprint.is_unique):
                     matches.is_doubtful = True
                     continue
                 matches.redacted.append((logged.masked_data, maybe_redacted[key]))
@@ -171,6 +175,29 @@ class Matcher:
         if not by_ids:
             matches.missing_types = {each.type for each in self.by_id.values() if each not in self._taken}
         return matches
+
+    def _contested(
+        self, pairs: dict[PartKey, Logged], keys: dict[PartKey, bytes], maybe_redacted: dict[PartKey, Part]
+    ) -> set[PartKey]:
+        """The parts paired with a redacted event that another part between the same known neighbours fits as well.
+
+        A transcript that has lost no message has only grown, and there the order tells which is which.
+        """
+        guesses = {key: each for key, each in pairs.items() if each.masked_data and not each.fingerprint.is_unique}
+        if not guesses:
+            return set()
+        missing = set(self.by_id.values()) - self._taken - set(pairs.values())
+        if not any(each.type == "message" and not each.is_retracted for each in missing):
+            return set()
+        known = sorted(pairs.keys() - guesses.keys())
+        rivals = defaultdict(list)
+        for key in (maybe_redacted.keys() & keys.keys()) - pairs.keys():
+            rivals[bisect(known, key), keys[key]].append(maybe_redacted[key].data)
+        return {
+            key
+            for key, each in guesses.items()
+            if any(compare_data(each.masked_data or "", data).fits for data in rivals[bisect(known, key), each.key])
+        }
 
     def _pair(self, index: LoggedMessages[Logged], keys: dict[PartKey, bytes]) -> dict[PartKey, Logged]:
         found = already_logged(index, list(keys.values()), taken=self._taken, oldest_first=True)

@@ -11,7 +11,17 @@ from eventlog.ingest.importer import Importer
 from eventlog.ingest.transcript import MAYBE_REDACTED
 from tests.audit.support import everything_in
 from tests.formats import builders as b
-from tests.support import claude_answer, claude_prompt, claude_result, message, rows, stored_bytes, texts, write
+from tests.support import (
+    claude_answer,
+    claude_prompt,
+    claude_result,
+    live_texts,
+    message,
+    rows,
+    stored_bytes,
+    texts,
+    write,
+)
 
 SECRET = "walrus-7-tusk"
 WAYS = ["text", "positions", "session"]
@@ -29,6 +39,25 @@ def said(log, session):
 def is_gone(log):
     log.catch_up()
     return SECRET.encode() not in everything_in(log) and verify(log).ok
+
+
+@pytest.mark.parametrize(
+    ("rewritten", "live"),
+    [
+        (["new", SECRET, "last"], ["new", SECRET, "last"]),
+        (["new", SECRET, "last", "more"], ["new", SECRET, "last", "more"]),
+        ([SECRET, "last", "new"], ["[REDACTED]", "last", "new"]),
+    ],
+)
+def test_a_rewrite_with_two_lines_that_could_be_the_redacted_one_keeps_both_and_says_so(log, tmp_path, rewritten, live):
+    def imported(said):
+        return import_transcripts(log, write(tmp_path / "chat.jsonl", *(message("user", each) for each in said)))
+
+    imported(["first", SECRET, "last"])
+    redact_by(log, "positions", "chat")
+    notices = [notice.text for notice in imported(rewritten).notices]
+    assert live_texts(log, "chat") == live
+    assert (MAYBE_REDACTED in notices) == (SECRET in live)
 
 
 @pytest.mark.parametrize("folder", ["tue", "mon"], ids=["another file", "the same path"])
