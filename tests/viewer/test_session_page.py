@@ -121,6 +121,15 @@ def test_the_buttons_the_slider_and_the_scroll_bar_reach_every_step(page, show):
     expect(page.get_by_text("Job 600 is finished.")).to_be_attached()
 
 
+def test_a_jump_to_the_end_holds_while_the_page_above_shrinks(page, show):
+    show(*turns(20))
+    page.locator("#stepper").get_by_role("slider").fill("21")
+    expect(page.get_by_text("Please do job 6.").last).to_be_in_viewport()
+    page.evaluate("scrollTo(0, document.documentElement.scrollHeight); document.querySelector('h1').remove()")
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    expect(page.get_by_text("Job 20 is finished.")).to_be_in_viewport(timeout=5000)
+
+
 def test_the_link_to_an_event_opens_at_it_and_holds_no_token(page, show, viewer, served_log):
     show(*turns(200))
     page.goto(f"{viewer.origin}/events/{served_log.position - 201}")  # A result.

@@ -24,7 +24,8 @@ const view = {
     if (Math.abs(moved) < 1) return;
     // If the page has become too short for where it was, the browser has scrolled part of the way already.
     const isAtEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 1;
-    scrollTo(scrollX, (isAtEnd ? scrolled : scrollY) + moved);
+    const hasJumpedToEnd = isAtEnd && scrollY > scrolled; // That was the reader, who must not be pulled back.
+    if (!hasJumpedToEnd) scrollTo(scrollX, (isAtEnd ? scrolled : scrollY) + moved);
     view.hold(element);
   },
 };
