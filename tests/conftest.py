@@ -1,12 +1,13 @@
 import os
 import signal
-import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from eventlog import EventLog
+from tests.commands import in_own_process, run_command
 from tests.support import SAMPLES
 
 AGENT_VARIABLES = (
@@ -71,18 +72,14 @@ def log(db_path):
 
 @pytest.fixture
 def cli(db_path):
-    """Runs the real command on the test's log, and checks its exit code."""
+    """Runs a command on the test's log, in this process, and checks its exit code."""
+    return lambda *arguments, db=db_path, **options: run_command(db, *arguments, **options)
 
-    def run(*arguments, stdin=b"", code=0, db=db_path):
-        command = [sys.executable, "-m", "eventlog", "--db", db, *map(str, arguments)]
-        stdin = stdin.encode() if isinstance(stdin, str) else stdin
-        done = subprocess.run(command, input=stdin, capture_output=True, timeout=300)
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
-        assert "Traceback" not in done.stderr, done.stderr
-        assert done.returncode == code, done.stdout + done.stderr
-        return done
 
-    return run
+@pytest.fixture
+def cli_process(cli):
+    """Like `cli`, in a process of its own: for tests of signals, pipes, locks and what a command loads."""
+    return partial(cli, runner=in_own_process)
 
 
 @pytest.fixture(scope="session")
