@@ -12,7 +12,7 @@ _EXPORTS = {
     "audit.merkle": ("BadProof",),
     "audit.notes": ("SigningKey",),
     "audit.pruning": ("lift_exclusion", "prune"),
-    "audit.redaction": ("redact",),
+    "audit.redaction": ("lift_redaction", "redact"),
     "audit.verification": ("checkpoint", "verify"),
     "errors": ("BadInput", "EventIdConflict", "EventLogError", "StorageError", "VersionConflict"),
     "ingest.importer": ("import_transcripts",),

@@ -10,6 +10,7 @@ from eventlog.audit.merkle import BadProof as BadProof
 from eventlog.audit.notes import SigningKey as SigningKey
 from eventlog.audit.pruning import lift_exclusion as lift_exclusion
 from eventlog.audit.pruning import prune as prune
+from eventlog.audit.redaction import lift_redaction as lift_redaction
 from eventlog.audit.redaction import redact as redact
 from eventlog.audit.verification import checkpoint as checkpoint
 from eventlog.audit.verification import verify as verify

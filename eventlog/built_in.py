@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from eventlog.errors import BadInput
 from eventlog.store.subtrees import SUBTREES
 from projections import Projection
 from projections.actions import actions_projection
 from projections.costs import COSTS
+from projections.erased import ERASED
 from projections.projection import declared
 from projections.search import SEARCH
 from projections.sessions import SESSIONS
@@ -20,24 +22,25 @@ from projections.unread import UNREAD
 TOOLS_VERSION = 2
 
 
-def _read_call(tool: str, text: str) -> Iterable[tuple[str, str | None]]:
-    from eventlog.formats.registry import read_call  # Loading every format would slow the start of a report.
+def read_call(tool: str, text: str) -> Iterable[tuple[str, str | None]]:
+    from eventlog.formats.registry import read_call as read  # Loading every format would slow the start of a report.
 
-    return read_call(tool, text)
+    return read(tool, text)
 
 
-ACTIONS = actions_projection(_read_call, TOOLS_VERSION)
-BUILT_IN = (SESSIONS, TOKENS, TOOL_CALLS, TAGS, TURNS, ACTIONS, SUBTREES, COSTS, SEARCH, UNREAD)
+ACTIONS = actions_projection(read_call, TOOLS_VERSION)
+# TOKENS comes first, because it finds the copies that the others leave out.
+BUILT_IN = (TOKENS, SESSIONS, TOOL_CALLS, TAGS, TURNS, ACTIONS, ERASED, SUBTREES, COSTS, SEARCH, UNREAD)
 
 
 def with_built_in(own: Sequence[Projection]) -> tuple[Projection, ...]:
-    """The built-in projections, and then a program's own.
-
-    A program that took a name before we did keeps it: the built-in projection that came later steps aside.
-    """
-    taken = {name for each in own for name in _names(each)}
-    later = (TAGS, TURNS, ACTIONS, SUBTREES, UNREAD)
-    return (*(each for each in BUILT_IN if each not in later or taken.isdisjoint(_names(each))), *own)
+    """The built-in projections, and then a program's own."""
+    taken = {name for built_in in BUILT_IN for name in _names(built_in)} if own else set()
+    for projection in own:
+        if clashes := taken & _names(projection):
+            raise BadInput(f"the projection {projection.name} needs another name for {min(clashes)}, which is taken")
+        taken.add(projection.name)
+    return (*BUILT_IN, *own)
 
 
 def needed(*deferred: str) -> list[Projection]:

@@ -13,6 +13,18 @@ class PastLimit(BadInput):
     """Input that is too large or too deeply nested."""
 
 
+class Excluded(BadInput):
+    """The session belongs to a project that the log does not store."""
+
+    def __init__(self, session_id: str | None = None, digest: str = "") -> None:
+        """The session and the exclusion are given if the session itself named the project."""
+        super().__init__(session_id, digest)
+        self.session_id, self.digest = session_id, digest
+
+    def __str__(self) -> str:
+        return "the project is excluded from this log; `eventlog prune --project NAME --lift` ends that"
+
+
 class StorageError(EventLogError):
     """The log file can't be opened, read or written."""
 

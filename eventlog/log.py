@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from eventlog.built_in import needed, with_built_in
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, StorageError, VersionConflict, WriterBusy, warn
+from eventlog.gate import admit
 from eventlog.model.event import Event
 from eventlog.model.payloads import (
     PRICES_STREAM,
@@ -32,8 +33,11 @@ from eventlog.store.schema import wrap
 from eventlog.store.stand_ins import StandIns
 from eventlog.store.store import Store
 from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
+from projections.copies.proxied import call_flags
+from projections.erased import ERASED
 from projections.events import Event as FoldedEvent
-from projections.events import lineage, withdrawn
+from projections.events import copies_in, lineage, withdrawn
+from projections.origins import origin_of
 from projections.search import Hit
 from projections.sessions import SessionSummary
 from projections.tool_calls import ToolCall
@@ -50,16 +54,20 @@ CATCH_UP_EVENTS_MAX = 10_000
 _SETTINGS_STREAMS = {PRICES_STREAM: PriceList, TOOLS_STREAM: ToolMapping}
 # The types of event that `append` refuses, each with the only thing that writes it.
 _WRITTEN_ONLY_BY = {"redaction": "a redaction", "withdrawal": "a reparse", "reparse": "a reparse"}
-_WRITTEN_ONLY_BY |= {"prune": "a prune", "exclusion": "a prune", "merge": "a merge"}
-
-_TYPE = Event._fields.index("type")
+_WRITTEN_ONLY_BY |= {
+    "prune": "a prune",
+    "exclusion": "a prune",
+    "merge": "a merge",
+    "erasures": "a merge",
+    "loss": "a salvage",
+}
 
 
 class EventLog:
     """A log file. One EventLog can be shared between threads, and one file between processes.
 
     A write waits up to `wait` seconds for another process to finish writing, and then raises StorageError.
-    `store`, `projections`, `ready`, `write`, `transaction` and `fold` are for the rest of this package, and may change.
+    The members that the manual does not show are for the rest of this package, and may change.
     """
 
     def __init__(
@@ -78,8 +86,6 @@ class EventLog:
         if os.fspath(path) in ("", ":memory:"):
             raise BadInput("a log needs the path of a file")
         self.projections = with_built_in(list(projections))
-        if len({p.name for p in self.projections}) < len(self.projections):
-            raise BadInput("each projection needs a name of its own")
         self._immediate = [p for p in self.projections if not p.deferred]
         self._reported_failures: set[str] = set()
         self._unfolded: list[FoldedEvent] = []  # What the open transaction has written since it last folded.
@@ -141,6 +147,8 @@ class EventLog:
             check_session_id(session_id)
         if event_id is not None and re.search(r"#\d+$", event_id):
             raise BadInput(f"the event id {event_id} ends in # and a number, as only a batch's later messages may")
+        if event_id is not None and origin_of(event_id):
+            raise BadInput(f"the event id {event_id} has the form that only an imported event's may")
         time = now() if occurred_at is None else timestamp(occurred_at)
         events = [
             seal_payload(session_id, message, time, _part_id(event_id, number))
@@ -188,32 +196,39 @@ class EventLog:
             raise EventIdConflict(event_id)
         return version
 
-    def write(self, events: Sequence[SealedEvent], expect: Mapping[str, int] | None = None) -> list[Event]:
-        """Store events, all or none, and return them with their positions. Every event enters the log here.
+    def write(
+        self, events: Sequence[SealedEvent], expect: Mapping[str, int] | None = None, *, is_copy: bool = False
+    ) -> list[Event]:
+        """Store events, all or none, and return them as they were stored. Every event enters the log here.
 
         `expect` gives the versions that sessions must be at. Inside `transaction()`, it commits with the rest.
+        `is_copy` is for making an exact copy of a log, whose events have passed its own gate.
         """
         if not self.store.is_writing:
             with self.transaction():
-                return self.write(events, expect)
+                return self.write(events, expect, is_copy=is_copy)
         self.store.expect(expect or {})
-        written = self.store.insert(events)
+        admitted = events if is_copy else admit(self.store, events)
+        written = self.store.insert(admitted)
         self._unfolded += [
-            FoldedEvent(*event[:6], event.data, sealed.form) for event, sealed in zip(written, events, strict=True)
+            FoldedEvent(*event[:6], event.data, sealed.form) for event, sealed in zip(written, admitted, strict=True)
         ]
-        return written
+        return written[: len(events)]
 
     @contextmanager
     def transaction(self, *, fold: bool = True) -> Iterator[sqlite3.Connection]:
         """Read and `write` with no other writer in between. The projections commit together with the events.
 
-        Without `fold` they lag until `catch_up`, for work that would otherwise fold everything many times.
+        Without `fold`, all but the one that the gate needs lag until `catch_up`. That is for work that withdraws
+        events, which would otherwise fold the whole log many times.
         """
         with self.store.transaction() as db:
             try:
                 yield db
                 if fold:
                     self.fold()
+                else:
+                    self._report(projection.catch_up(db, [ERASED], self.position, self._unfolded))
             finally:
                 self._unfolded = []
 
@@ -243,20 +258,36 @@ class EventLog:
 
     def session(self, session_id: str, *, version: int | None = None) -> Session:
         """A session as it is, or as it stood at a version. One with no events is empty, at version 0."""
+        return self._session(session_id, version, is_recording=False)
+
+    def recording(self, session_id: str, *, is_apart: bool = False) -> Session:
+        """A session as a recorder sees it: with each call as it was sent, even if a transcript has it too.
+
+        Where the agent writes a transcript of the session, the recording `is_apart` from what was imported.
+        """
+        return self._session(session_id, None, is_recording=True, is_apart=is_apart)
+
+    def _session(self, session_id: str, version: int | None, *, is_recording: bool, is_apart: bool = False) -> Session:
         with self.store.snapshot() as db:
             latest = self.store.version(session_id)
             if version is not None and not 0 <= version <= latest:
                 raise BadInput(f"{session_id} has versions 0 to {latest}, not {version}")
             through = latest if version is None else version
-            rows = []
+            events: list[Event] = []
+            copies: dict[str, bool] = {}
             for stream in lineage(db, session_id, through):
-                own, gone = self.store.rows(*stream), withdrawn(db, *stream)
-                rows += [row for row in own if Event._make(row).event_id not in gone] if gone else own
-            if any(row[_TYPE] == "continuation" for row in rows):
-                rows = list(continued(self.store, db, [*map(Event._make, rows)]))
+                copies |= copies_in(db, *stream)
+                gone = withdrawn(db, *stream)
+                events += [event for event in map(Event._make, self.store.rows(*stream)) if event.event_id not in gone]
+            if not is_recording:
+                events = [event for event in events if not copies.get(event.event_id)] if copies else events
+            elif is_apart or any(copies.values()) or any(map(_is_recorded_apart, events)):
+                events = [event for event in events if not origin_of(event.event_id)]
+            if any(event.type == "continuation" for event in events):
+                events = continued(self.store, db, events)
             is_current = through == latest and not self.lag("sessions")
             summary = sessions.summary_at(db, session_id, None if is_current else through)
-        return Session(summary, through, rows)
+        return Session(summary, through, events, copies)
 
     def sessions(self, filters: Filters = Filters()) -> list[SessionSummary]:  # noqa: B008
         """The sessions, oldest first, each followed by its subagents."""
@@ -373,6 +404,10 @@ class EventLog:
         for name in failures.keys() - self._reported_failures:
             warn(f"the projection {name} failed, and lags until it is mended; no event is lost: {failures[name]!r}")
             self._reported_failures.add(name)
+
+
+def _is_recorded_apart(event: Event) -> bool:
+    return '"apart":' in event.data and "apart" in call_flags(event.form)
 
 
 def _part_id(event_id: str | None, number: int) -> str:

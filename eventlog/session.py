@@ -1,18 +1,14 @@
 """A session, rebuilt from its events."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from eventlog.model.codec import decode_all
 from eventlog.model.event import Event
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import Compaction, Payload
 from projections.conversation import Pairer, is_prompt, standing
 from projections.sessions import SessionSummary
-
-_TYPE_AND_DATA = itemgetter(Event._fields.index("type"), Event._fields.index("data"))
 
 
 class LoggedMessage(NamedTuple):
@@ -23,25 +19,21 @@ class LoggedMessage(NamedTuple):
 class Session:
     """A session as it stood at one version. A fork begins with the history that it shares."""
 
-    def __init__(self, summary: SessionSummary, version: int, rows: Sequence[tuple[Any, ...]]) -> None:
+    def __init__(
+        self, summary: SessionSummary, version: int, events: Sequence[Event], copies: Collection[str] = ()
+    ) -> None:
         self.session_id = summary.session_id
         self.parent_session_id = summary.parent_session_id
         self.title = summary.title
         self.status = summary.status
         self.version = version
-        self._rows = rows
-
-    @cached_property
-    def events(self) -> tuple[Event, ...]:
-        return tuple(map(Event._make, self._rows))
+        self.copies = copies  # The ids of its events that count in another session.
+        self.events = tuple(events)
 
     @cached_property
     def messages(self) -> tuple[ConversationMessage, ...]:
         """Every message, with those that were later retracted or compacted away."""
-        messages = [payload for payload in self._payloads if type(payload) is ConversationMessage]
-        if any(map(attrgetter("late"), messages)):  # Rare, so the usual case builds no events.
-            return tuple(message for _, message in self.logged_messages())
-        return tuple(messages)
+        return tuple(message for _, message in self.logged_messages())
 
     def logged_messages(self) -> Sequence[LoggedMessage]:
         """`messages`, each with its event."""
@@ -59,7 +51,7 @@ class Session:
 
     @cached_property
     def _payloads(self) -> list[Payload | None]:
-        return decode_all(map(_TYPE_AND_DATA, self._rows))
+        return [event.payload for event in self.events]
 
     def __repr__(self) -> str:
         return f"<Session {self.session_id!r} at version {self.version}: {self.status}>"

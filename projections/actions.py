@@ -12,6 +12,7 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from projections.copies import is_copy, minding_copies
 from projections.events import Event
 from projections.filters import setting_at
 from projections.projection import Projection
@@ -19,6 +20,7 @@ from projections.tool_calls import STATUS
 
 KINDS = ("command", "read", "edit", "fetch", "search", "commit")
 STATUSES = ("ok", "error", "denied", "unknown")
+ACTION_TABLES = ("action_rows", "working_folders")
 
 # From a tool's name and its input to the kind and the target of each action. A target that can't be read is None.
 ReadCall = Callable[[str, str], Iterable[tuple[str, str | None]]]
@@ -116,12 +118,12 @@ class _Action(NamedTuple):
 
 
 def actions_projection(read_call: ReadCall, tools_version: int) -> Projection:
-    return Projection("actions", 2 + tools_version, _SCHEMA, partial(_fold, read_call))
+    return Projection("actions", 3 + tools_version, _SCHEMA, minding_copies(partial(_fold, read_call), *ACTION_TABLES))
 
 
 def _fold(read_call: ReadCall, db: Connection, events: Sequence[Event]) -> None:
     for event in events:
-        if event.type == "message" and not event.form.get("inherited"):
+        if event.type == "message" and not is_copy(event):
             _save(db, event, list(_in_message(db, event, read_call)))
         elif event.type == "action":
             form = event.form

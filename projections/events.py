@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from sqlite3 import Connection
+from sqlite3 import Connection, OperationalError
 from typing import Any
 
 BATCH_EVENTS_MAX = 1000
@@ -39,6 +39,10 @@ class Event:
             self._form = _parse(self.data)[0]
         return self._form
 
+    def with_form(self, form: dict[str, Any]) -> "Event":
+        envelope = (self.position, self.session_id, self.version, self.event_id, self.type, self.occurred_at)
+        return Event(*envelope, self.data, form)
+
 
 def batches(db: Connection, after: int, through: int, in_memory: Sequence[Event]) -> Iterator[Sequence[Event]]:
     """The events after one position and up to another. They are read from the file unless `in_memory` has them all."""
@@ -69,6 +73,17 @@ def find(db: Connection, event_id: str, before: int) -> Event | None:
     return Event(*row) if row else None
 
 
+def at(db: Connection, position: int) -> Event:
+    return Event(*db.execute(f"{_SELECT} WHERE position = ?", (position,)).fetchone())
+
+
+def own_events(db: Connection, session_id: str, before: int, *, backwards: bool = False) -> Iterator[Event]:
+    """The events of one stream before a position, without those that were withdrawn."""
+    sql = f"{_SELECT} WHERE session_id = ? AND +position < ? ORDER BY version {'DESC' if backwards else ''}"
+    gone = withdrawn(db, session_id)
+    return (Event(*row) for row in db.execute(sql, (session_id, before)) if row[3] not in gone)
+
+
 def withdrawal_prefix(session_id: str) -> str:
     """How the ids of a session's withdrawals begin, so that the index of ids finds them."""
     return f"withdrawal:{session_id[:400]}:"
@@ -84,8 +99,28 @@ def withdrawn(db: Connection, session_id: str, version: int | None = None) -> se
     return {each for at, data in rows if version is None or at <= version for each in _parse(data)[0]["event_ids"]}
 
 
+def copies_in(db: Connection, session_id: str, version: int | None = None) -> dict[str, bool]:
+    """The ids of the session's events that are known to be copies, by now or by a version. True marks a hidden one."""
+    sql = """
+        SELECT event_id, is_hidden FROM copied_events JOIN events USING (position) WHERE copied_events.session_id = ?1
+        AND (?2 IS NULL OR found_at <= (SELECT position FROM events WHERE session_id = ?1 AND version = ?2))
+    """
+    try:
+        return dict(db.execute(sql, (session_id, version)))
+    except OperationalError as error:
+        if "no such table" not in str(error):
+            raise
+        return {}  # An earlier release wrote the log, and it is open only for reading.
+
+
+def skipped(db: Connection, session_id: str, version: int | None = None) -> set[str]:
+    """The ids of the session's events that readers skip: those that were withdrawn, and the hidden copies."""
+    hidden = {event_id for event_id, is_hidden in copies_in(db, session_id, version).items() if is_hidden}
+    return withdrawn(db, session_id, version) | hidden
+
+
 def not_withdrawn(db: Connection, events: Sequence[Event]) -> Sequence[Event]:
-    """Folds never see a withdrawn event. Whoever writes a withdrawal therefore makes every projection start again."""
+    """Folds never see a withdrawn event. A projection that has seen one before it was withdrawn starts again."""
     sql = """
         SELECT 1 FROM events WHERE event_id > :prefix AND event_id < :prefix || 'g' AND +position > :position LIMIT 1
     """
@@ -119,7 +154,7 @@ def history(db: Connection, session_id: str, version: int, *, backwards: bool = 
     sql = f"{_SELECT} WHERE session_id = ? AND version <= ? ORDER BY version {'DESC' if backwards else ''}"
     for stream in reversed(streams) if backwards else streams:
         # A fork keeps the history that it was given, whatever is withdrawn from its parent later.
-        gone = withdrawn(db, session_id) if stream[0] == session_id else withdrawn(db, *stream)
+        gone = skipped(db, session_id) if stream[0] == session_id else skipped(db, *stream)
         yield from (Event(*row) for row in db.execute(sql, stream) if row[3] not in gone)
 
 
@@ -134,6 +169,8 @@ def whole_parent(db: Connection, fork: Event) -> str | None:
     """
     shared = find(db, fork.form["event_id"], fork.position)
     if shared is None or shared.session_id.startswith("$") or withdrawn(db, shared.session_id):
+        return None
+    if copies_in(db, shared.session_id) or copies_in(db, fork.session_id):  # Either may have been folded again.
         return None
     sql = "SELECT 1 FROM events WHERE session_id = ? AND version = ? AND position < ?"
     has_gone_on = db.execute(sql, (shared.session_id, shared.version + 1, fork.position)).fetchone()

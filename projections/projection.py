@@ -39,6 +39,7 @@ class Projection(NamedTuple):
     schema: str  # CREATE statements, each ending in a semicolon.
     fold: Callable[[Connection, Sequence[Event]], None]
     deferred: bool = False  # Too slow for an append: it folds only when asked to catch up.
+    ignores_withdrawals: bool = False  # Its rows are the same whether or not an event is withdrawn.
 
 
 def cursors(db: Connection, projections: Sequence[Projection]) -> dict[str, int | None]:
@@ -64,6 +65,10 @@ def catch_up(
     failures: dict[str, Exception] = {}
     behind: dict[int, list[Projection]] = {}
     positions = cursors(db, projections)
+    outdated = overtaken(db, projections, positions, in_memory) if through else []
+    if outdated:  # Readers see the old rows until all the new ones are there.
+        positions |= dict.fromkeys(outdated)
+        (through,) = db.execute("SELECT max(position) FROM events").fetchone()
     for projection in projections:
         position = positions[projection.name]
         if position is None and (error := _attempt(db, reset, projection)):
@@ -79,6 +84,20 @@ def catch_up(
             if not group:
                 break
     return failures
+
+
+def overtaken(
+    db: Connection, projections: Sequence[Projection], positions: dict[str, int | None], in_memory: Sequence[Event] = ()
+) -> list[str]:
+    """The names of the projections that must start again, because events were withdrawn since they last folded."""
+    begun = {each.name: position for each in projections if (position := positions[each.name])}
+    first = min(begun.values(), default=None)
+    if in_memory and first == in_memory[0].position - 1:
+        last = max((event.position for event in in_memory if event.type == "withdrawal"), default=0)
+    else:
+        sql = "SELECT coalesce(max(+position), 0) FROM events WHERE position > ? AND type = 'withdrawal'"
+        (last,) = db.execute(sql, (first,)).fetchone()
+    return [each.name for each in projections if begun.get(each.name, last) < last and not each.ignores_withdrawals]
 
 
 def reset(db: Connection, projection: Projection) -> None:

@@ -9,6 +9,7 @@ from itertools import islice
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from projections.copies import IS_SHOWN
 from projections.events import Event
 from projections.filters import Filters
 from projections.projection import Projection
@@ -200,7 +201,8 @@ def _candidates(db: Connection, phrases: str, filters: Filters) -> list[Any]:
         SELECT coalesce(result_position, position) AS shown, coalesce(caller, session_id) AS session,
             coalesce(answered_at, occurred_at) AS time, position, tool
         FROM events LEFT JOIN spilled USING (position)
-        WHERE {chosen} AND {filters.where("session", "time", "shown")} ORDER BY time DESC, shown DESC, type
+        WHERE {chosen} AND {IS_SHOWN} AND {filters.where("session", "time", "shown")}
+        ORDER BY time DESC, shown DESC, type
     """
     return db.execute(sql, filters.parameters | {"phrases": phrases}).fetchall()
 

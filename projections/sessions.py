@@ -8,6 +8,8 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from projections.conversation import is_in_tags, is_prompt, standing
+from projections.copies import IS_SHOWN, minding_copies
+from projections.copies.proxied import call_flags
 from projections.events import Event, find, history, is_fork, whole_parent
 from projections.filters import HOUR_LENGTH, TIMELESS, Filters
 from projections.projection import Projection
@@ -21,7 +23,7 @@ _NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, OF_A_MESSAGE, _GENERATED, _CHOSEN = ra
 # Events about a file are not enough to make a session. Nor is a stream that begins with $, which is about the log.
 _BOOKKEEPING = ("source", "spill", "withdrawal")
 
-_SCHEMA = """
+_SCHEMA = f"""
 CREATE TABLE sessions (
     session_id TEXT PRIMARY KEY,
     parent_session_id TEXT,
@@ -58,7 +60,7 @@ SELECT position, session_id, version, json_extract(data, '$.role') AS role,
      WHERE json_extract(value, '$.type') = 'text') AS text,
     occurred_at, json_extract(data, '$.model') AS model,
     coalesce(json_extract(data, '$.injected'), 0) AS injected
-FROM events WHERE type = 'message' AND position NOT IN withdrawn;
+FROM events WHERE type = 'message' AND position NOT IN withdrawn AND {IS_SHOWN};
 """
 
 
@@ -103,6 +105,9 @@ class _State:
             rank = _COPIED_PROMPT if event.form.get("inherited") else _FIRST_PROMPT
             if self.title_rank < rank and is_prompt(event) and (title := _title_of(event.form)):
                 self.title, self.title_rank = title, rank
+            # A recording that nobody named goes under the session of the program's own account of it.
+            if "copy_of" in event.form and (flags := call_flags(event.form)) and "named" not in flags:
+                self.parent_session_id = self.parent_session_id or event.form["copy_of"]
         elif event.type in ("retraction", "repeat"):
             self.status = _status_of_standing(db, event)
         elif event.type == "session":
@@ -177,11 +182,11 @@ def _match_titles(db: Connection, events: Sequence[Event]) -> list[Any]:
     if not named:
         return []
     db.executemany(
-        "INSERT INTO message_ids VALUES (?, ?)",
+        "INSERT OR IGNORE INTO message_ids VALUES (?, ?)",
         [(event.form["message_id"], event.position) for event in named if event.type == "message"],
     )
     db.executemany(
-        "INSERT INTO message_titles VALUES (?, ?, ?)",
+        "INSERT OR IGNORE INTO message_titles VALUES (?, ?, ?)",
         [(event.form["message_id"], event.position, event.form["text"]) for event in named if event.type == "title"],
     )
     return db.execute(
@@ -240,7 +245,7 @@ def title_from(text: str) -> str:
     return words if len(words) <= TITLE_LENGTH_MAX else words[: TITLE_LENGTH_MAX - 1] + "…"
 
 
-SESSIONS = Projection("sessions", 4, _SCHEMA, _fold)
+SESSIONS = Projection("sessions", 5, _SCHEMA, minding_copies(_fold, "sessions", "session_hours"))
 
 
 def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from projections import copies
+from projections.copies import forks, proxied
 from projections.events import Event
 from projections.ownership import MAIN_THREAD, claim, rank
 from projections.projection import Projection
-from projections.usage import COUNTERS, Usage, call_key, copied_calls, final_usage, reports_a_call, usage_in
-
-__all__ = ["COUNTERS", "TOKENS"]
+from projections.usage import COUNTERS, Usage, call_key, final_usage, reports_a_call, usage_in
 
 _SCHEMA = f"""
 CREATE TABLE responses (
@@ -20,6 +20,7 @@ CREATE TABLE responses (
     claim INTEGER NOT NULL,
     model TEXT,
     stop_reason TEXT,
+    is_proxied INTEGER NOT NULL,
     input_tokens INTEGER,
     output_tokens INTEGER,
     cache_creation_input_tokens INTEGER,
@@ -32,7 +33,7 @@ CREATE TABLE responses (
     reported_microdollars INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX responses_by_session ON responses (session_id, position);
-CREATE INDEX responses_by_time ON responses (occurred_at);
+CREATE INDEX responses_by_time ON responses (occurred_at, is_proxied);
 
 CREATE TABLE reported_totals (
     session_id TEXT NOT NULL,
@@ -64,6 +65,7 @@ class _Response(NamedTuple):
     claim: int
     model: str | None
     stop_reason: str | None
+    is_proxied: bool
 
 
 _USAGE_START = len(_Response._fields)
@@ -71,22 +73,57 @@ _SAVE = f"INSERT OR REPLACE INTO responses VALUES ({', '.join('?' * (_USAGE_STAR
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
+    has_proxied = None
     for event in events:
-        if event.type in ("message", "usage"):
-            if reports_a_call(event.type, event.form) and not event.form.get("inherited"):
-                _count(db, event)
-        elif event.type == "inheritance":
-            keys = [(key, event.session_id) for key in copied_calls(event.form)]
-            db.executemany("DELETE FROM responses WHERE response_key = ? AND session_id = ?", keys)
-        elif event.type == "totals":
+        if event.type == "totals":
             _keep_reported_totals(db, event)
+        elif not _is_counted(event):
+            continue
+        elif proxied.is_proxied(event):
+            has_proxied = True
+            if key := proxied.find_original(db, event):
+                _count_copy(db, event, key)
+            elif event.session_id != proxied.PLAYBACKS_STREAM:
+                _count(db, event)
+        else:
+            if has_proxied is None:
+                has_proxied = bool(db.execute("SELECT 1 FROM proxied_calls LIMIT 1").fetchone())
+            if copy := has_proxied and proxied.find_copy(db, event):
+                _uncount(db, copy)
+            _count(db, event)
+            if copy:
+                _count_copy(db, copy, call_key(event.event_id, event.form))
+    for event in filter(_is_counted, forks.find_copies(db, events)):
+        if not db.execute("SELECT 1 FROM copied_events WHERE position = ?", (event.position,)).fetchone():
+            _count(db, event)
+        elif call_key(event.event_id, event.form).startswith("event "):  # A call with an id is counted once anyway.
+            _uncount(db, event)
+
+
+def _is_counted(event: Event) -> bool:
+    is_call = event.type in ("message", "usage") and reports_a_call(event.type, event.form)
+    return is_call and not event.form.get("inherited")
+
+
+def _uncount(db: Connection, event: Event) -> None:
+    sql = "DELETE FROM responses WHERE response_key = ? AND position = ?"
+    db.execute(sql, (call_key(event.event_id, event.form), event.position))
+
+
+def _count_copy(db: Connection, copy: Event, key: str) -> None:
+    """The proxy saw the whole answer, so it may know the call's usage better. A call that was played cost nothing."""
+    row = db.execute("DELETE FROM responses WHERE response_key = ? RETURNING *", (key,)).fetchone()
+    if row and copy.session_id != proxied.PLAYBACKS_STREAM:
+        db.execute(_SAVE, row[:_USAGE_START] + final_usage(Usage._make(row[_USAGE_START:]), copy.form))
 
 
 def _count(db: Connection, event: Event) -> None:
     form = event.form
-    key = call_key(event.event_id, form)
+    key, usage = call_key(event.event_id, form), usage_in(form)
     where = (event.session_id, _position_of_call(db, event), event.occurred_at)
-    response, usage = _Response(key, *where, claim(form), form.get("model"), form.get("stop_reason")), usage_in(form)
+    response = _Response(
+        key, *where, claim(form), form.get("model"), form.get("stop_reason"), proxied.is_proxied(event)
+    )
     for row in _earlier_reports(db, key, form):
         earlier = _Response._make(row[:_USAGE_START])
         if earlier.claim == MAIN_THREAD != response.claim:
@@ -146,4 +183,4 @@ def _keep_reported_totals(db: Connection, event: Event) -> None:
         db.execute("INSERT OR REPLACE INTO reported_totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-TOKENS = Projection("tokens", 2, _SCHEMA, _fold)
+TOKENS = Projection("tokens", 3, _SCHEMA + copies.SCHEMA + forks.SCHEMA + proxied.SCHEMA, _fold)

@@ -9,6 +9,7 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from projections.conversation import Pairer, is_prompt
+from projections.copies import is_copy, minding_copies
 from projections.events import Event, history, is_fork, whole_parent
 from projections.filters import Filters
 from projections.ownership import claim, rank
@@ -127,15 +128,8 @@ def _pair(db: Connection, events: Iterable[tuple[Event, Event]], pairers: dict[s
                 (own.session_id, event.form["tool_use_id"], *_outcome(event.form)),
             )
         elif event.type == "spill":
-            db.execute("INSERT OR REPLACE INTO spills VALUES (?, ?)", (event.form["name"], event.position))
-        elif event.type == "inheritance":
-            db.executemany(
-                """
-                UPDATE tool_pairings SET inherited = 1 WHERE session_id = ?
-                AND coalesce(call_position, position) = (SELECT position FROM events WHERE event_id = ?)
-                """,
-                [(own.session_id, event_id) for event_id in event.form["event_ids"]],
-            )
+            sql = "INSERT INTO spills VALUES (?1, ?2) ON CONFLICT DO UPDATE SET position = max(position, ?2)"
+            db.execute(sql, (event.form["name"], event.position))
 
 
 def _resumed_pairers(db: Connection, events: Sequence[Event]) -> dict[str, Pairer[_Key]]:
@@ -208,7 +202,7 @@ def _outcome(form: dict[str, Any]) -> tuple[bool | None, bool, int | None]:
 
 
 def _is_copy(session_id: str, event: Event) -> bool:
-    return event.session_id != session_id or bool(event.form.get("inherited"))
+    return event.session_id != session_id or is_copy(event)
 
 
 def _loses_to_owner(db: Connection, call_key: str, event: Event) -> bool:
@@ -224,7 +218,7 @@ def _loses_to_owner(db: Connection, call_key: str, event: Event) -> bool:
     return False
 
 
-TOOL_CALLS = Projection("tool_calls", 3, _SCHEMA, _fold)
+TOOL_CALLS = Projection("tool_calls", 4, _SCHEMA, minding_copies(_fold, "tool_pairings"))
 
 
 class ToolCall(NamedTuple):

@@ -5,12 +5,14 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from projections.conversation import is_prompt
+from projections.copies import is_copy, minding_copies
 from projections.events import Event, find
 from projections.filters import setting_at
 from projections.ownership import NESTED
 from projections.projection import Projection
 from projections.usage import COUNTERS
 
+TURN_TABLES = ("turn_spans", "session_settings")
 _SETTINGS = ("branch", "permission_mode")
 _WORK = ("message", "usage", "error", "action")
 _OPEN = 2**63 - 1  # The end position of a session's latest turn.
@@ -32,6 +34,7 @@ _LAST_WORK = f"""(
         AND version > (SELECT version FROM events WHERE position = span.position)
         AND version < coalesce((SELECT version FROM events WHERE position = end_position), {_OPEN})
         AND type IN {_WORK} AND occurred_at IS NOT NULL AND position NOT IN withdrawn
+        AND position NOT IN (SELECT position FROM copied_events)
         AND json_extract(data, '$.injected', '$.inherited', '$.actor') = '[null,null,null]'
         AND (type != 'usage' OR json_extract(data, '$.late') IS NULL)
         ORDER BY version DESC LIMIT 1
@@ -85,7 +88,7 @@ WHERE EXISTS (SELECT 1 {_RESPONSES}) OR EXISTS (SELECT 1 {_CALLS}) OR has_prompt
 def _fold(db: Connection, events: Sequence[Event]) -> None:
     open_turns: dict[str, _OpenTurn | None] = {}
     for event in events:
-        if event.type in _WORK and not event.form.get("inherited"):
+        if event.type in _WORK and not is_copy(event):
             _extend(db, open_turns, event)
         elif event.type == "session":
             changes = [(event.session_id, name, event.position, event.form.get(name)) for name in _SETTINGS]
@@ -96,10 +99,6 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
             for name in _SETTINGS:
                 sql = f"INSERT OR IGNORE INTO session_settings SELECT ?, '{name}', ?, {setting_at(name, '?', '?')}"
                 db.execute(sql, (event.session_id, event.position, shared.session_id, shared.position + 1))
-        elif event.type == "inheritance":
-            sql = "UPDATE turn_spans SET has_prompt = 0 WHERE session_id = ? AND position = ?"
-            copies = filter(None, (find(db, event_id, event.position) for event_id in event.form["event_ids"]))
-            db.executemany(sql, [(event.session_id, copy.position) for copy in copies])
 
 
 class _OpenTurn(NamedTuple):
@@ -133,4 +132,4 @@ def _extend(db: Connection, open_turns: dict[str, _OpenTurn | None], event: Even
         open_turns[session_id] = turn._replace(started_at=time)
 
 
-TURNS = Projection("turns", 2, _SCHEMA, _fold)
+TURNS = Projection("turns", 3, _SCHEMA, minding_copies(_fold, *TURN_TABLES))

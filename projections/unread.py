@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 
 from projections.events import Event
+from projections.origins import origin_of
 from projections.projection import Projection
 
 _SCHEMA = """
@@ -25,12 +26,12 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
     firsts: dict[tuple[str, bool, str], int] = {}
     for event in events:
         if event.type in ("record", "damaged"):
-            # An imported event's id is SOURCE:GENERATION:RECORD:PART, and record 0 is the source event.
-            key = (f"{event.event_id.rsplit(':', 2)[0]}:0:0", event.type == "damaged", event.form.get("kind", ""))
+            origin = origin_of(event.event_id)
+            key = (origin.source_event_id if origin else "", event.type == "damaged", event.form.get("kind", ""))
             counts[key] += 1
             firsts.setdefault(key, event.position)
     sql = "INSERT INTO unread_records VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET records = records + ?4"
     db.executemany(sql, [(*key, count, firsts[key]) for key, count in counts.items()])
 
 
-UNREAD = Projection("unread", 1, _SCHEMA, _fold, deferred=True)
+UNREAD = Projection("unread", 2, _SCHEMA, _fold, deferred=True)

@@ -1,6 +1,6 @@
 """The rules for counting model calls, as pure functions: which events report one, and which report to believe."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 from projections.conversation import Logged
@@ -73,22 +73,17 @@ def _fullness(usage: Usage) -> tuple[int, int]:
     return -1 if usage.output_tokens is None else usage.output_tokens, sum(filter(None, usage.counters))
 
 
-def calls_in(history: Iterable[Logged], *, with_copies: bool = False) -> dict[str, Usage]:
-    """The model calls in one session's history, by `call_key`. Those of its subagents are left out."""
+def calls_in(history: Iterable[Logged], copies: Container[str] | None) -> dict[str, Usage]:
+    """The model calls in one session's history, by `call_key`. Those of its subagents are left out.
+
+    `copies` are the ids of its events that count elsewhere. With None, every copy counts here too.
+    """
     calls: dict[str, Usage] = {}
     for event in history:
         if event.type in ("message", "usage"):
             form = event.form
-            is_counted = not form.get("nested") and (with_copies or not form.get("inherited"))
-            if is_counted and reports_a_call(event.type, form):
+            is_copy = copies is not None and (form.get("inherited") or event.event_id in copies)
+            if not (form.get("nested") or is_copy) and reports_a_call(event.type, form):
                 key = call_key(event.event_id, form)
                 calls[key] = final_usage(calls.get(key, Usage()), form)
-        elif event.type == "inheritance" and not with_copies:
-            for key in copied_calls(event.form):
-                calls.pop(key, None)
     return calls
-
-
-def copied_calls(inheritance: dict[str, Any]) -> list[str]:
-    """The keys of the calls that an inheritance event marks as copies. A call with an id is counted once anyway."""
-    return [call_key(event_id, {}) for event_id in inheritance["event_ids"]]

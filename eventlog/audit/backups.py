@@ -1,14 +1,16 @@
 """A consistent, verified copy of a log that may be in use."""
 
 import os
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from eventlog.audit.erasure import erase_old_bytes, other_tables, reset_projections
 from eventlog.audit.merkle import BadProof
-from eventlog.audit.pruning import COPY_REASON, Pruning
+from eventlog.audit.pruning import Pruning
 from eventlog.audit.verification import Verification, verify
 from eventlog.built_in import BUILT_IN
 from eventlog.errors import BadInput, StorageError
@@ -16,6 +18,7 @@ from eventlog.log import EventLog
 from eventlog.store.connection import SALVAGE_ADVICE, connect_read_only, connect_writable, explained
 from eventlog.store.drafts import draft_folder, sync
 from projections import Projection
+from projections.erased import FOR_A_COPY
 from projections.projection import quote
 
 
@@ -27,11 +30,19 @@ def backup(log: EventLog, path: str | os.PathLike[str], *, content: bool = True,
     if content and not projects:
         raise BadInput("a copy with content has the projects' names in that content")
     with new_log_file(path) as draft:
-        with closing(connect_read_only(log.path)) as original, closing(connect_writable(draft)) as copy:
-            original.backup(copy)  # In one step, so it is of one moment however busy the writers are.
-        if not content:
-            _remove_content(draft, keep_project=projects)
+        if content:
+            _copy(log.path, draft)
+        else:
+            with draft_folder(Path(tempfile.gettempdir())) as folder:  # The destination's folder may be synced.
+                _copy(log.path, folder / "copy.db")
+                _remove_content(folder / "copy.db", keep_project=projects)
+                shutil.copy(folder / "copy.db", draft)
         return verified(draft, [each for each in log.projections if each not in BUILT_IN])
+
+
+def _copy(path: Path, draft: Path) -> None:
+    with closing(connect_read_only(path)) as original, closing(connect_writable(draft)) as copy:
+        original.backup(copy)  # In one step, so it is of one moment however busy the writers are.
 
 
 def _remove_content(draft: Path, *, keep_project: bool) -> None:
@@ -39,7 +50,7 @@ def _remove_content(draft: Path, *, keep_project: bool) -> None:
         with copy.transaction() as db:
             sql = "SELECT DISTINCT session_id FROM events WHERE substr(session_id, 1, 1) != '$'"
             pruning = Pruning(copy, db, {name for (name,) in db.execute(sql)}, keep_project=keep_project)
-            pruning.carry_out(COPY_REASON, is_copy=True)
+            pruning.carry_out(FOR_A_COPY, is_copy=True)
             db.execute("DELETE FROM seen_files")
             reset_projections(db, copy.projections)  # Whatever someone may have put in them by hand goes too.
             for table in other_tables(db):

@@ -1,6 +1,5 @@
 """Bringing the projections into line with a few blanked events, without folding the whole log again."""
 
-from itertools import islice
 from sqlite3 import Connection
 
 from eventlog.audit.erasure import reset_projections
@@ -8,9 +7,10 @@ from eventlog.built_in import ACTIONS, BUILT_IN
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from projections import projection, search, sessions
-from projections.events import BATCH_EVENTS_MAX, history
+from projections.actions import ACTION_TABLES
+from projections.copies import forks, refold
 from projections.events import Event as FoldedEvent
-from projections.turns import TURNS
+from projections.turns import TURN_TABLES, TURNS
 
 
 class Patch:
@@ -22,9 +22,10 @@ class Patch:
     def __init__(self, log: EventLog, db: Connection) -> None:
         self._log, self._db = log, db
         self._session_ids: set[str] = set()
-        self._indexed = projection.cursors(db, [search.SEARCH])[search.SEARCH.name] or 0
-        is_built_in = all(each in log.projections for each in BUILT_IN)
-        self._is_possible = is_built_in and not log.lag(*(each.name for each in BUILT_IN if not each.deferred))
+        cursors = projection.cursors(db, BUILT_IN)
+        self._indexed = cursors[search.SEARCH.name] or 0
+        lag = log.lag(*(built_in.name for built_in in BUILT_IN if not built_in.deferred))
+        self._is_possible = not (lag or projection.overtaken(db, BUILT_IN, cursors))
 
     def replace(self, event: Event, data: str) -> None:
         """Take note of an event's new `data`."""
@@ -40,7 +41,7 @@ class Patch:
 
     def finish(self) -> list[str]:
         """Returns the names of the deferred projections that had to be emptied, to be folded again."""
-        if not self._is_possible:
+        if not self._is_possible or any(forks.goes_by_content(self._db, name) for name in self._session_ids):
             return reset_projections(self._db, self._log.projections)
         for session_id in self._with_forks():
             self._refold(session_id)
@@ -54,9 +55,9 @@ class Patch:
             WHERE forked_from = ? AND version = 1 AND type = 'fork'
         """
         while pending:
-            forks = {fork for (fork,) in self._db.execute(sql, (pending.pop(),))} - self._session_ids
-            self._session_ids |= forks
-            pending += forks
+            found = {fork for (fork,) in self._db.execute(sql, (pending.pop(),))} - self._session_ids
+            self._session_ids |= found
+            pending += found
         first = "SELECT position FROM events WHERE session_id = ? AND version = 1"
         return sorted(self._session_ids, key=lambda name: self._db.execute(first, (name,)).fetchone())
 
@@ -72,9 +73,5 @@ class Patch:
             """,
             (session_id, summary.project, summary.title),
         )
-        for table in ("session_settings", "action_rows", "working_folders"):
-            db.execute(f"DELETE FROM {table} WHERE session_id = ?", (session_id,))
-        own = (event for event in history(db, session_id, version) if event.session_id == session_id)
-        while events := list(islice(own, BATCH_EVENTS_MAX)):
-            ACTIONS.fold(db, events)
-            TURNS.fold(db, [event for event in events if event.type in ("session", "fork")])
+        refold(db, ACTIONS.fold, ACTION_TABLES, session_id, before=self._log.position + 1)
+        refold(db, TURNS.fold, TURN_TABLES, session_id, before=self._log.position + 1)

@@ -1,6 +1,5 @@
 """Pruning: removing the content of whole sessions, while their figures and proofs stay. It is a kind of redaction."""
 
-import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from sqlite3 import Connection
@@ -12,25 +11,19 @@ from eventlog.audit.findings import Problem, Problems
 from eventlog.audit.patching import Patch
 from eventlog.audit.redaction import Content, Plan, apply, changes
 from eventlog.audit.related import spills_and_records, titles_of
-from eventlog.built_in import ACTIONS
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.model.event import Event
-from eventlog.model.fields import text_at
-from eventlog.model.jsontext import from_data
 from eventlog.model.masking import blank_record
 from eventlog.model.payloads import EXCLUSIONS_STREAM, PRUNES_STREAM, Exclusion, Prune
 from eventlog.model.times import now, timestamp
 from eventlog.store.continuations import continued_sessions
-from eventlog.store.hashing import SALT_BYTES
-from eventlog.store.pruned import Stub, prune_data
-from eventlog.store.prunes import Exclusions, last_prune, project_digest, prune_prefix
+from eventlog.store.exclusions import Exclusions, new_exclusion
+from eventlog.store.pruned import Stub, last_prune, prune_data, prune_prefix
 from eventlog.store.rows import new_event_id, seal_payload
-from eventlog.store.sources import record_of
+from eventlog.store.sources import sources_in
 from projections import Filters
 from projections.events import lineage
-
-COPY_REASON = "a copy without content"
 
 
 @attrs.frozen(kw_only=True)
@@ -41,6 +34,9 @@ class PruneReport:
     events: int  # How many lost their content.
     kept: Mapping[str, str]  # Each session that was kept for a fork, with that fork.
     remaining: tuple[Problem, ...]
+    in_subfolders: Mapping[str, str] = attrs.Factory(
+        dict
+    )  # The sessions in the project's subfolders, with their projects.
 
     @property
     def ok(self) -> bool:
@@ -63,7 +59,7 @@ def prune(
 ) -> PruneReport:
     """Remove for good the content of the sessions that meet every condition, and of their subagents.
 
-    With `exclude`, the project's name goes too, and its later transcripts are never stored.
+    With `exclude`, the project's name goes too, its subfolders count as part of it, and nothing more of it is stored.
     With `preview`, only report what would happen.
     """
     named = [session] if isinstance(session, str) else None if session is None else list(session)
@@ -79,34 +75,50 @@ def prune(
         if lag := log.lag("sessions"):
             raise BadInput(f"the list of sessions lags {lag['sessions']:,} events behind; run `eventlog rebuild` first")
         chosen = _chosen(log, db, before, Filters(project=project, tags=tuple((tags or {}).items())), named)
-        kept = _needed_by_forks(log, db, chosen)
+        in_subfolders = _in_subfolders(db, project) if project else {}
+        exclusion = _exclusion(log, project, reason) if exclude and project else None
+        chosen |= _excluded_sessions(log, db, exclusion) if exclusion else set()
+        kept = needed_by_forks(log, db, chosen)
         pruning = Pruning(log, db, chosen - kept.keys(), keep_project=not exclude)
         if preview:
             pruning.preview()
         else:
-            pruning.carry_out(reason, exclusion=_exclude(log, project, reason) if exclude and project else None)
+            if exclusion and exclusion not in Exclusions(log.store).since:
+                log.write([seal_payload(EXCLUSIONS_STREAM, exclusion, now())])
+            pruning.carry_out(reason, exclusion=exclusion.digest if exclusion else None)
     remaining = pruning.problems.listed
     # Even with nothing left to prune: an earlier run may have been stopped, or blocked by a reader.
     if not preview and (obstacle := erase_old_bytes(log, pruning.lagging)):
         remaining.append(Problem(obstacle))
     sessions = tuple(sorted(pruning.changed))
-    return PruneReport(sessions=sessions, events=pruning.events, kept=kept, remaining=tuple(remaining))
+    return PruneReport(
+        sessions=sessions, events=pruning.events, kept=kept, remaining=tuple(remaining), in_subfolders=in_subfolders
+    )
 
 
-def _exclude(log: EventLog, project: str, reason: str | None) -> str:
-    """Exclude a project, unless it is excluded already. Returns the exclusion's digest."""
-    if found := Exclusions(log.store).of(project):
-        return found[0].digest
-    salt = os.urandom(SALT_BYTES).hex()
-    exclusion = Exclusion(salt, project_digest(salt, project), reason=reason)
-    log.write([seal_payload(EXCLUSIONS_STREAM, exclusion, now())])
-    return exclusion.digest
+def _exclusion(log: EventLog, project: str, reason: str | None) -> Exclusion:
+    in_force = (exclusion for exclusion in Exclusions(log.store).of_project(project) if exclusion.subfolders)
+    return next(in_force, None) or new_exclusion(project, reason)
+
+
+def _excluded_sessions(log: EventLog, db: Connection, exclusion: Exclusion) -> set[str]:
+    """Those in the project or its subfolders, and those that only the folder of their transcript places there."""
+    exclusions = Exclusions(log.store)
+    exclusions.since = {exclusion: ""}
+    paths = {event.session_id: source.path for _, event, source in sources_in(log.store)}
+    found = (name for name in all_sessions(db) if exclusions.covering(name, path=paths.get(name, "")))
+    return {member for name in found for member in _family(db, name)}
+
+
+def _in_subfolders(db: Connection, project: str) -> dict[str, str]:
+    sql = "SELECT session_id, project FROM sessions WHERE instr('/' || replace(project, '\\', '/'), ?) ORDER BY 2, 1"
+    return dict(db.execute(sql, ("/" + project.replace("\\", "/").rstrip("/") + "/",)))
 
 
 def lift_exclusion(log: EventLog, project: str) -> None:
     """Store a project's transcripts again. What was pruned stays pruned."""
     with log.transaction():
-        if not (found := Exclusions(log.store).of(project)):
+        if not (found := Exclusions(log.store).of_project(project)):
             raise BadInput(f"{project} is not excluded; give its whole path, or the name that you excluded it by")
         log.write(
             [seal_payload(EXCLUSIONS_STREAM, Exclusion(each.salt, each.digest, lifted=True), now()) for each in found]
@@ -124,7 +136,7 @@ class Pruning:
         self.lagging: list[str] = []
 
     def preview(self) -> None:
-        self._count(event.session_id for event, _ in changes(self._db, self._plan(), self.problems))
+        self._count(stored.event.session_id for stored, _ in changes(self._db, self._plan(), self.problems))
 
     def carry_out(self, reason: str | None, *, exclusion: str | None = None, is_copy: bool = False) -> None:
         log, patch = self._log, Patch(self._log, self._db)
@@ -159,24 +171,9 @@ class Pruning:
 
 def pruned_content(log: EventLog, event: Event, record: bytes | None, *, keep_project: bool = True) -> Content:
     sql = "SELECT kind, block, action_id FROM action_rows WHERE position = ? ORDER BY number"
-    actions = log.store.fetch(sql, (event.position,)) if event.type == "message" and ACTIONS in log.projections else ()
+    actions = log.store.fetch(sql, (event.position,)) if event.type == "message" else ()
     data = prune_data(event.type, event.data, actions, keep_project=keep_project)
-    return Content(data, record and bytes(Stub.of(record, _record_id(log, event, record))))
-
-
-def _record_id(log: EventLog, event: Event, record: bytes) -> str | None:
-    """The id of a record that was pushed, or read from a database. Only a source that is no file lacks a size."""
-    found = record_of(event.event_id)
-    source = found and log.store.find(found[0].event_id())
-    if not source or '"size":' in source.event.data or not record.startswith(b"{"):
-        return None
-    try:
-        entry = from_data(record.decode())
-    except (ValueError, TypeError, RecursionError):
-        return None
-    is_sdk = source.event.form.get("format") == "claude-agent-sdk"
-    is_row = '"revision":' in source.event.data and '"origin":' not in source.event.data
-    return text_at(entry, "uuid" if is_sdk else "id") if is_sdk or is_row else None
+    return Content(data, record and bytes(Stub.of(record)))
 
 
 def note_prune(log: EventLog, note: Prune) -> None:
@@ -237,7 +234,7 @@ def _last_active(db: Connection, session_id: str) -> str:
     return str(db.execute(sql, (session_id,)).fetchone()[0])
 
 
-def _needed_by_forks(log: EventLog, db: Connection, chosen: set[str]) -> dict[str, str]:
+def needed_by_forks(log: EventLog, db: Connection, chosen: set[str]) -> dict[str, str]:
     """The chosen sessions whose history a session that stays shares, each with that session."""
     sql = "SELECT session_id FROM sessions WHERE forked_from = ?1 OR parent_session_id = ?1"
     pending, seen = sorted(chosen), set(chosen)

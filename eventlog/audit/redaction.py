@@ -20,15 +20,12 @@ from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.masking import Masker, blank_data, blank_record, is_stub, structural_values
-from eventlog.model.payloads import REDACTIONS_STREAM, RedactedEvent, Redaction
-from eventlog.model.times import now
+from eventlog.model.payloads import Redaction
+from eventlog.store.erasures import Erasures
 from eventlog.store.hashing import SALT_BYTES, commit
 from eventlog.store.records import pack
-from eventlog.store.rows import StoredEvent, seal_payload
-from eventlog.store.sources import record_of
-
-# Keeps a redaction event within the size limit, whatever its targets' ids are.
-TARGETS_PER_EVENT_MAX = 20_000
+from eventlog.store.rows import StoredEvent, redaction_events
+from projections.origins import origin_of
 
 _PLAIN_TYPES = ("spill", "damaged")  # Their records have no structure to keep.
 
@@ -76,6 +73,7 @@ def redact(
 ) -> RedactionReport:
     """Mask a text (or several) everywhere, or all the content of some events or sessions. It can't be undone.
 
+    A text is remembered, and masked in whatever is stored later, until `lift_redaction`.
     With `preview`, only report what would happen. Unless the report is `ok`, some of the content is still there.
     """
     if [text, positions, session].count(None) != 2:
@@ -85,12 +83,19 @@ def redact(
         raise BadInput("the reason holds the text to redact, and would put it back in the log")
     sessions = [session] if isinstance(session, str) else list(session or ())
     Redaction((), reason)  # Refuse a wrong type before anything is changed.
+    log.ready()
     with log.store.snapshot() if preview else log.transaction() as db:
         problems = Problems()
         plan = _plan_text(log, secrets, problems) if text is not None else _plan_whole(log, db, positions, sessions)
         found, lagging = changes(db, plan, problems), []
         patch = None if plan.masker else Patch(log, db)  # A text can be anywhere, such as in a tag or a tool's name.
-        masked = [_masked_event(event) for event, _ in found] if preview else apply(log, db, found, reason, patch)
+        masked = (
+            [_masked_event(stored.event) for stored, _ in found] if preview else apply(log, db, found, reason, patch)
+        )
+        if secrets and not preview:
+            with log.store.private.changing() as private:
+                for secret in secrets:
+                    private.add_text(secret)
         if masked and not preview:
             lagging = patch.finish() if patch else reset_projections(db, log.projections)
         for table in other_tables_with(db, plan.masker) if plan.masker else ():
@@ -102,6 +107,13 @@ def redact(
     if not preview and (obstacle := erase_old_bytes(log, lagging)):
         remaining.append(Problem(obstacle))
     return RedactionReport(masked=tuple(masked), remaining=tuple(remaining))
+
+
+def lift_redaction(log: EventLog, text: str) -> None:
+    """Stop masking a text on its way in. What was masked stays masked."""
+    with log.store.writing(), log.store.private.changing() as private:
+        if not private.remove_text(text):
+            raise BadInput("the log does not remember that text")
 
 
 def _plan_text(log: EventLog, secrets: list[str], problems: Problems) -> Plan:
@@ -120,11 +132,7 @@ def _plan_text(log: EventLog, secrets: list[str], problems: Problems) -> Plan:
         keep.update(filter(finder.finds, values))
     masker = Masker(secrets, keep)
 
-    def mask(event: Event, record: bytes | None) -> Content:
-        mask_record = masker.plain_record if event.type == "spill" else masker.record
-        return Content(masker.data(event.data), record if is_stub(record) else record and mask_record(record))
-
-    return Plan(positions, mask, masker)
+    return Plan(positions, lambda event, record: Content(*masker.content(event.type, event.data, record)), masker)
 
 
 def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, sessions: list[str]) -> Plan:
@@ -156,7 +164,7 @@ def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, 
     return Plan(sorted(whole | carriers), mask)
 
 
-def changes(db: Connection, plan: Plan, problems: Problems) -> Iterator[tuple[Event, Content]]:
+def changes(db: Connection, plan: Plan, problems: Problems) -> Iterator[tuple[StoredEvent, Content]]:
     """Each event that the plan changes, with its new content. What it has to leave goes to `problems`."""
     redactions = cache(lambda: Redactions(db, Problems()))  # They grow with the log, and few events need them.
     for position in plan.positions:
@@ -167,11 +175,15 @@ def changes(db: Connection, plan: Plan, problems: Problems) -> Iterator[tuple[Ev
             problems.add("it is damaged, and masking it would hide that", position, event.session_id)
             continue
         new = old if event.type == "redaction" else plan.mask(event, old.record)
+        if new != old and not origin_of(event.event_id):
+            new = new._replace(record=None)  # A secret may be split over the chunks of a recorded answer.
         if plan.masker and _contains(plan.masker, event, new):
             what = "a redaction event" if event.type == "redaction" else "an id, key, role, model or counter"
             problems.add(f"the text is in {what}, which is never masked", position, event.session_id)
-        if new != old:
-            yield event, new
+        # An event that came without content is listed too, or the content would be taken when it arrives.
+        sql = "SELECT 1 FROM erased_events WHERE position = ? AND is_withheld"
+        if new != old or (not plan.masker and db.execute(sql, (position,)).fetchone()):
+            yield stored, new
 
 
 def _if_whole(stored: StoredEvent, redactions: Callable[[], Redactions]) -> Content | None:
@@ -184,34 +196,35 @@ def _if_whole(stored: StoredEvent, redactions: Callable[[], Redactions]) -> Cont
 
 
 def apply(
-    log: EventLog, db: Connection, found: Iterator[tuple[Event, Content]], reason: str | None, patch: Patch | None
+    log: EventLog, db: Connection, found: Iterator[tuple[StoredEvent, Content]], reason: str | None, patch: Patch | None
 ) -> list[MaskedEvent]:
     """Make the changes, and append the event that says so. The caller sees to the projections."""
     if not (first := next(found, None)):
         return []
-    masked, targets = [], []
-    with _unguarded(db, "events_no_update", "sources_no_update"):
-        for event, (data, record) in chain([first], found):
+    masked, targets, erasures = [], [], Erasures(log.store)
+    with (
+        _unguarded(db, "events_no_update", "sources_no_update", "sources_no_delete"),
+        erasures.private.changing() as private,
+    ):
+        for stored, (data, record) in chain([first], found):
+            event = stored.event
+            erasures.remember(private, stored, data, record)
             if patch:
                 patch.replace(event, data)
             salt = os.urandom(SALT_BYTES)  # The old one goes, so the old commitment can't confirm a guess.
             db.execute("UPDATE events SET data = ?, salt = ? WHERE position = ?", (data, salt, event.position))
-            if record is not None:
+            if record is None:
+                db.execute("DELETE FROM sources WHERE position = ?", (event.position,))
+            else:
                 db.execute("UPDATE sources SET record = ? WHERE position = ?", (pack(record, data), event.position))
             masked.append(_masked_event(event))
-            targets.append(RedactedEvent(event.event_id, commit(salt, data, record).hex()))
-    note_redaction(log, targets, reason)
+            targets.append((event.event_id, commit(salt, data, record)))
+    log.write(list(redaction_events(targets, reason)))
     # A file's size would tell how long the masked text was.
-    sources = {origin[0].event_id() for each in targets if (origin := record_of(each.event_id))}
+    sources = {origin.source_event_id for event_id, _ in targets if (origin := origin_of(event_id))}
     sql = "UPDATE seen_files SET signature = '' WHERE source_event_id IN (SELECT value FROM json_each(?))"
     db.execute(sql, (json.dumps(sorted(sources)),))
     return masked
-
-
-def note_redaction(log: EventLog, targets: list[RedactedEvent], reason: str | None) -> None:
-    for start in range(0, len(targets), TARGETS_PER_EVENT_MAX):
-        redaction = Redaction(tuple(targets[start : start + TARGETS_PER_EVENT_MAX]), reason)
-        log.write([seal_payload(REDACTIONS_STREAM, redaction, now())])
 
 
 @contextmanager

@@ -10,11 +10,9 @@ from typing import NamedTuple
 
 from eventlog.audit.findings import Problems
 from eventlog.audit.walk import lenient_text
-from eventlog.built_in import BUILT_IN
 from eventlog.errors import StorageError
 from eventlog.store.connection import BUSY_TIMEOUT_S, connect_read_only, explained
-from eventlog.store.layout import REMEDY, Layout, altered_since, definitions, released_as
-from eventlog.store.released import Released
+from eventlog.store.layout import REMEDY, Layout, definitions
 from projections import Projection, projection
 from projections.projection import TRUTH, quote
 
@@ -41,7 +39,6 @@ class Refold:
         self.problems = Problems()
         self.unproved: list[str] = []
         self._layout = layout
-        self._older: dict[str, Released] = {}
         # With no name, SQLite keeps the database in a private file that goes when it is closed.
         with closing(sqlite3.connect("", timeout=BUSY_TIMEOUT_S, isolation_level=None, uri=True)) as self._db:
             self._db.execute(f"PRAGMA cache_size = -{_SCRATCH_CACHE_KIB}")
@@ -61,6 +58,9 @@ class Refold:
         cursors = self._stored_cursors()
         for name in sorted(cursors.keys() - {each.name for each in projections}, key=str):
             self.unproved.append(f"the projection {name} was not compared, because its code is absent")
+        positions = {each.name: cursor.position for each in projections if (cursor := cursors.get(each.name))}
+        begun = {each.name: at if isinstance(at := positions.get(each.name), int) else None for each in projections}
+        self._overtaken = projection.overtaken(self._db, projections, begun)
         by_position: dict[int, list[Projection]] = {}
         for each in projections:
             projection.reset(self._db, each)
@@ -105,29 +105,16 @@ class Refold:
         return None
 
     def _can_compare(self, each: Projection, cursor: _Cursor) -> bool:
-        """Whether it is defined exactly as this release or an earlier one defines it."""
-        name, is_current = each.name, cursor.version == each.version
-        released = None if is_current else released_as(name, cursor.version)
-        if not is_current and each not in BUILT_IN:
-            self.unproved.append(f"the projection {name} is of another version than its code, and was not compared")
-            return False
-        if not is_current and not released:
-            self.problems.add(f"the projection {name} is of a version that this release does not know; {REMEDY}")
+        """Whether it is defined exactly as this release defines it."""
+        name = each.name
+        if cursor.version != each.version or name in self._overtaken:
+            self.unproved.append(f"the projection {name} is outdated, and was not compared; run `eventlog rebuild`")
             return False
         altered, tables = self._layout.altered(name, self._found), {table for _, table in self._layout.objects[name]}
-        if released and altered and not altered_since(released, self._found):
-            altered, tables = [], {table for table in released.definitions if self._found[table].kind != "index"}
-        elif released and released.version:
-            altered = altered_since(released, self._found)
         for table in altered:
             self.problems.add(f"{table}, of the projection {name}, is missing or redefined; {REMEDY}")
         if not altered and cursor.tables != {table.lower() for table in tables}:
             self.problems.add(f"the projection {name} lists the wrong tables as its own; {REMEDY}")
-        if released and released.version is None and not altered:
-            self.unproved.append(f"the projection {name} is from another release, so its rows were not compared")
-            return False
-        if released and released.documented:
-            self._older[name] = released
         return not altered
 
     def _compare(self, group: Sequence[Projection], position: int) -> None:
@@ -137,14 +124,6 @@ class Refold:
             if each.name in failures:
                 _raise_unless_damage(failures[each.name])
                 self.problems.add(f"the projection {each.name} can't be folded afresh: {failures[each.name]!r:.200}")
-            elif each.name in self._older:
-                self.unproved.append(
-                    f"the projection {each.name} is older, so only its documented columns were compared"
-                )
-                released = self._older[each.name]
-                for name, columns in released.documented.items():
-                    tables = (f"stored.{name}", name)
-                    self._compare_rows(name, *(f"SELECT {columns} FROM {it} WHERE {released.rows}" for it in tables))
             else:
                 for kind, name in self._layout.objects[each.name]:
                     if kind == "virtual" and "fts5" in self._found[name].sql.lower():

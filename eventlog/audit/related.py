@@ -10,12 +10,12 @@ from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
 from eventlog.model.masking import quoted_by_copies, strings_in
 from eventlog.store.rows import StoredEvent
-from eventlog.store.sources import CORRECTION_MARK, original_id, record_of
 from eventlog.store.store import EVENT_COLUMNS
 from projections.events import withdrawn
+from projections.origins import CORRECTION_MARK, origin_of
 
 _NESTED_LINE = b'"agent_progress"'  # Claude Code repeats a subagent's lines in its parent's file.
-_OF_A_RECORD = "event_id > :record || ':' AND event_id < :record || ';'"
+_OF_A_RECORD = "event_id > :record AND event_id < :record || 'a'"
 
 
 def speaks_of_others(db: Connection, event: Event, record: bytes | None) -> bool:
@@ -40,14 +40,20 @@ def other_readings(db: Connection, events: Iterable[Event]) -> set[int]:
     """The positions of these events as a reparse found them or left them: withdrawn, corrected, or appended again."""
     positions: set[int] = set()
     gone = cache(lambda session_id: withdrawn(db, session_id))
-    sql = "SELECT position FROM events WHERE event_id = ?1 OR event_id BETWEEN ?1 || ?2 || '0' AND ?1 || ?2 || ':'"
+    # An event that came from no record is moved as it is, and its id gains a mark. A program's ids may have one too.
+    sql = """
+        SELECT position, event_id FROM events WHERE event_id >= ? AND event_id < ?
+        AND +session_id = ? AND occurred_at IS ? AND data = ?
+    """
     records: dict[str, tuple[Event, set[str]]] = {}  # An event of each, and what its withdrawn events say.
     for event in events:
         if record := _record_of(event.event_id):
             _, said = records.setdefault(record, (event, set()))
             said |= {event.data, *quoted_by_copies(event.data)} if event.event_id in gone(event.session_id) else set()
         else:
-            positions.update(row[0] for row in db.execute(sql, (original_id(event.event_id), CORRECTION_MARK)))
+            stem = event.event_id.partition(CORRECTION_MARK)[0]
+            alike = dict(db.execute(sql, (stem, f"{stem}\x7f", event.session_id, event.occurred_at, event.data)))
+            positions.update(alike if gone(event.session_id).intersection(alike.values()) else ())
     for event, said in records.values():
         for part in _parts(db, event):
             if part.event_id in gone(part.session_id) or (said and said & {part.data, *quoted_by_copies(part.data)}):
@@ -126,4 +132,4 @@ def _parts(db: Connection, event: Event) -> Iterator[Event]:
 
 def _record_of(event_id: str) -> str | None:
     """What the ids of the events from this event's record begin with."""
-    return event_id.rpartition(":")[0] if record_of(event_id) else None
+    return origin.record_prefix if (origin := origin_of(event_id)) and origin.record else None

@@ -14,9 +14,12 @@ from eventlog.audit.pages import Cell, Pages, Row
 from eventlog.audit.walk import STORED_TYPES, targets_of
 from eventlog.errors import StorageError
 from eventlog.log import EventLog
+from eventlog.model.payloads import LOSSES_STREAM, Loss
+from eventlog.model.times import now
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.locking import WAIT_S, WriterLock
-from eventlog.store.rows import SealedEvent, StoredEvent
+from eventlog.store.rows import StoredEvent, seal_payload
+from projections.origins import origin_of
 
 BATCH_BYTES_MAX = 8 * 2**20
 
@@ -66,14 +69,15 @@ def _write(log: EventLog, remains: "_Remains") -> None:
         with log.transaction() as db:
             db.execute("UPDATE log SET log_id = ?", (remains.log_id,))
     batch, size = [], 0
-    for event, salt, commitment, _, record in remains.events():
-        envelope = (event.session_id, event.event_id, event.type, event.occurred_at)
-        batch.append(SealedEvent(*envelope, event.data, salt, commitment, record, event.recorded_at))
-        size += len(event.data) + len(record or b"")
+    for stored in remains.events():
+        batch.append(stored.sealed())
+        size += len(stored.event.data) + len(stored.packed_record or b"")
         if size > BATCH_BYTES_MAX:
-            log.write(batch)
+            log.write(batch, is_copy=True)
             batch, size = [], 0
-    log.write(batch)
+    if lost := remains.lost_ids():  # By these, restore knows a file that lost its last lines.
+        batch.append(seal_payload(LOSSES_STREAM, Loss(lost), now()))
+    log.write(batch, is_copy=True)
     log.catch_up()
 
 
@@ -86,6 +90,7 @@ class _Remains:
         self._records: dict[int, list[Cell]] = defaultdict(list)
         self._indexed: dict[int, tuple[str, int]] = {}  # The session and version at each position.
         self._sessions: dict[int, str] = {}  # The same from the events' own rows, which may be the damaged part.
+        self._event_ids: dict[int, str] = {}  # By position: from the index of ids, or else from the event's own row.
         self._cursors: dict[str, int] = {}
         self._redactions: set[int] = set()
         self._masked: dict[str, bytes] = {}
@@ -100,9 +105,10 @@ class _Remains:
 
     def _sort(self, cell: Cell, row: Row) -> None:
         match row:
-            case (int(position), [None, str(session_id), _, _, kind, _, _, _, _, _, _, *_]):
+            case (int(position), [None, str(session_id), _, event_id, kind, _, _, _, _, _, _, *_]):
                 self._events[position].append(cell)
                 self._sessions[position] = session_id
+                self._event_ids.setdefault(position, str(event_id))
                 if kind == "redaction":
                     self._redactions.add(position)
             case (int(position), [None, bytes(record)]) if record.startswith(b"\x28\xb5\x2f\xfd"):  # A zstd frame.
@@ -111,6 +117,8 @@ class _Remains:
                 self._log_ids.add(log_id)
             case (None, [str(session_id), int(version), int(position)]):
                 self._indexed[position] = (session_id, version)
+            case (None, [str(event_id), int(position)]) if origin_of(event_id):
+                self._event_ids[position] = event_id
             case (None, [str(name), int(), int(position), str(objects)]) if objects.startswith("[["):
                 self._cursors[name] = max(position, self._cursors.get(name, 0))
 
@@ -148,6 +156,12 @@ class _Remains:
             if stored := self._intact(position):
                 self.saved[position] = (stored.event.session_id, stored.event.version)
                 yield stored
+
+    def lost_ids(self) -> tuple[str, ...]:
+        """The ids of the imported events that were not saved, once `events` has been read."""
+        return tuple(
+            name for position, name in self._event_ids.items() if position not in self.saved and origin_of(name)
+        )
 
     def summary(self) -> Salvage:
         """What was saved and lost, once `events` has been read."""

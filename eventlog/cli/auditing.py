@@ -102,6 +102,8 @@ def redact_with_consent(log: EventLog, *, yes: bool, **request: Any) -> None:
         warn(f"Remains: {problem}")
     if not report.ok:
         raise click.exceptions.Exit(1)
+    if request.get("text"):
+        warn("The log will mask it on its way in from now on.")
     if report.masked:
         warn("Original transcripts, backups and exports still hold it. If it is a credential, revoke it.")
 

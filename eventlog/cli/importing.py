@@ -29,6 +29,9 @@ def in_words(summary: ImportSummary) -> str:
     counts = {name: getattr(summary, name) for name in ("unchanged", "rewritten", "skipped", "excluded", "failed")}
     notes = [f"{count:,} {name}" for name, count in counts.items() if count]
     notes += [f"{plural(summary.damaged, 'damaged record')} kept"] if summary.damaged else []
+    notes += [f"{plural(summary.masked, 'event')} masked on the way in"] if summary.masked else []
+    notes += [f"{plural(summary.erased, 'event')} erased"] if summary.erased else []
+    notes += [f"{plural(summary.undecided, 'event')} erased there and not here"] if summary.undecided else []
     return f"{added} from {plural(summary.files, 'file')}{'; ' if notes else ''}{', '.join(notes)}."
 
 

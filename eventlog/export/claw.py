@@ -50,7 +50,7 @@ def _usages(session: Session) -> dict[str, dict[str, int]]:
                 first = first or key
             shown_on.setdefault(key, last)
     sums: dict[str, dict[str, int]] = {}
-    for key, usage in calls_in(session.events).items():
+    for key, usage in calls_in(session.events, session.copies).items():
         if usage.is_known and (response := shown_on[key] or first):
             so_far = sums.get(response, {})
             sums[response] = {name: so_far.get(name, 0) + getattr(usage, name) for name in COUNTERS}

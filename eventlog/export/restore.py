@@ -14,11 +14,13 @@ from eventlog.formats.registry import FORMATS
 from eventlog.log import EventLog
 from eventlog.model.jsontext import readable
 from eventlog.model.masking import is_stub
+from eventlog.model.payloads import LOSSES_STREAM
 from eventlog.store.continuations import continued_sessions
-from eventlog.store.prunes import last_prune
-from eventlog.store.sources import CORRECTION_MARK, Generation, record_of, sources_in
+from eventlog.store.pruned import last_prune
+from eventlog.store.sources import Generation, record_number, sources_in
 from eventlog.store.store import Store
 from projections import Filters
+from projections.origins import origin_of
 
 
 class KeptFile(NamedTuple):
@@ -52,8 +54,8 @@ def kept_files(log: EventLog, session_id: str | None = None, generation: int | N
     sources = [each for (name,) in log.store.fetch(sql, filters.parameters) for each in sources_in(log.store, name)]
     if session_id and not sources and (first := log.store.at_version(session_id, 1)):
         # A reparse can give a file to another session than the one that its source event is in.
-        record = record_of(first.event.event_id) if CORRECTION_MARK in first.event.event_id else None
-        sources = [each for each in sources_in(log.store) if record and each[0] == record[0]]
+        origin = origin_of(first.event.event_id)
+        sources = [each for each in sources_in(log.store) if origin and origin.correction and each[0] == origin[:2]]
     for other in sorted(continued_sessions(log.store, session_id)) if session_id else ():
         sources += sources_in(log.store, other)  # Codex won't resume a fork without them.
     by_source: dict[str, list[KeptFile]] = defaultdict(list)
@@ -76,6 +78,8 @@ def restore(log: EventLog, files: Iterable[KeptFile], folder: Path) -> Iterator[
     _make_folder(folder)
     folder = folder.resolve()
     taken: dict[Path, KeptFile] = {}
+    losses = (event_id for loss in log.store.of_type("loss", LOSSES_STREAM) for event_id in loss.form["event_ids"])
+    lost = list(filter(None, map(origin_of, losses)))
     for file in sorted(files, key=lambda file: (file.record_count > 0, file.last_position), reverse=True):
         try:
             if (pruned := last_prune(log.store, file.session_id)) and _has_stubs(log.store, file.generation):
@@ -91,6 +95,8 @@ def restore(log: EventLog, files: Iterable[KeptFile], folder: Path) -> Iterator[
                 continue
             outcome = _write(target, records)
             taken[target] = file
+            if any(origin[:2] == file.generation and origin.record > file.record_count for origin in lost):
+                raise BadInput("only its start was written, because its last lines were lost before a salvage")
             yield Restored(file, outcome)
         except EventLogError as error:
             yield Restored(file, "failed", str(error))
@@ -118,7 +124,7 @@ def _target(folder: Path, name: str) -> Path:
 
 def _records(store: Store, generation: Generation) -> Iterator[bytes]:
     for number, stored in enumerate(generation.stored_records(store), 1):
-        if not stored.event.event_id.startswith(f"{generation.prefix}{number}:"):
+        if record_number(stored.event) != number:
             raise BadInput(f"the log lacks its record {number}")
         if is_stub(stored.record):
             raise BadInput(f"its record {number} was pruned")

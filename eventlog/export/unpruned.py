@@ -6,8 +6,7 @@ from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.session import Session
-from eventlog.store.pruned import is_pruned
-from eventlog.store.prunes import last_prune
+from eventlog.store.pruned import is_pruned, last_prune
 from projections.sessions import summary_at
 
 
@@ -27,7 +26,7 @@ def unpruned(log: EventLog, session: Session) -> tuple[Session, str | None]:
         return session, None
     with log.store.connection() as db:
         summary = summary_at(db, session.session_id, session.version)
-    rest = Session(summary, session.version, left)
+    rest = Session(summary, session.version, left, session.copies)
     said = "; ".join(f"{name} was {pruned.in_words()}" for name, pruned in prunes.items())
     said = said or f"{session.session_id} repeats messages that were pruned"
     if rest.messages:

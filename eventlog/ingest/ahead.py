@@ -10,17 +10,17 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO
 
 from eventlog.errors import EventLogError
-from eventlog.ingest.batching import batched
-from eventlog.ingest.exported import is_export
 from eventlog.ingest.files import ChangedFile, database_format
-from eventlog.ingest.reading import Identity
-from eventlog.ingest.transcript import FileResult, FileTranscript
+from eventlog.ingest.readers.export import is_export
+from eventlog.ingest.readers.file import FileReader
+from eventlog.ingest.readers.records import Identity
+from eventlog.ingest.reconcile import Change
+from eventlog.ingest.write import Reader, batched
 from eventlog.log import EventLog
 from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
-from eventlog.store.rows import SealedEvent
 
 # A file that is read ahead is kept in memory whole; a larger one is streamed by the writer.
 FILE_BYTES_MAX = 16 * 2**20
@@ -30,13 +30,19 @@ TASKS_AHEAD_PER_WORKER = 2
 _NICENESS = 10  # There is one writer, so it must never wait for a core.
 
 
-class ReadAhead(NamedTuple):
-    """What a file adds, provided that its streams are still at `versions`."""
+class ReadAhead(Reader):
+    """All that a file adds, in a form that can be sent to the writer."""
 
-    versions: dict[str, int]
-    events: list[SealedEvent]
-    notices: list[tuple[int | None, str]]
-    result: FileResult
+    def __init__(self, log: EventLog, changed: ChangedFile, stream: BinaryIO) -> None:
+        self.notices: list[tuple[int | None, str]] = []
+        reader = FileReader(
+            log, Identity.of(changed.file, stream), stream, changed.seen, lambda *notice: self.notices.append(notice)
+        )
+        changes = list(reader.changes())
+        # Sending a form to the writer costs more than parsing its `data` again there.
+        events = [event._replace(form=None) for change in changes for event in change.events]
+        self.change = Change(events, [event for change in changes for event in change.withdrawn])
+        self.versions, self.seen, self.is_rewritten = reader.versions, reader.as_seen(), reader.is_rewritten
 
 
 Task = list[tuple[ChangedFile, ReadAhead | None]]
@@ -48,7 +54,7 @@ def read_ahead(log_path: Path, files: Sequence[ChangedFile], workers: int) -> It
     with ProcessPoolExecutor(workers, context, _start_worker) as pool:
         pending: deque[Future[Task]] = deque()
         try:
-            for task in batched(files, TASK_FILES_MAX, TASK_BYTES, lambda each: each.size):
+            for task in batched(files, TASK_FILES_MAX, TASK_BYTES, lambda changed: (1, changed.size)):
                 pending.append(pool.submit(_read_all, log_path, task))
                 if len(pending) > workers * TASKS_AHEAD_PER_WORKER:
                     yield pending.popleft().result()
@@ -81,22 +87,11 @@ def _read_all(log_path: Path, files: list[ChangedFile]) -> Task:
 
 
 def _read(log: EventLog, changed: ChangedFile) -> ReadAhead | None:
-    if (
-        changed.size > FILE_BYTES_MAX
-        or changed.file.path != changed.file.plain_path
-        or database_format(changed.file.path)
-    ):
+    file = changed.file
+    if changed.size > FILE_BYTES_MAX or file.path != file.plain_path or database_format(file.path):
         return None
-    notices: list[tuple[int | None, str]] = []
     try:
-        with changed.file.open() as stream:
-            if is_export(stream):
-                return None
-            identity = Identity.of(changed.file, stream)
-            transcript = FileTranscript(log, identity, stream, changed.seen)
-            records = transcript.new_events(stream, lambda line, text: notices.append((line, text)))
-            # Sending a form to the writer costs more than parsing its `data` again there.
-            events = [event._replace(form=None) for record in records for event in record]
+        with file.open() as stream:
+            return None if is_export(stream) else ReadAhead(log, changed, stream)
     except (OSError, EventLogError):
         return None  # The writer will meet the same trouble, and report it.
-    return ReadAhead(transcript.versions, events, notices, transcript.result)

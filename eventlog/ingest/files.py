@@ -123,6 +123,7 @@ class SeenFile(NamedTuple):
     path_hash: bytes
     signature: str
     source_event_id: str | None = None
+    read_to: tuple[str, tuple[int, int, int, str]] | None = None  # Its session and a bookmark, to save with it.
 
     @classmethod
     def of(cls, path: Path, status: os.stat_result) -> "SeenFile":
@@ -135,20 +136,15 @@ class SeenFile(NamedTuple):
         return SeenFile(*rows[0]) if rows else None
 
     def save(self, store: Store) -> None:
-        store.fetch("INSERT OR REPLACE INTO seen_files VALUES (?, ?, ?)", self)
-
-    def save_bookmark(self, store: Store, version: int, bookmark: tuple[int, int, int, str]) -> None:
-        """A bookmark has a row of its own. It is good for as long as the file's session stays at `version`."""
-        SeenFile(self._bookmark_key, " ".join(map(str, ("read", version, *bookmark))), self.source_event_id).save(store)
+        store.fetch("INSERT OR REPLACE INTO seen_files VALUES (?, ?, ?)", self[:3])
+        if self.read_to:  # A bookmark has a row of its own. It is good while the session stays at this version.
+            text = " ".join(map(str, ("read", store.version(self.read_to[0]), *self.read_to[1])))
+            SeenFile(self._bookmark_key, text, self.source_event_id).save(store)
 
     def bookmark(self, store: Store, version: int) -> tuple[int, int, int, str] | None:
         row = self._replace(path_hash=self._bookmark_key).previous(store)
         is_current = row and row.source_event_id == self.source_event_id
-        found = (
-            re.fullmatch(rf"read {version} (\d{{1,15}}) (\d{{1,15}}) (\d{{1,15}}) (\w+)", row.signature)
-            if row
-            else None
-        )
+        found = row and re.fullmatch(rf"read {version} (\d{{1,15}}) (\d{{1,15}}) (\d{{1,15}}) (\w+)", row.signature)
         return (int(found[1]), int(found[2]), int(found[3]), found[4]) if found and is_current else None
 
     @property

@@ -2,19 +2,18 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
 
-from eventlog.audit.erasure import reset_projections
 from eventlog.audit.merkle import BadProof
-from eventlog.errors import BadInput, VersionConflict
+from eventlog.errors import BadInput, Excluded, StorageError, VersionConflict
 from eventlog.formats.base import DatabaseSession, Format
-from eventlog.ingest.decision import Change
-from eventlog.ingest.excluding import Excluder
-from eventlog.ingest.exported import Export, is_export
 from eventlog.ingest.files import (
     ChangedFile,
     SeenFile,
@@ -24,27 +23,26 @@ from eventlog.ingest.files import (
     path_hash,
     reason_not_to_open,
 )
-from eventlog.ingest.forks import inheritances
-from eventlog.ingest.reading import Identity, Unfinished, stream_name
+from eventlog.ingest.readers.export import CopyReader, Export, is_export
+from eventlog.ingest.readers.file import FileReader
+from eventlog.ingest.readers.pushed import rows_to_add
+from eventlog.ingest.readers.records import Identity, Unfinished, refuse_if_excluded
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Notify, Tally
-from eventlog.ingest.transcript import FileResult, FileTranscript, PushedTranscript, opening
+from eventlog.ingest.write import Writer
 from eventlog.log import EventLog
-from eventlog.store.drafts import draft_folder
-from eventlog.store.prunes import last_prune
-from eventlog.store.rows import SealedEvent, check_session_id
-from eventlog.store.sources import Generation, source_key
+from eventlog.model.payloads import MASK
+from eventlog.store.connection import explained
+from eventlog.store.exclusions import Exclusions
 
 if TYPE_CHECKING:
     from eventlog.ingest.ahead import Task
+    from eventlog.ingest.merging import MergeOptions
+    from eventlog.ingest.readers.other_log import OtherLog
 
-BATCH_EVENTS_MAX = 2000
-BATCH_BYTES_MAX = 8 * 2**20
-# Each retry follows a write by someone else to the same session.
-TRIES_MAX = 100
 # Below this, starting other processes takes longer than it saves.
 PARALLEL_BYTES_MIN = 8 * 2**20
 # How many of the files that it read last an Importer can go on with, rather than read again.
-OPEN_TRANSCRIPTS_MAX = 16
+OPEN_READERS_MAX = 16
 
 Input = str | os.PathLike[str] | BinaryIO
 
@@ -56,6 +54,7 @@ def import_transcripts(
     tags: Mapping[str, str] | None = None,
     checkpoint: str | None = None,
     verifier: str | None = None,
+    erase: bool | None = None,
     workers: int = 0,
     on_notice: Callable[[Notice], None] | None = None,
     on_progress: Callable[[int, int], None] | None = None,
@@ -63,11 +62,12 @@ def import_transcripts(
     """Import files, folders and binary streams, telling each one's format by its content, and merge other logs.
 
     `tags` label the sessions that come from other logs, and `checkpoint` and `verifier` are those of one such log.
+    What another log has erased of this one's content is erased here too if `erase` is true, and kept if it is false.
     `session` names the session of a stream. `workers` are processes that parse ahead; as with all
     multiprocessing, the calling script then needs its `__main__` guard. `on_progress` is given the bytes done
     and the bytes in all. Bad input raises nothing: it is counted in the summary, and explained in its notices.
     """
-    importer = Importer(log, on_notice, on_progress, workers)
+    importer = Importer(log, on_notice, on_progress, workers, erase)
     paths = [Path(each) for each in inputs if isinstance(each, str | os.PathLike)]
     logs = [path for path in paths if _is_other_log(log, path)]
     if (tags or checkpoint is not None) and len(logs) < len(inputs):
@@ -94,7 +94,7 @@ def import_transcripts(
 def _is_other_log(log: EventLog, path: Path) -> bool:
     if path.suffix in (".jsonl", ".json") or reason_not_to_open(path, log.store) or database_format(path):
         return False
-    from eventlog.ingest.other_log import is_log  # Slow to import, and a hook that imports a transcript is in a hurry.
+    from eventlog.ingest.readers.other_log import is_log  # Slow to import, and a hook is in a hurry.
 
     return is_log(path.resolve())
 
@@ -106,11 +106,12 @@ class Importer:
         on_notice: Callable[[Notice], None] | None = None,
         on_progress: Callable[[int, int], None] | None = None,
         workers: int = 0,
+        erase: bool | None = None,
     ) -> None:
-        self._log, self._store, self._workers = log, log.store, workers
+        self._log, self._store, self._workers, self._erase = log, log.store, workers, erase
         self._tally = Tally(on_notice, on_progress)
-        self._excluder = Excluder(log.store)
-        self._open: dict[Path, FileTranscript] = {}
+        self._writer = Writer(log, self._tally.add)
+        self._open: dict[Path, FileReader] = {}
 
     @property
     def summary(self) -> ImportSummary:
@@ -130,63 +131,106 @@ class Importer:
 
     def import_files(self, files: Iterable[SourceFile]) -> None:
         changed = [found for file in {file.path: file for file in files}.values() if (found := self._if_changed(file))]
-        changed = [each for each in changed if not self._is_left_out(each.file)]
         size = sum(each.size for each in changed)
         self._tally.expect(size)
         if self._workers and len(changed) > 1 and size >= PARALLEL_BYTES_MIN:
             from eventlog.ingest.ahead import read_ahead
 
+            # A session's side files are known to be excluded only once its transcript is.
+            changed = [each for each in changed if not (Exclusions(self._store) and self._is_turned_away(each.file))]
             for task in read_ahead(self._log.path, changed, self._workers):
                 self._import_task(task)
         else:
             for each in changed:
                 self._import_file(each)
+        if self._writer.has_withdrawn:
+            self._log.catch_up()
+            self._writer.has_withdrawn = False
 
     def import_stream(self, stream: BinaryIO, session: str | None) -> None:
         with TemporaryFile() as copy:  # Telling a format and comparing with the log both read it twice.
             shutil.copyfileobj(stream, copy)
             self._tally.expect(copy.tell())
             try:
-                if self._excluder and not is_export(copy) and self._excluder.excludes_stream(None, copy, session):
-                    self.summary.excluded += 1
-                else:
-                    self._import(None, copy, session)
+                self._import(None, copy, session)
             except BadInput as error:
                 self._tally.skip(None, str(error))
 
     def merge(self, path: Path, tags: Mapping[str, str], checkpoint: str | None, verifier: str | None) -> None:
-        from eventlog.ingest.merging import MergeOptions, merge_log
+        from eventlog.audit.checkpoints import Checkpoint
+        from eventlog.audit.walk import snapshot
+        from eventlog.ingest.merging import MergeOptions, earlier_merges
+        from eventlog.ingest.readers.other_log import read_log
 
         notify, events_before = self._tally.notifier(SourceFile(path, path.parent)), self.summary.events
         try:
-            options = MergeOptions(tags, checkpoint, verifier)
-            self.summary.failed += not merge_log(self._log, path.resolve(), options, notify, self._tally.add)
+            anchor = None if checkpoint is None else Checkpoint.parse(checkpoint, verifier)
+            with snapshot(path := path.resolve()) as db:
+                try:
+                    other = read_log(db, path, anchor, [merge.base_size for _, merge in earlier_merges(self._store)])
+                except (sqlite3.Error, StorageError) as error:
+                    raise BadInput(f"it can't be read: {explained(error)}") from error
+                self._merge(other, MergeOptions(tags, checkpoint, verifier), notify)
             self._tally.finish(self.summary.events - events_before)
-        except (BadInput, BadProof) as error:
+        except (BadInput, BadProof, VersionConflict) as error:
             self.summary.failed += 1
             notify(None, f"{'not merged' if self.summary.events == events_before else 'merged in part'}: {error}")
+
+    def _merge(self, other: "OtherLog", options: "MergeOptions", notify: Notify) -> None:
+        from eventlog.audit.their_erasures import follow_erasures
+        from eventlog.ingest.merging import MergeReader
+
+        reader = self._writer.write_all(partial(MergeReader, self._log, other, options, notify))
+        if other.erased:
+            outcome = follow_erasures(self._log, other.log_id, reader.erased_there(), self._erase)
+            self.summary.erased += outcome.erased
+            self.summary.undecided += outcome.undecided
+            self.summary.failed += bool(outcome.remaining)
+            for text in (*outcome.remaining, *outcome.notices):
+                notify(None, text)
 
     def has_news(self, file: SourceFile) -> bool | None:
         """Whether importing a file would add anything. None if it can't be read. It writes nothing."""
         try:
-            if not (changed := self._if_changed(file)) or self._is_left_out(file):
+            if not (changed := self._if_changed(file)):
                 return False
             if found := database_format(file.path):
-                sessions = found.read_database(file.path) or ()
-                return any(
-                    self._new_rows(file, found, each) for each in sessions if not self._passes_over(file, found, each)
-                )
+                for session in self._changed_sessions(file, found):
+                    with suppress(Excluded):
+                        if rows_to_add(self._store, file.path, found, session)[1]:
+                            return True
+                return False
             with file.open() as stream:
-                return any(self._transcript(changed, stream, None).new_events(stream, lambda *_: None))
-        except Unfinished:
-            return True
+                return any(self._reader(changed, stream, None, lambda *_: None).changes())
+        except (Unfinished, Excluded) as error:
+            return isinstance(error, Unfinished)
         except (BadInput, OSError):
             return None
 
-    def _is_left_out(self, file: SourceFile) -> bool:
-        is_excluded = bool(self._excluder) and not database_format(file.path) and self._excluder.excludes_file(file)
-        self.summary.excluded += is_excluded
-        return is_excluded
+    def _is_turned_away(self, file: SourceFile) -> bool:
+        try:
+            with file.open() as stream:
+                if not database_format(file.path):
+                    refuse_if_excluded(
+                        self._store, identity := Identity.of(file, stream), identity.reader().read(stream)
+                    )
+        except Excluded as error:
+            self._turn_away(error)
+            return True
+        except (BadInput, OSError):  # Importing it will meet the same trouble, and report it.
+            pass
+        return False
+
+    def _turn_away(self, excluded: Excluded) -> None:
+        """What came before the session named its project goes too, such as its name in another file."""
+        self.summary.excluded += 1
+        if session_id := excluded.session_id:
+            Exclusions(self._store).remember(excluded.digest, session_id)
+            sql = "SELECT 1 FROM sessions WHERE session_id = ? AND project IS NULL AND coalesce(title, '') != ?"
+            if self._store.fetch(sql, (session_id, MASK)):
+                from eventlog.audit.pruning import prune
+
+                prune(self._log, session=session_id, reason="its project is excluded")
 
     def _if_changed(self, file: SourceFile) -> ChangedFile | None:
         try:
@@ -210,21 +254,22 @@ class Importer:
     def _import_task(self, task: "Task") -> None:
         """Commit together the files that were read ahead. Any whose session has moved since is read again."""
         written, left = [], []
-        with self._log.transaction():
+        with self._log.transaction(fold=not self._writer.has_withdrawn):
             for changed, ahead in task:
-                if ahead and all(self._store.version(name) == at for name, at in ahead.versions.items()):
-                    self._log.write(ahead.events)
-                    written.append((changed, ahead))
-                else:
-                    left.append(changed)
-            self._log.fold(deferred=True)  # Now, while the workers parse, rather than alone at the end.
-            marks = [self._close(ahead.result, changed) for changed, ahead in written]
-        for (changed, ahead), inherited in zip(written, marks, strict=True):
+                with suppress(VersionConflict, Excluded):
+                    if ahead and not ahead.change.withdrawn:
+                        written.append((changed, ahead, self._writer.write(ahead, [ahead.change])))
+                        (ahead.seen or changed.seen).save(self._store)
+                        continue
+                left.append(changed)
+            if not self._writer.has_withdrawn:
+                self._log.fold(deferred=True)  # Now, while the workers parse, rather than alone at the end.
+        for changed, ahead, (events, masked) in written:
             notify = self._tally.notifier(changed.file)
             for notice in ahead.notices:
                 notify(*notice)
-            self._tally.add(ahead.events + inherited)
-            self._tally.finish(len(ahead.events), is_rewritten=ahead.result.change is Change.REWRITTEN)
+            self._tally.add(events, masked)
+            self._tally.finish(len(events), is_rewritten=ahead.is_rewritten)
             self._tally.advance(changed.size)
         for changed in left:
             self._import_file(changed)
@@ -247,145 +292,66 @@ class Importer:
 
     def _import(self, changed: ChangedFile | None, stream: BinaryIO, session: str | None) -> None:
         notify, events_before = self._tally.notifier(changed.file if changed else None), self.summary.events
-        if is_export(stream):
-            self._import_export(stream, notify)
-            self._tally.finish(self.summary.events - events_before)
-            return
-        for _ in range(TRIES_MAX):
-            transcript = self._transcript(changed, stream, session)
-            try:
-                self._import_transcript(transcript, changed, stream, notify)
-            except VersionConflict:
-                continue
-            if changed:
-                self._open = dict([*self._open.items(), (changed.file.path, transcript)][-OPEN_TRANSCRIPTS_MAX:])
-            is_rewritten = transcript.decision.change is Change.REWRITTEN
+        self._tally.stream, is_rewritten = stream, False
+        try:
+            if is_export(stream):
+                self._import_export(stream, notify)
+            else:
+                reader = self._writer.write_all(partial(self._reader, changed, stream, session, notify))
+                self._open = (
+                    dict([*self._open.items(), (changed.file.path, reader)][-OPEN_READERS_MAX:]) if changed else {}
+                )
+                is_rewritten = reader.is_rewritten
+        except Excluded as error:
+            self._turn_away(error)
+        except VersionConflict:
+            self.summary.failed += 1
+            notify(None, "another writer keeps changing its session; import it again later")
+        else:
             self._tally.finish(self.summary.events - events_before, is_rewritten=is_rewritten)
-            return
-        self.summary.failed += 1
-        notify(None, "another writer keeps changing its session; import it again later")
 
-    def _transcript(self, changed: ChangedFile | None, stream: BinaryIO, session: str | None) -> FileTranscript:
+    def _reader(self, changed: ChangedFile | None, stream: BinaryIO, session: str | None, notify: Notify) -> FileReader:
         if changed is None:
-            return FileTranscript(self._log, Identity.of(None, stream, session), stream, None)
-        transcript = self._open.pop(changed.file.path, None)
-        if transcript and transcript.go_on(stream):
-            return transcript
-        return FileTranscript(self._log, Identity.of(changed.file, stream), stream, changed.seen)
+            return FileReader(self._log, Identity.of(None, stream, session), stream, None, notify)
+        reader = self._open.pop(changed.file.path, None)
+        if reader and reader.go_on(stream, changed.seen, notify):
+            return reader
+        return FileReader(self._log, Identity.of(changed.file, stream), stream, changed.seen, notify)
 
-    def _import_transcript(
-        self, transcript: FileTranscript, changed: ChangedFile | None, stream: BinaryIO, notify: Notify
-    ) -> None:
-        for batch, is_last in _batches(transcript.new_events(stream, notify)):
-            with self._log.transaction():
-                self._log.write(batch, expect=transcript.versions)
-                if is_last:
-                    self._log.fold()
-                    batch += self._close(transcript.result, changed)
-                transcript.versions[transcript.session_id] = self._store.version(transcript.session_id)
-            self._tally.add(batch, bytes_into_file=stream.tell())
+    def _import_export(self, stream: BinaryIO, notify: Notify) -> None:
+        from eventlog.ingest.merging import MergeOptions
 
-    def _close(self, result: FileResult, changed: ChangedFile | None) -> list[SealedEvent]:
-        """In the transaction of a file's last events, once they are folded. Returns the events that it adds."""
-        if marks := inheritances(self._log, result.session_id):
-            self._log.write(marks)
-        if changed:
-            signature = changed.seen.signature if result.is_whole else ""
-            # An empty file is the beginning of every source of its name, so it says nothing about which one it is.
-            is_any = not changed.size and result.change is Change.UNCHANGED
-            source_event_id = changed.seen.source_event_id if is_any else result.source_event_id
-            seen = SeenFile(changed.seen.path_hash, signature, source_event_id)
-            seen.save(self._store)
-            if result.bookmark:
-                seen.save_bookmark(self._store, self._store.version(result.session_id), result.bookmark)
-        return marks
+        export = Export(stream, notify)
+        if export.extends(self._store):
+            self._writer.write_all(partial(CopyReader, self._store, export))
+            self._log.catch_up()
+        else:
+            for other in export.logs:
+                self._merge(other, MergeOptions(), notify)
+        self.summary.failed += not export.is_sound
 
     def _import_database(self, file: SourceFile, found: type[Format]) -> None:
         """Keep the rows that the log lacks. A database changes in its WAL, so its size and times tell nothing."""
         events_before = self.summary.events
-        for session in found.read_database(file.path) or ():
-            if self._passes_over(file, found, session):
-                continue
+        for session in self._changed_sessions(file, found):
             try:
                 with self._log.transaction():
-                    self._log.write(events := self._new_rows(file, found, session))
+                    written = self._writer.write(*rows_to_add(self._store, file.path, found, session))
                     _seen_session(file, session).save(self._store)
-                self._tally.add(events)
+                self._tally.add(*written)
+            except Excluded as error:
+                self._turn_away(error)
             except BadInput as error:  # One session must not cost the others.
                 self.summary.failed += 1
                 self._tally.notifier(file)(None, f"the session {session.session_id!r} is left out: {error}")
         self._tally.finish(self.summary.events - events_before)
 
-    def _passes_over(self, file: SourceFile, found: type[Format], session: DatabaseSession) -> bool:
-        """Whether a session is unchanged, or excluded."""
-        seen = _seen_session(file, session)
-        if seen.previous(self._store) == seen:
-            return True
-        return bool(self._excluder) and self._excluder.excludes_rows(found(session.session_id, file.path), session)
-
-    def _new_rows(self, file: SourceFile, found: type[Format], session: DatabaseSession) -> list[SealedEvent]:
-        check_session_id(session_id := session.session_id)
-        path = stream_name(session_id).removesuffix(".jsonl") + ".json"  # It is restored as one JSON document.
-        generation = Generation(source_key(session_id, f"{found.name}/{path}"), 1)
-        events = [] if generation.has_events(self._store) else [opening(generation, found, session_id, path)]
-        transcript = PushedTranscript(self._log, generation, found(session_id, file.path), "id")
-        transcript.catch_up()
-        return events + [event for record in transcript.new_events(session.rows()) for event in record]
-
-    def _may_clash(self, export: Export) -> bool:
-        is_own = export.log_ids == {self._log.log_id}
-        return bool(self._excluder) or (not is_own and any(map(self._store.version, export.session_ids)))
-
-    def _merge_export(self, stream: BinaryIO, export: Export, notify: Notify) -> bool:
-        """Merge it as a log, if adding its events as they are would fuse sessions or bring back pruned content."""
-        from eventlog.ingest.merging import MergeOptions, merge_log, renames_sessions
-
-        with draft_folder(self._log.path.parent) as folder:
-            notices: list[tuple[int | None, str]] = []
-            with EventLog(folder / "export.db", synchronous="NORMAL") as copy:
-                with copy.transaction() as db:
-                    db.execute("UPDATE log SET log_id = ?", (min(export.log_ids, default=copy.log_id),))
-                reader = Importer(copy)
-                reader._import_export(stream, lambda line, text: notices.append((line, text)))
-            is_pruned = any(last_prune(self._store, name) for name in export.session_ids)
-            if not (self._excluder or is_pruned or renames_sessions(self._log, copy.path)):
-                return False
-            for notice in notices:
-                notify(*notice)
-            is_whole = merge_log(self._log, copy.path, MergeOptions(), notify, self._tally.add)
-        self.summary.failed += bool(reader.summary.failed) or not is_whole
-        return True
-
-    def _import_export(self, stream: BinaryIO, notify: Notify) -> None:
-        export = Export(self._log, stream)
-        if self._may_clash(export) and self._merge_export(stream, export, notify):
-            return
-        for batch, _ in _batches(export.new_events(notify)):
-            with self._log.transaction(fold=False) as db:
-                if export.log_id and self._store.position == 0:
-                    db.execute("UPDATE log SET log_id = ?", (export.log_id,))
-                batch = [event for event in batch if not self._store.find(event.event_id)]  # Another import's.
-                self._log.write(batch)
-                if any(event.type == "withdrawal" for event in batch):
-                    reset_projections(db, self._log.projections)
-            self._tally.add(batch, bytes_into_file=stream.tell())
-        self._log.catch_up()
-        self.summary.failed += not export.is_whole
+    def _changed_sessions(self, file: SourceFile, found: type[Format]) -> Iterable[DatabaseSession]:
+        for session in found.read_database(file.path) or ():
+            if (seen := _seen_session(file, session)).previous(self._store) != seen:
+                yield session
 
 
 def _seen_session(file: SourceFile, session: DatabaseSession) -> SeenFile:
     """Only a hash of the state is kept, since it may have words that are later redacted."""
     return SeenFile(path_hash(file.path / session.session_id), sha256(session.state.encode()).hexdigest()[:32])
-
-
-def _batches(records: Iterable[list[SealedEvent]]) -> Iterator[tuple[list[SealedEvent], bool]]:
-    """The events of whole records in batches, each with whether it is the last. The last may be empty."""
-    batch: list[SealedEvent] = []
-    size = 0
-    for events in records:
-        batch += events
-        size += sum(len(event.data) + len(event.packed_record or b"") for event in events)
-        if len(batch) >= BATCH_EVENTS_MAX or size >= BATCH_BYTES_MAX:
-            yield batch, False
-            batch, size = [], 0
-    yield batch, True

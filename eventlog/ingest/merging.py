@@ -1,61 +1,35 @@
-"""Merging another log into this one. It only adds, and masks nothing but what came from that same log."""
+"""Merging another log, or an export of one, into this log. A merge only adds."""
 
-import sqlite3
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import merge as in_order
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from eventlog.audit.checkpoints import Checkpoint
-from eventlog.audit.erasure import erase_old_bytes, reset_projections
-from eventlog.audit.findings import Problems
-from eventlog.audit.pruning import note_prune, pruned_content
-from eventlog.audit.redaction import Content, Plan, apply, changes, note_redaction
-from eventlog.audit.walk import snapshot
-from eventlog.errors import BadInput, StorageError, VersionConflict
+from eventlog.audit.their_erasures import Erased
 from eventlog.formats.base import Draft
-from eventlog.ingest.counterparts import Counterparts, Said
-from eventlog.ingest.excluding import Excluder
-from eventlog.ingest.forks import inheritances
-from eventlog.ingest.matching import Matches, has_redactions
-from eventlog.ingest.other_log import OtherLog, SourceId
-from eventlog.ingest.reading import Part
-from eventlog.ingest.recorded import Recordings
-from eventlog.ingest.remasking import Remasker
-from eventlog.ingest.repruning import Repruner
+from eventlog.ingest.align import Aligner, Alignment, logged_events
+from eventlog.ingest.counterparts import Counterparts
+from eventlog.ingest.readers.other_log import OtherLog
+from eventlog.ingest.readers.records import Part
+from eventlog.ingest.reconcile import REFERRING, Change, additions, change_for
 from eventlog.ingest.summary import Notify
+from eventlog.ingest.write import Reader
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data, to_data
-from eventlog.model.masking import blank_data, blank_record, is_stub, structural_values, unmask
-from eventlog.model.payloads import (
-    MASK,
-    MERGES_STREAM,
-    REDACTIONS_STREAM,
-    Merge,
-    OtherRecord,
-    Prune,
-    RedactedEvent,
-    Tag,
-    Withdrawal,
-)
+from eventlog.model.payloads import MERGES_STREAM, Merge, OtherRecord, Tag
 from eventlog.model.times import now
-from eventlog.store.connection import explained
-from eventlog.store.hashing import commit
-from eventlog.store.pruned import is_pruned
-from eventlog.store.prunes import last_prune
-from eventlog.store.rows import SealedEvent, StoredEvent, new_event_id, seal, seal_payload
-from eventlog.store.sources import CORRECTION_MARK, Generation
-from projections.events import withdrawal_prefix, withdrawn
+from eventlog.store.erasures import Erasures
+from eventlog.store.exclusions import Exclusions
+from eventlog.store.rows import SealedEvent, StoredEvent, new_event_id, seal_payload
+from eventlog.store.sources import Generation
+from eventlog.store.store import Store
+from projections.erased import IN_ANOTHER_LOG
+from projections.events import withdrawn
+from projections.origins import origin_of
 from projections.usage import call_key
-
-_BATCH_EVENTS_MAX = 2000
-_BATCH_CHARACTERS_MAX = 8 * 2**20
-_TRIES_MAX = 20
-_REFERRING = ("retraction", "repeat", "inheritance")
 
 
 class MergeOptions(NamedTuple):
@@ -64,407 +38,272 @@ class MergeOptions(NamedTuple):
     verifier: str | None = None
 
 
-def merge_log(
-    log: EventLog, path: Path, options: MergeOptions, notify: Notify, on_written: Callable[[list[SealedEvent]], None]
-) -> bool:
-    """Returns whether all went well. A log that does not verify raises BadInput or BadProof, and nothing is taken."""
-    anchor = None if options.checkpoint is None else Checkpoint.parse(options.checkpoint, options.verifier)
-    with snapshot(path) as db:
-        try:
-            other = OtherLog(db, path)
-            other.verify(anchor, [each.base_size for _, each in _earlier_merges(log, other.log_id)])
-        except (sqlite3.Error, StorageError) as error:
-            raise BadInput(f"it can't be read: {explained(error)}") from error
-        for _ in range(_TRIES_MAX):
-            try:
-                return Merger(log, other, options, notify, on_written).run()
-            except VersionConflict:
-                continue
-    raise BadInput("another writer keeps changing its sessions; import it again later")
+def earlier_merges(store: Store) -> list[tuple[int, Merge]]:
+    return [(event.position, cast(Merge, event.payload)) for event in store.of_type("merge", MERGES_STREAM)]
 
 
-def renames_sessions(log: EventLog, path: Path) -> bool:
-    """Whether another log has a session with the name of an unrelated one here."""
-    with snapshot(path) as db:
-        other = OtherLog(db, path)
-        other.verify(None, ())
-        return any(theirs != ours for theirs, ours in Counterparts(log.store, other).names.items())
-
-
-def _earlier_merges(log: EventLog, log_id: str) -> list[tuple[int, Merge]]:
-    merges = ((event.position, cast(Merge, event.payload)) for event in log.store.of_type("merge", MERGES_STREAM))
-    return [(position, each) for position, each in merges if each.log_id == log_id]
-
-
-class Merger:
-    """One try. Each transaction leaves a log that verifies, and that the next try can go on from."""
-
-    def __init__(
-        self,
-        log: EventLog,
-        other: OtherLog,
-        options: MergeOptions,
-        notify: Notify,
-        on_written: Callable[[list[SealedEvent]], None],
-    ) -> None:
-        self._log, self._store, self._other, self._options = log, log.store, other, options
-        self._notify, self._on_written = notify, on_written
+class MergeReader(Reader):
+    def __init__(self, log: EventLog, other: OtherLog, options: MergeOptions, notify: Notify) -> None:
+        super().__init__(log.store)
+        self._log, self._store, self._other, self._options, self._notify = log, log.store, other, options, notify
         # Anyone can claim a log's id, so it must also begin with the events that it had then.
-        earlier = _earlier_merges(log, other.log_id)
-        self._spans = [(each.first, end) for end, each in earlier if other.roots.get(each.base_size) == each.base_root]
-        if len(self._spans) < len(earlier):
-            notify(
-                None,
-                "it is older than, or differs from, a log of its id that was merged before; that part is left as it is",
-            )
-        self._redactions = log.store.version(REDACTIONS_STREAM)
-        self._pairs = Counterparts(log.store, other)
-        self._names = self._pairs.names
-        self._taken: set[str] = set()  # The ids of the messages that this try has added to sessions that were here.
-        self._gained: set[str] = set()  # Their sessions.
-        self._masked: dict[str, bytes] = {}  # By id, for this batch: the commitment to what a redaction there left.
-        self._recordings = Recordings(log.store)
-        self._remaskers: dict[Generation | None, Remasker] = {}
-        self._repruners: dict[Generation | None, Repruner] = defaultdict(lambda: Repruner(log.store))
-        self._has_redactions = has_redactions(log.store)
+        earlier = [(end, merge) for end, merge in earlier_merges(log.store) if merge.log_id == other.log_id]
+        self._spans = [
+            (merge.first, end) for end, merge in earlier if other.roots.get(merge.base_size) == merge.base_root
+        ]
+        if other.size and len(self._spans) < len(earlier):
+            notify(None, "it is older than, or differs from, a log of its id that was merged before")
+        self._erasures = Erasures(log.store)
+        self._pairs = Counterparts(log.store, other, self._erasures)
+        self._names, self._alignment = self._pairs.names, Alignment()
+        self.versions |= self._pairs.versions
+        self._same: dict[str, str] = {}  # By the id of their event: that of ours which says the same.
+        self._ahead: set[str] = set()  # Their sessions of which this log has messages that they lack.
+        self._taken: set[str] = set()  # The ids of the events that this merge has added to sessions that were here.
         self._spills: dict[str, str] = {}  # The names that another session here has, each with its new one.
+        self.sessions = self._not_excluded()
+
+    def reference(self, theirs: str) -> str:
+        """The id of the event that stands here for one of theirs."""
+        return self._same.get(theirs) or self._pairs.event_id(theirs)
+
+    def erased_there(self) -> dict[int, Erased]:
+        """Their erased events, each by the position of the same event here."""
+        other, found = self._other, {}
+        for stored in (stored for name in self.sessions for stored in map(other.at, other.sessions[name])):
+            event, prune = stored.event, other.prunes.get(stored.event.session_id)
+            if event.event_id in other.erased and (mine := self._store.find(self.reference(event.event_id))):
+                is_pruned = prune and event.version <= prune.version
+                if mine.event.type == event.type or (is_pruned and mine.packed_record):
+                    found[mine.event.position] = Erased(
+                        stored, other.erased[event.event_id], prune if is_pruned else None
+                    )
+        return found
 
     def _is_theirs(self, position: int) -> bool:
         index = bisect_right(self._spans, position, key=lambda span: span[0])
         return index > 0 and position <= self._spans[index - 1][1]
 
-    def run(self) -> bool:
-        sessions = self._not_excluded()
-        self._withdraw()
-        self._pairs.match(self._is_theirs)
-        for session_id in sessions:
-            if (name := self._names[session_id]) != session_id and not self._pairs.versions[name]:
-                self._notify(None, f"its session {session_id} is not this log's {session_id}, so it is named {name}")
-        batch, size = [], 0
-        for record in self._records(sessions):
-            batch += (events := self._new_events(record))
-            size += sum(len(each.data) for each in events)
-            if len(batch) >= _BATCH_EVENTS_MAX or size >= _BATCH_CHARACTERS_MAX:
-                self._write(batch)
-                batch, size = [], 0
-        self._write(batch)
-        self._write(list(self._labels(sessions)))
-        for session_id in self._gained:
-            if marks := inheritances(self._log, self._names[session_id]):
-                self._write([each for each in marks if not self._store.find(each.event_id)])
-        return self._follow_redactions(sessions)
-
     def _not_excluded(self) -> list[str]:
-        excluder, sessions = Excluder(self._store), []
-        for session_id in self._other.sessions:
-            events = self._other.events(session_id)
-            details = (each.payload for each in events if each.type == "session")
-            if not excluder.excludes(self._names[session_id], details):
-                sessions.append(session_id)
-                self._rename_spills(session_id, events)
-        return sessions
+        exclusions = Exclusions(self._store)
+        facts: dict[str, dict[str, Any]] = {name: {} for name in self._other.sessions}
+        for event in (stored.event for name in facts if exclusions for stored in self._other.stored(name)):
+            facts[event.session_id] |= event.form if event.type in ("session", "source") else {}
 
-    def _rename_spills(self, session_id: str, events: list[Event]) -> None:
+        def is_excluded(name: str, *children: str) -> bool:
+            known, parent = facts.get(name, {}), facts.get(name, {}).get("parent_session_id")
+            is_own = exclusions.covering(self._names.get(name, name), known.get("project"), known.get("path", ""))
+            return bool(is_own or (parent and parent not in children and is_excluded(parent, name, *children)))
+
+        return [name for name in facts if not is_excluded(name)]
+
+    def changes(self) -> Iterator[Change]:
+        gone = self._withdrawn_there()
+        for session_id in self.sessions:
+            name = self._names[session_id]
+            self._align(session_id, {event.event_id for event in gone})
+            if name != session_id and not self._pairs.versions[name]:
+                self._notify(None, f"its session {session_id} is not this log's {session_id}, so it is named {name}")
+        yield Change([], gone)
+        stored = map(self._other.at, in_order(*(self._other.sessions[name] for name in self.sessions)))
+        for _, record in groupby(stored, _record_of):
+            yield self._change(list(record))
+
+    def _withdrawn_there(self) -> list[Event]:
+        """What a reparse has withdrawn there since it was merged is withdrawn here too."""
+        found = filter(None, (self._store.find(self._pairs.event_id(event_id)) for event_id in self._other.withdrawn))
+        events = [
+            mine.event
+            for mine in found
+            if mine.event.data != '{"kind":"known"}' and self._is_only_theirs(mine.event.event_id)
+        ]
+        with self._store.connection() as db:
+            gone = {name: withdrawn(db, name) for name in {event.session_id for event in events}}
+        return sorted(event for event in events if event.event_id not in gone[event.session_id])
+
+    def _is_only_theirs(self, event_id: str) -> bool:
+        """Whether all that the log has from this event's record came from them, and no reparse here added to it."""
+        if origin := origin_of(event_id):
+            events = Generation(*origin[:2]).events(self._store, origin.record)
+        else:
+            events = [mine.event for mine in [self._store.find(event_id)] if mine]
+        return bool(events) and all(self._is_theirs(event.position) for event in events)
+
+    def _align(self, session_id: str, gone: set[str]) -> None:
+        """Find the events that the two logs have under different ids."""
+        name, events = self._names[session_id], [stored.event for stored in self._other.stored(session_id)]
         sql = "SELECT 1 FROM spills JOIN events USING (position) WHERE name = ? AND session_id != ?"
-        for name in (event.form["name"] for event in events if event.type == "spill"):
-            if self._store.fetch(sql, (name, self._names[session_id])):
-                self._spills[name] = f"{name}~{self._other.log_id[:8]}"
+        for spill in (event.form["name"] for event in events if event.type == "spill"):
+            if self._store.fetch(sql, (spill, name)):
+                self._spills[spill] = f"{spill}~{self._other.log_id[:8]}"
+        mine = {event.event_id: event for event in logged_events(self._store, [name]) if event.event_id not in gone}
+        new = []
+        for event in events if mine else ():
+            shared = mine.get(self._pairs.event_id(event.event_id))
+            if shared and shared.type == event.type:
+                del mine[shared.event_id]
+            else:
+                new.append(event)
+        found = Aligner(self._erasures).learn(mine.values() if new else ()).align(map(self._part, new))
+        self._same |= {
+            event.event_id: same.event.event_id for event in new if (same := found.same.get((event.position, 0)))
+        }
+        self._ahead.update(
+            session_id for logged in found.missing if logged.event.type == "message" and not found.superseded
+        )
+        self._alignment.same |= found.same
+        self._alignment.erased |= found.erased
+        self._alignment.edited |= found.edited
+        self._alignment.superseded |= found.superseded
 
-    def _write(self, events: list[SealedEvent]) -> None:
-        """With the event that says where they came from."""
-        if not events:
-            return
-        other, versions = self._other, self._pairs.versions
-        expected = {each.session_id: versions[each.session_id] for each in events if each.session_id in versions}
-        with self._log.transaction() as db:
-            first = self._store.position + 1
-            self._log.write(events, expected | {REDACTIONS_STREAM: self._redactions})
-            targets = [RedactedEvent(event_id, commitment.hex()) for event_id, commitment in self._masked.items()]
-            note_redaction(self._log, targets, f"masked in the log {other.log_id} before it was merged")
-            checkpoint, verifier = self._options.checkpoint, self._options.verifier
+    def _part(self, event: Event) -> Part:
+        draft, is_masked = (
+            Draft(event.payload or OtherRecord(), event.occurred_at),
+            event.event_id in self._other.masked,
+        )
+        return Part(draft, self._names[event.session_id], event.type, event.data, None, (event.position, 0), is_masked)
+
+    def _change(self, record: list[StoredEvent]) -> Change:
+        first, origin = record[0].event, origin_of(record[0].event.event_id)
+        is_had = bool(self._store.find(event_id := self._pairs.event_id(first.event_id)))
+        if origin and origin.record <= self._pairs.records_had.get(Generation(*origin[:2]), -1):
+            # A reparse there, or a later event about the whole file, may have added to a record that came from there.
+            is_had |= not ((origin.correction or not origin.record) and self._is_only_theirs(event_id))
+        if is_had:
+            return Change(list(self._late_retractions(record)) if origin else [])
+        parts = [self._part(stored.event) for stored in record]
+        translated = filter(None, map(self._translated, record, parts))
+        added = additions(list(translated), self._alignment, str, None)
+        raw = next((stored.record for stored in record if stored.packed_record is not None), None)
+        theirs = {stored.event.position: stored for stored in record}
+
+        def event_id_at(place: tuple[int, int]) -> str:
+            return self._pairs.event_id(theirs[place[0]].event.event_id)
+
+        change = change_for(
+            parts, added, raw if origin or added else None, self._alignment, event_id_at, parts[0].session_id
+        )
+        originals = {event_id_at(part.place): theirs[part.place[0]] for part in parts}
+        events = [self._as_merged(event, originals[event.event_id]) for event in change.events]
+        if events and raw:
+            events[0] = self._with_masks_noted(events[0], record, added, raw)
+        self._taken.update(event.event_id for event in events if self._pairs.versions[event.session_id])
+        return change._replace(events=events)
+
+    def _as_merged(self, sealed: SealedEvent, stored: StoredEvent) -> SealedEvent:
+        """An event that is unchanged keeps its commitment, which ties it to the other log's checkpoints."""
+        if sealed.data == stored.event.data and (sealed.packed_record is None) == (stored.packed_record is None):
+            sealed = sealed._replace(salt=stored.salt, commitment=stored.commitment)
+        reason = IN_ANOTHER_LOG.format(self._other.log_id) if stored.event.event_id in self._other.masked else None
+        return sealed._replace(recorded_at=stored.event.recorded_at, masked_because=reason)
+
+    def _with_masks_noted(
+        self, carrier: SealedEvent, record: list[StoredEvent], added: list[Part], raw: bytes
+    ) -> SealedEvent:
+        """Tell the gate if the record lacks content, or has that of a message which this log has erased."""
+        if record[0].event.event_id in self._other.masked:
+            carrier = carrier._replace(masked_because=IN_ANOTHER_LOG.format(self._other.log_id))
+        repeated = [name for part in added if part.type == "repeat" for name in from_data(part.data)["event_ids"]]
+        found = filter(None, map(self._store.find, repeated if self._erasures else ()))
+        if any(self._erasures.must_blank(mine.event, raw.decode(errors="replace")) for mine in found):
+            return carrier._replace(restates=(*carrier.restates, *repeated))
+        return carrier
+
+    def _late_retractions(self, record: list[StoredEvent]) -> Iterator[SealedEvent]:
+        """This log has the file as it was rewritten. What the rewrite removed has only now been merged."""
+        for event in (stored.event for stored in record if stored.event.type == "retraction"):
+            gone = tuple(name for name in map(self.reference, event.form["event_ids"]) if name in self._taken)
+            if gone and event.event_id not in self._other.withdrawn:
+                yield seal_payload(
+                    self._names[event.session_id],
+                    self._part(event).changed(event_ids=gone).draft.payload,
+                    event.occurred_at,
+                )
+
+    def _translated(self, stored: StoredEvent, part: Part) -> Part | None:
+        """One of their events in this log's names and ids; None if it adds nothing."""
+        event, is_behind = stored.event, stored.event.session_id in self._ahead
+        old, origin = from_data(event.data), origin_of(event.event_id)
+        new: dict[str, Any] = {}
+        if event.event_id in self._other.withdrawn:
+            return None
+        if event.type in REFERRING:  # An older state of a conversation must not change a newer one.
+            event_ids = tuple(
+                name for name in map(self.reference, old["event_ids"]) if not is_behind or name in self._taken
+            )
+            return part.changed(event_ids=event_ids) if event_ids or not (old["event_ids"] or is_behind) else None
+        if event.type == "compaction" and is_behind and origin and not origin.record:
+            return None  # It goes with the repeat that follows it.
+        if event.type == "tag" and (old["key"] in self._options.tags or self._has_own_tag(part.session_id, old["key"])):
+            return None
+        if event.type == "fork":
+            new = {"event_id": self.reference(old["event_id"])}
+        elif event.type == "session":
+            new = {
+                key: self._names.get(old[key], old[key]) for key in ("parent_session_id", "forked_from") if old.get(key)
+            }
+        elif event.type == "source" and origin:
+            new = {"generation": self._pairs.generations[Generation(*origin[:2])].number}
+        elif event.type == "spill":
+            new = {"name": self._spills.get(old["name"], old["name"])}
+        elif event.type == "message" and self._spills:
+            renamed = (
+                {"spill": self._spills[block["spill"]]} if block.get("spill") in self._spills else {}
+                for block in old["blocks"]
+            )
+            new = {"blocks": [block | name for block, name in zip(old["blocks"], renamed, strict=True)]}
+        elif old.get("corrected"):  # It may correct only its own session's calls.
+            sql = "SELECT 1 FROM responses WHERE response_key = ? AND session_id != ?"
+            new = {"corrected": not self._store.fetch(sql, (call_key("", old), part.session_id))}
+        return part if old | new == old else part._replace(data=to_data(old | new))
+
+    def _has_own_tag(self, session_id: str, key: str) -> bool:
+        """Whether this log gave the session that tag, other than by the other log's own tag events."""
+        own = (event for event in self._store.of_type("tag", session_id) if event.form["key"] == key)
+        return any(not self._is_theirs(event.position) or event.event_id.startswith("label-") for event in own)
+
+    def on_written(self, events: Sequence[Event], *, is_last: bool) -> None:
+        self._note_custody(events)
+        if is_last and self._options.tags:
+            self._log.fold()
+            self._note_custody(self._log.write(list(self._labels())))
+
+    def _note_custody(self, events: Sequence[Event]) -> None:
+        other, (_, checkpoint, verifier) = self._other, self._options
+        if events:
             custody = Merge(
                 log_id=other.log_id,
                 size=other.size,
                 root=other.roots[other.size],
-                first=first,
+                first=events[0].position,
                 base_size=other.base_size,
                 base_root=other.roots[other.base_size],
                 checkpoint_size=Checkpoint.parse(checkpoint).size if checkpoint else None,
                 verifier=verifier and verifier.strip(),
             )
-            self._log.write([seal_payload(MERGES_STREAM, custody, now())])
-            if any(each.type == "withdrawal" for each in events):
-                reset_projections(db, self._log.projections)
-            versions |= {name: self._store.version(name) for name in expected}
-            self._redactions, self._masked = self._store.version(REDACTIONS_STREAM), {}
-            self._spans.append((first, self._store.position))
-        self._on_written(events)
-
-    def _withdraw(self) -> None:
-        """What a reparse has withdrawn there since it was merged is withdrawn here too."""
-        by_session = defaultdict(set)
-        for event_id in self._other.withdrawn:
-            mine = self._store.find(self._pairs.event_id(event_id))
-            if mine and self._is_only_theirs(mine.event) and mine.event.data != '{"kind":"known"}':
-                by_session[mine.event.session_id].add(mine.event.event_id)
-        with self._store.connection() as db:
-            new = {name: sorted(event_ids - withdrawn(db, name)) for name, event_ids in by_session.items()}
-        withdrawals = ((name, Withdrawal(tuple(event_ids))) for name, event_ids in new.items() if event_ids)
-        self._write(
-            [seal_payload(name, each, None, withdrawal_prefix(name) + new_event_id()) for name, each in withdrawals]
-        )
-
-    def _is_only_theirs(self, event: Event) -> bool:
-        """Whether it came from them, and no reparse here has corrected its record since."""
-        found = SourceId.of(event.event_id)
-        parts = found.generation.events(self._store, found.record) if found and found.record else [event]
-        return all(self._is_theirs(each.position) for each in parts)
-
-    def _records(self, sessions: list[str]) -> Iterator[list[StoredEvent]]:
-        """Their events in order, with those of one source record together."""
-
-        def record_of(stored: StoredEvent) -> object:
-            found = SourceId.of(stored.event.event_id)
-            return found[:2] if found and found.record and CORRECTION_MARK not in found.part else stored.event.position
-
-        positions = in_order(*(self._other.sessions[each] for each in sessions))
-        return (list(group) for _, group in groupby(map(self._other.at, positions), record_of))
-
-    def _new_events(self, record: list[StoredEvent]) -> list[SealedEvent]:
-        events = [each.event for each in record]
-        found = SourceId.of(events[0].event_id)
-        if found is None and self._store.find(self._pairs.event_id(events[0].event_id)):
-            return []
-        is_had = found and found.record <= self._pairs.records_had.get(found.generation, -1)
-        if found and is_had and not self._is_added_since(found, events[0]):
-            self._learn_redacted(found, record)
-            return list(self._late_retractions(events))
-        raw = next((each.record for each in record if each.packed_record is not None), None)
-        said = Said.of(events, self._names, raw or b"")
-        parts = {
-            index: part
-            for index, event in enumerate(events)
-            if (part := self._translated(event, said.parts[index])) is not None
-        }
-        if found:
-            parts = self._recordings.without_recorded(parts, len(events))
-        if raw is not None and not parts:
-            parts = {0: Part.of(Draft(OtherRecord("known")), said.parts[0].session_id)}
-        if self._has_redactions:
-            masked, parts = self._masked_again(found, events, said, parts)
-            raw = raw and masked
-        sealed = []
-        for index, part in parts.items():
-            stored = record[index % len(record)]
-            event_id = self._pairs.event_id(stored.event.event_id)
-            event_id += f"{CORRECTION_MARK}0" * (index >= len(record))  # A link to a recorded session.
-            sealed.append(self._sealed(stored, event_id, part, raw))
-            raw = None  # A record's first event carries its bytes.
-            self._gained.add(stored.event.session_id)
-            self._taken.update([event_id] if self._pairs.ahead or self._pairs.records_had else [])
-        return sealed
-
-    def _is_added_since(self, found: SourceId, event: Event) -> bool:
-        """Whether it was added there to a record that came from there: by a reparse, or about the whole file."""
-        is_later = CORRECTION_MARK in found.part or not found.record
-        if not is_later or self._store.find(self._pairs.event_id(event.event_id)):
-            return False
-        mine = self._pairs.generations[found.generation].events(self._store, found.record)
-        return bool(mine) and all(self._is_theirs(each.position) for each in mine)
-
-    def _late_retractions(self, events: list[Event]) -> Iterator[SealedEvent]:
-        """This log has the file as it was rewritten. What the rewrite removed has only now been merged."""
-        for event in events:
-            if event.type == "retraction" and event.event_id not in self._other.withdrawn:
-                form = event.form
-                if gone := [each for each in map(self._pairs.reference, form["event_ids"]) if each in self._taken]:
-                    data = to_data(form | {"event_ids": gone})
-                    yield seal(self._names[event.session_id], new_event_id(), event.type, data, event.occurred_at)
-
-    def _translated(self, event: Event, part: Part) -> Part | None:
-        """One of their events in this log's names and ids; None if it adds nothing."""
-        pairs, key = self._pairs, (event.position, 0)
-        if event.event_id in self._other.withdrawn or key in pairs.matches.same:
-            return None
-        old = from_data(event.data)
-        new: dict[str, Any] = {}
-        if event.type in _REFERRING:
-            event_ids = list(map(pairs.reference, old["event_ids"]))
-            if event.session_id in pairs.ahead:  # An older state of a conversation must not change a newer one.
-                event_ids = [each for each in event_ids if each in self._taken]
-            if not event_ids and (old["event_ids"] or event.session_id in pairs.ahead):
-                return None
-            new = {"event_ids": event_ids}
-        elif event.type == "compaction" and event.session_id in pairs.ahead and ":0:" in event.event_id:
-            return None  # It goes with the repeat that follows it.
-        elif event.type == "fork":
-            new = {"event_id": pairs.reference(old["event_id"])}
-        elif event.type == "session":
-            new = {
-                name: self._names.get(old[name], old[name])
-                for name in ("parent_session_id", "forked_from")
-                if old.get(name)
-            }
-        elif event.type == "source" and (found := SourceId.of(event.event_id)):
-            new = {"generation": pairs.generations[found.generation].number}
-        elif event.type == "spill":
-            new = {"name": self._spills.get(old["name"], old["name"])}
-        elif event.type == "tag" and (
-            old["key"] in self._options.tags or self._has_own_tag(part.session_id, old["key"])
-        ):
-            return None
-        elif event.type == "message" and self._spills:
-            new = {
-                "blocks": [
-                    each | {"spill": self._spills[each["spill"]]} if each.get("spill") in self._spills else each
-                    for each in old["blocks"]
-                ]
-            }
-        if event.type in ("message", "usage") and (key in pairs.matches.edited or event.position in pairs.copies):
-            new["inherited"] = True
-        if old.get("corrected"):  # It may correct only its own session's calls.
-            sql = "SELECT 1 FROM responses WHERE response_key = ? AND session_id != ?"
-            new["corrected"] = not self._store.fetch(sql, (call_key("", old), part.session_id))
-        return part if old | new == old else part._replace(data=to_data(old | new))
-
-    def _has_own_tag(self, session_id: str, key: str) -> bool:
-        """Whether this log gave the session that tag, other than by the other log's own tag events."""
-        own = (each for each in self._store.of_type("tag", session_id) if each.form["key"] == key)
-        return any(not self._is_theirs(each.position) or each.event_id.startswith("label-") for each in own)
-
-    def _remasker(self, found: SourceId | None) -> Remasker:
-        generation = found.generation if found else None
-        if generation not in self._remaskers:
-            file = self._other.files[generation] if generation else None
-            is_text = (
-                file
-                and len(file.records) == 1
-                and self._other.at(file.records[min(file.records)]).event.type == "spill"
+            self._spans.append(
+                (custody.first, self._log.write([seal_payload(MERGES_STREAM, custody, now())])[0].position)
             )
-            self._remaskers[generation] = Remasker(self._store, "text" if is_text else "lines")
-        return self._remaskers[generation]
 
-    def _learn_redacted(self, found: SourceId, record: list[StoredEvent]) -> None:
-        """What was redacted from a file here is masked in the rest of that file too."""
-        if self._has_redactions and found.record and (raw := record[0].record):
-            mine = self._pairs.generations[found.generation].record(self._store, found.record)
-            if MASK.encode() in mine and mine != raw and not is_stub(raw):
-                self._remasker(found).learn_record(mine, raw)
-
-    def _masked_again(
-        self, found: SourceId | None, events: list[Event], said: Said, parts: dict[int, Part]
-    ) -> tuple[bytes, dict[int, Part]]:
-        """Mask what this log has redacted or pruned, where the other log repeats it."""
-        same = self._pairs.matches.same
-        matches = Matches(
-            {(said.number, n): same[e.position, 0] for n, e in enumerate(events) if (e.position, 0) in same}
-        )
-        remasker = self._remasker(found)
-        for (_, index), logged in matches.same.items():
-            if logged.masked_data and not is_pruned(logged.masked_data):
-                remasker.learn_event(logged.masked_data, said.parts[index])
-        if any(MASK not in part.data for part in parts.values()):
-            remasker.learn_copies(said.record)
-        raw, parts = remasker.mask(said.record, parts)
-        if found and found.record:
-            pruned, parts = self._repruners[found.generation].prune(
-                said.number, said.raw, said.parts, parts, matches, None
-            )
-            raw = pruned if is_stub(pruned) else raw
-        return raw, parts
-
-    def _sealed(self, stored: StoredEvent, event_id: str, part: Part, raw: bytes | None) -> SealedEvent:
-        """An event that is unchanged keeps its commitment, which ties it to the other log's checkpoints."""
-        event = stored.event
-        sealed = seal(part.session_id, event_id, part.type, part.data, part.draft.occurred_at, raw)
-        sealed = sealed._replace(recorded_at=event.recorded_at)
-        if (part.data, raw) == (event.data, stored.record):
-            sealed = sealed._replace(salt=stored.salt, commitment=stored.commitment)
-        if self._other.is_masked(event.event_id):
-            self._masked[event_id] = commit(sealed.salt, part.data, raw)
-        return sealed
-
-    def _labels(self, sessions: list[str]) -> Iterator[SealedEvent]:
+    def _labels(self) -> Iterator[SealedEvent]:
         """A subagent has its parent's tags. A session that was here first keeps the values that it has."""
-        names = {self._names[each] for each in sessions}
-        for name in sorted(names) if self._options.tags else ():
+        names = {self._names[session_id] for session_id in self.sessions}
+        for name in sorted(names):
             rows = self._store.fetch("SELECT parent_session_id FROM sessions WHERE session_id = ?", (name,))
             positions = self._store.positions(name)
-            if rows and rows[0][0] not in names - {name} and any(map(self._is_theirs, positions)):
+            has_parent = (
+                rows
+                and rows[0][0] in names - {name}
+                and self._store.fetch("SELECT 1 FROM sessions WHERE session_id = ?", rows[0])
+            )
+            if rows and not has_parent and any(map(self._is_theirs, positions)):
                 has = dict(self._store.fetch("SELECT key, value FROM tags WHERE session_id = ?", (name,)))
                 for key, value in self._options.tags.items():
                     if key not in has or (has[key] != value and self._is_theirs(positions[0])):
                         yield seal_payload(name, Tag(key, value), now(), f"label-{new_event_id()}")
 
-    def _follow_redactions(self, sessions: list[str]) -> bool:
-        other, problems = self._other, Problems()
-        originals: dict[int, StoredEvent] = {}  # By position here: their masked event.
-        for stored in (each for name in sessions for each in other.stored(name)) if other.redacted else ():
-            if stored.event.event_id in other.redacted:
-                originals |= dict.fromkeys(self._came_from(stored.event), stored)
 
-        def mask(event: Event, record: bytes | None) -> Content:
-            theirs = originals[event.position]
-            pruned = other.prunes.get(theirs.event.session_id)
-            if pruned and theirs.event.version <= pruned.version:
-                keep_project = MASK not in f"{theirs.event.form.get('project')}{theirs.event.form.get('path')}"
-                return pruned_content(self._log, event, record, keep_project=keep_project)
-            return _masked_like(theirs, event, record)
-
-        with self._log.transaction() as db:
-            found = changes(db, Plan(sorted(originals), mask), problems)
-            masked = apply(self._log, db, found, f"masked in the log {other.log_id}, which it came from", None)
-            changed = {each.session_id for each in masked}
-            for session_id in (each for each in sessions if each in other.prunes):
-                name, pruned = self._names[session_id], other.prunes[session_id]
-                last = last_prune(self._store, name)
-                events = self._store.read(0, name)
-                version = max(
-                    (
-                        each.version
-                        for each in events
-                        if is_pruned(each.data) or (each.type == "spill" and MASK in each.data)
-                    ),
-                    default=0,
-                )
-                if version > (last.prune.version if last else 0) or (name in changed and version):
-                    note_prune(
-                        self._log, Prune(name, self._store.version(name), reason=pruned.reason, copy=pruned.copy)
-                    )
-            lagging = reset_projections(db, self._log.projections) if masked else []
-        # Even with nothing left to mask: an earlier run may have been stopped, or blocked by a reader.
-        if originals and (obstacle := erase_old_bytes(self._log, lagging)):
-            problems.add(obstacle)
-        if masked:
-            self._notify(
-                None, f"masked {len(masked):,} of the events that came from it, as it has redacted or pruned them"
-            )
-        for problem in problems.listed:
-            self._notify(None, str(problem))
-        return not problems.count
-
-    def _came_from(self, theirs: Event) -> list[int]:
-        """The position of our copy of their event, if it came from them, and those of our own readings of it."""
-        mine = self._store.find(self._pairs.event_id(theirs.event_id))
-        if not mine or not self._is_theirs(mine.event.position):
-            return []
-        found = SourceId.of(mine.event.event_id)
-        parts = found.generation.events(self._store, found.record) if found and found.record else []
-        readings = (each for each in parts if CORRECTION_MARK in each.event_id and each.type == theirs.type)
-        return [mine.event.position, *(each.position for each in readings if not self._is_theirs(each.position))]
-
-
-def _masked_like(theirs: StoredEvent, event: Event, record: bytes | None) -> Content:
-    """Their redaction may only remove. Unless their content is ours with masks in it, all of ours is masked."""
-    data, their_data, their_record = event.data, theirs.event.data, theirs.record
-    if (
-        event.type == theirs.event.type
-        and MASK in their_data
-        and not unmask(from_data(data), from_data(their_data)).fits
-    ):
-        is_same = structural_values(their_data) == structural_values(data)
-        data = their_data if is_same and unmask(from_data(their_data), from_data(data)).fits else blank_data(data)
-    if record and their_record and not is_stub(record) and not unmask(record, their_record).fits:
-        is_plain = event.type in ("spill", "damaged")
-        record = their_record if unmask(their_record, record).fits else blank_record(record, is_plain=is_plain)
-    return Content(data, record)
+def _record_of(stored: StoredEvent) -> object:
+    """The same for the events that came from one source record when it was first read."""
+    origin = origin_of(stored.event.event_id)
+    return origin.record_prefix if origin and origin.record and not origin.correction else stored.event.position

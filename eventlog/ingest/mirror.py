@@ -16,7 +16,8 @@ from eventlog.errors import BadInput
 from eventlog.formats.base import Draft
 from eventlog.formats.claude_code.files import subagent_session_id
 from eventlog.formats.claude_code.transcript import ClaudeCode
-from eventlog.ingest.transcript import PushedTranscript, opening, pushed_lines
+from eventlog.ingest.readers.pushed import PushedReader, open_generation, pushed_records, taking_records
+from eventlog.ingest.write import Writer
 from eventlog.log import EventLog
 from eventlog.model.fields import Record, text_at
 from eventlog.model.masking import is_stub
@@ -101,7 +102,7 @@ class Mirror:
 
     def __init__(self, log: EventLog) -> None:
         self._log = log
-        self._open: dict[Address, PushedTranscript] = {}  # The least recently used first.
+        self._open: dict[Address, PushedReader] = {}  # The least recently used first.
 
     def append(self, address: Address, entries: Sequence[Record]) -> None:
         """Add the entries that the transcript lacks, all or none."""
@@ -111,15 +112,13 @@ class Mirror:
         if not entries:
             return
         # Taken out, and put back only after the commit: after a failure it would remember lines that are not there.
-        transcript = self._caught_up(address, self._open.pop(address, None))
+        reader = self._caught_up(address, self._open.pop(address, None))  # The long part, outside the write lock.
         with self._log.transaction():
             if self._generation(address) is None:
-                self._start(address, 1)
-            transcript = self._caught_up(
-                address, transcript
-            )  # The first time did the long part, outside the write lock.
-            self._log.write([event for record in transcript.new_events(entries) for event in record])
-        self._open[address] = transcript
+                self._start(address)
+            reader = self._caught_up(address, reader)
+            Writer(self._log).write(reader, reader.changes_for(entries))
+        self._open[address] = reader
         if len(self._open) > OPEN_TRANSCRIPTS_MAX:
             del self._open[next(iter(self._open))]
 
@@ -127,7 +126,9 @@ class Mirror:
         """The transcript. An entry that was sent again with changes keeps its place, and has its latest content."""
         with self._log.store.snapshot():
             generation = self._generation(address)
-            lines = pushed_lines(self._log.store, generation) if generation else ()
+            lines = (
+                [stored.record or b"" for stored in pushed_records(self._log.store, generation)] if generation else ()
+            )
             entries = (json.loads(line) for line in lines if not is_stub(line))
             return list({text_at(each, "uuid") or number: each for number, each in enumerate(entries)}.values())
 
@@ -136,7 +137,7 @@ class Mirror:
         with self._log.transaction():
             for each in [address, *(self.subagents(address) if address.subpath is None else ())]:
                 if found := self._find(each):
-                    self._start(each, found.generation.number + 1)
+                    self._start(each)
                     self._clear_sessions(found.generation)
 
     def sessions(self, project: str) -> list[Mirrored]:
@@ -159,8 +160,7 @@ class Mirror:
                 yield event.session_id, generation.source_key, source.path
 
     def _generation(self, address: Address) -> Generation | None:
-        key, sources = address.source_key, sources_in(self._log.store, address.session_id)
-        return next((each for each, _, _ in reversed(sources) if each.source_key == key), None)
+        return taking_records(self._log.store, address.source_key)
 
     def _find(self, address: Address) -> Mirrored | None:
         generation = self._generation(address)
@@ -176,17 +176,17 @@ class Mirror:
         written_at_ms = round(datetime.fromisoformat(rows[0][0]).timestamp() * 1000)
         return Mirrored(address, generation, written_at_ms, rows[0][1], self._log.store.version(REDACTIONS_STREAM))
 
-    def _caught_up(self, address: Address, transcript: PushedTranscript | None) -> PushedTranscript:
-        generation = self._generation(address) or Generation(address.source_key, 1)
-        if transcript is None or transcript.generation != generation or transcript.is_outdated:
-            transcript = PushedTranscript(
-                self._log, generation, SdkEntries(address.session_id, self._log.store), "uuid"
-            )
-        transcript.catch_up()
-        return transcript
+    def _caught_up(self, address: Address, reader: PushedReader | None) -> PushedReader:
+        store, generation = self._log.store, self._generation(address) or Generation(address.source_key, 0)
+        if reader is None or reader.generation != generation or reader.is_outdated:
+            reader = PushedReader(store, generation, SdkEntries(address.session_id, store), "uuid")
+        reader.catch_up()
+        return reader
 
-    def _start(self, address: Address, number: int) -> None:
-        self._log.write([opening(Generation(address.source_key, number), SdkEntries, address.session_id, address.path)])
+    def _start(self, address: Address) -> None:
+        self._log.write(
+            [open_generation(self._log.store, address.source_key, SdkEntries, address.session_id, address.path)[1]]
+        )
 
     def _clear_sessions(self, generation: Generation) -> None:
         """Early versions kept subagents in the main transcript, so it may have written to several sessions."""

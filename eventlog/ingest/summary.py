@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import attrs
 
 from eventlog.ingest.files import SourceFile
-from eventlog.store.rows import SealedEvent
+from eventlog.model.event import Event
 
 # A file full of damage gets this many lines, and then only its count in the summary.
 NOTICES_PER_FILE_MAX = 20
@@ -41,6 +41,11 @@ class ImportSummary:
     damaged: int = 0
     notices: list[Notice] = attrs.field(factory=list, repr=False)
     excluded: int = attrs.field(default=0, kw_only=True)  # Files of excluded projects.
+    masked: int = attrs.field(default=0, kw_only=True)  # Events that were masked on their way in.
+    erased: int = attrs.field(default=0, kw_only=True)  # Events that were erased here, as another log had.
+    undecided: int = attrs.field(
+        default=0, kw_only=True
+    )  # Events that another log has erased, and this one still holds.
 
 
 class Tally:
@@ -51,6 +56,7 @@ class Tally:
     ) -> None:
         self.summary = ImportSummary()
         self._on_notice, self._on_progress = on_notice, on_progress
+        self.stream: BinaryIO | None = None  # The file that is being read.
         self._bytes_done = self._bytes_total = 0
 
     def expect(self, size: int) -> None:
@@ -60,12 +66,13 @@ class Tally:
         self._bytes_done += size
         self._progress(0)
 
-    def add(self, events: Sequence[SealedEvent], bytes_into_file: int = 0) -> None:
+    def add(self, events: Sequence[Event], masked: int) -> None:
         types = Counter(event.type for event in events)
         self.summary.events += len(events)
         self.summary.messages += types["message"]
         self.summary.damaged += types["damaged"]
-        self._progress(bytes_into_file)
+        self.summary.masked += masked
+        self._progress(self.stream.tell() if self.stream and not self.stream.closed else 0)
 
     def finish(self, events: int, *, is_rewritten: bool = False) -> None:
         """Count a file that gave so many events."""

@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import zip_longest
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from eventlog.errors import BadInput
-from eventlog.model.jsontext import from_data, to_data
+from eventlog.model.jsontext import from_data, map_strings, to_data
 from eventlog.model.payloads import MASK
 
 SECRET_LENGTH_MIN = 4
@@ -22,7 +21,7 @@ _EVENT_STRUCTURE = frozenset(
     | {"parent_session_id", "forked_from", "event_id", "event_ids", "reason", "targets", "format", "name", "prices"}
     | {"origin", "revisions", "key", "models", "actor", "status", "action_id", "tool", "argument"}
     | {"pruned", "session_id", "exclusion", "salt", "digest", "log_id", "root", "base_root", "verifier"}
-    | {"file", "poll_id"}
+    | {"file", "poll_id", "folder_digest"}
 )
 _BLOCK_STRUCTURE = frozenset({"type", "id", "tool_use_id", "spill"})
 # What reports group by. A secret is masked here too, but blanking an event leaves these.
@@ -82,6 +81,12 @@ class Masker:
             text = _JSON_TOKEN.sub(self._token, text)
         return self._pattern.sub(MASK, text)
 
+    def content(self, event_type: str, data: str, record: bytes | None) -> tuple[str, bytes | None]:
+        """An event's `data` and its source record."""
+        if record and not is_stub(record):  # A tool's saved output has no structure to keep.
+            record = _encoded(self.text(_decoded(record))) if event_type == "spill" else self.record(record)
+        return self.data(data), record
+
     def data(self, data: str) -> str:
         """An event's `data`, with its structure as it was."""
         return _map_data(data, self.text, self._foreign, self._foreign) if self.finds(data) else data
@@ -89,10 +94,6 @@ class Masker:
     def record(self, raw: bytes) -> bytes:
         """A source record, with every other byte as it was. JSON stays JSON."""
         return _encoded(self._document(_decoded(raw))) if self.finds(raw) else raw
-
-    def plain_record(self, raw: bytes) -> bytes:
-        """A source record that has no structure to keep, such as a tool's output."""
-        return _encoded(self.text(_decoded(raw)))
 
     def _foreign(self, value: Any) -> Any:
         return json.loads(self._document(json.dumps(value)))
@@ -127,7 +128,7 @@ def blank_data(data: str) -> str:
 
 def blank_record(raw: bytes, *, is_plain: bool = False) -> bytes:
     """A source record with all of its content masked. Unless it `is_plain`, its structure and usage stay."""
-    return raw if is_stub(raw) else _encoded(_blank_document(_decoded(raw), is_plain))
+    return blank_except(raw, (), is_plain=is_plain)
 
 
 def is_stub(record: bytes | None) -> bool:
@@ -135,102 +136,18 @@ def is_stub(record: bytes | None) -> bool:
     return bool(record and STUB.fullmatch(record))
 
 
-def blank_within(raw: bytes, texts: Collection[str], names: Collection[tuple[str, ...]]) -> bytes:
-    """A document with some of its content masked: these whole texts, and the objects with these names."""
-
-    def masked(value: Any, key: str) -> Any:
-        if isinstance(value, dict):
-            return _blank(value) if _name_of(value) in names else {k: masked(item, k) for k, item in value.items()}
-        if isinstance(value, list):
-            return [masked(item, "") for item in value]
-        return _blank(value, key) if isinstance(value, str) and value.strip() in texts else value
-
-    value = _parsed(_decoded(raw))
-    if value is _NOT_JSON or (new := masked(value, "")) == value:
-        return raw
-    return json.dumps(new, separators=(",", ":")).encode()
+def blank_except(raw: bytes, kept: Collection[str], *, is_plain: bool = False) -> bytes:
+    """A source record with all of its content masked, apart from these whole texts."""
+    return raw if is_stub(raw) else _encoded(_blank_document(_decoded(raw), is_plain, kept))
 
 
-def blanked_objects(raw: bytes) -> set[tuple[str, ...]]:
-    """The names of the messages in a document that have all of their content masked."""
-    names, pending = set(), [_parsed(_decoded(raw))]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict) and (name := _name_of(value)):
-            if _blank(value) == value and MASK in repr(value):
-                names.add(name)
-        elif isinstance(value, dict | list):
-            pending += value.values() if isinstance(value, dict) else value
-    return names
+def mask_texts(data: str, texts: Collection[str]) -> str:
+    """An event's `data` with these whole texts masked."""
 
+    def masked(text: str) -> str:
+        return MASK if text.strip() in texts else text
 
-def _name_of(message: dict[str, Any]) -> tuple[str, ...] | None:
-    """A message's id and time, in the formats that keep a whole session in one document."""
-    ids = [str(message[key]) for key in ("id", "uuid", "step_id") if key in message]
-    return (*ids, str(message.get("timestamp"))) if ids else None
-
-
-class Unmasked(NamedTuple):
-    """What comparing masked content with its possible original shows."""
-
-    fits: bool  # The two are equal, apart from the masked parts.
-    secrets: list[str]  # The original of each mask that is part of a longer text.
-    whole_texts: list[str]  # The original of each text that was masked whole.
-
-
-def unmask(masked: Any, value: Any) -> Unmasked:
-    """Compare two JSON values, or two source records."""
-    if isinstance(masked, bytes):
-        texts = _decoded(masked).strip(_PADDING), _decoded(value).strip(_PADDING)
-        masked, value = texts if _parsed(texts[0]) is _NOT_JSON else map(_parsed, texts)
-    fits, secrets, whole_texts = True, [], []
-    for old, new in _differences(masked, value, ""):
-        if old == MASK:
-            whole_texts += [new] if isinstance(new, str) else []
-        elif isinstance(old, str) and isinstance(new, str) and (hidden := _in_place_of_masks(old, new)):
-            secrets += hidden
-        else:
-            fits = False
-    return Unmasked(fits, secrets, whole_texts)
-
-
-def _differences(masked: Any, value: Any, key: str) -> Iterator[tuple[Any, Any]]:
-    """The values that differ. Blanking also drops a tool's own objects and the keys that are data."""
-    if masked == value or (masked in ({}, []) and key in _FOREIGN_CONTENT):
-        return
-    if masked == {} and key in ("value", "settings"):  # Pruning empties these too.
-        return
-    if isinstance(masked, dict) and isinstance(value, dict):
-        for name in masked.keys() | value.keys():
-            if name in masked and name in value:
-                yield from _differences(masked[name], value[name], name)
-            elif _FIELD_NAME.fullmatch(name):
-                yield None, name
-    elif isinstance(masked, list) and isinstance(value, list):
-        for pair in zip_longest(masked, value):
-            yield from _differences(*pair, "")
-    elif isinstance(masked, str) and isinstance(value, str) and f'"{MASK}"' in masked:
-        # JSON within a string, where a masked number has gained quotes.
-        inner = _parsed(masked), _parsed(value)
-        is_json = all(isinstance(each, dict | list) for each in inner) and not _in_place_of_masks(masked, value)
-        yield from _differences(*inner, "") if is_json else [(masked, value)]
-    else:
-        yield masked, value
-
-
-def _in_place_of_masks(masked: str, text: str) -> list[str] | None:
-    """What the text has where `masked` has masks; None if the two differ anywhere else."""
-    first, *pieces = masked.split(MASK)
-    if not pieces or not text.startswith(first) or not text[len(first) :].endswith(pieces[-1]):
-        return None
-    rest, hidden = text[len(first) : len(text) - len(pieces[-1])], []
-    for piece in filter(None, pieces[:-1]):
-        # A secret may hold the very characters that follow it, but not as its first few.
-        if (end := rest.find(piece, min(SECRET_LENGTH_MIN, len(rest) - len(piece)))) < 0:
-            return None
-        hidden.append(rest[:end])
-        rest = rest[end + len(piece) :]
-    return [*hidden, rest]
+    return _map_data(data, masked, lambda label: label, lambda value: map_strings(masked, value))
 
 
 def strings_in(document: str | bytes) -> set[str]:
@@ -238,6 +155,12 @@ def strings_in(document: str | bytes) -> set[str]:
     tokens = _JSON_TOKEN.finditer(document if isinstance(document, str) else _decoded(document))
     values = (_parsed(token[1]) for token in tokens if token[1] and not token[2])
     return {value.strip() for value in values if isinstance(value, str)}
+
+
+def whole_texts(form: dict[str, Any]) -> set[str]:
+    """What a person, a model or a tool wrote in an event."""
+    keys = ("text", "thinking", "input", "output", "summary", "target", "data")
+    return {text.strip() for each in (form, *form.get("blocks", ())) for key in keys if (text := each.get(key))} - {""}
 
 
 def quoted_by_copies(data: str) -> set[str]:
@@ -270,31 +193,32 @@ def _map_data(
     return data if masked == form else to_data(masked)
 
 
-def _blank_document(text: str, is_plain: bool = False) -> str:
+def _blank_document(text: str, is_plain: bool = False, kept: Collection[str] = ()) -> str:
     body = text.strip(_PADDING)
     value = _NOT_JSON if is_plain else _parsed(body)
-    if not body or (blank := _blank(value)) == value:
+    if not body or (blank := _blank(value, "", kept)) == value:
         return text
     masked = json.dumps(blank, separators=(",", ":")) if isinstance(value, dict | list) else MASK
     return text.replace(body, masked, 1)
 
 
-def _blank(value: Any, key: str = "") -> Any:
+def _blank(value: Any, key: str = "", kept: Collection[str] = ()) -> Any:
     if isinstance(value, dict):
         if key in _FOREIGN_CONTENT:
-            return {}
+            return value if json.dumps(value, ensure_ascii=False, separators=(",", ":")) in kept else {}
         # Any other "name" may be a file's or a person's.
         keeps_name = key == "agent" or any(each in value for each in _CALL_FIELDS)
         return {
-            name: _blank(item, "tool_name" if keeps_name and name == "name" else name)
+            name: _blank(item, "tool_name" if keeps_name and name == "name" else name, kept)
             for name, item in value.items()
             if _FIELD_NAME.fullmatch(name)
         }
     if isinstance(value, list):
-        return [] if key == "toolUseResult" else [_blank(item, key if key in _PROJECT_KEYS else "") for item in value]
+        item_key = key if key in _PROJECT_KEYS else ""
+        return [] if key == "toolUseResult" else [_blank(item, item_key, kept) for item in value]
     if isinstance(value, str):
         is_structure = _FOREIGN_STRUCTURE.fullmatch(key) and _STRUCTURE_VALUE.fullmatch(value)
-        return value if is_structure or key in _PROJECT_KEYS or not value else MASK
+        return value if is_structure or key in _PROJECT_KEYS or not value or value.strip() in kept else MASK
     return MASK if value is _NOT_JSON else value
 
 

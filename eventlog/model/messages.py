@@ -1,7 +1,4 @@
-"""Messages, their blocks and their token usage. The field names are on disk: never rename one.
-
-The classes have no slots, so that the codec can fill a stored message in one step.
-"""
+"""Messages, their blocks and their token usage. The field names are on disk: never rename one."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
@@ -15,7 +12,7 @@ Role = Literal["user", "assistant", "tool", "system"]
 COUNTERS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
-@attrs.frozen(slots=False, field_transformer=checked)
+@attrs.frozen(field_transformer=checked)
 class TokenUsage:
     """The tokens of one model call. The four counters never overlap."""
 
@@ -39,7 +36,7 @@ class TokenUsage:
         return self.input_tokens + self.output_tokens + cached
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class ContentBlock:
     """The base of the blocks that a message is made of."""
 
@@ -54,20 +51,20 @@ class ContentBlock:
         return FORMS.structure(form, ContentBlock, refuse="blocks")
 
 
-@attrs.frozen(slots=False, field_transformer=checked)
+@attrs.frozen(field_transformer=checked)
 class TextBlock(ContentBlock):
     block_type: ClassVar[str] = "text"
     text: str
 
 
-@attrs.frozen(slots=False, field_transformer=checked)
+@attrs.frozen(field_transformer=checked)
 class ThinkingBlock(ContentBlock):
     block_type: ClassVar[str] = "thinking"
     thinking: str
     signature: str | None = None
 
 
-@attrs.frozen(slots=False, field_transformer=checked)
+@attrs.frozen(field_transformer=checked)
 class ImageBlock(ContentBlock):
     """An image, held as base64 `data` or named by `url`."""
 
@@ -77,7 +74,7 @@ class ImageBlock(ContentBlock):
     url: str | None = None
 
 
-@attrs.frozen(slots=False, field_transformer=checked)
+@attrs.frozen(field_transformer=checked)
 class OpaqueBlock(ContentBlock):
     """A kind of block that eventlog has no class for, kept as its source wrote it."""
 
@@ -86,7 +83,7 @@ class OpaqueBlock(ContentBlock):
     value: dict[str, Any] = attrs.field(hash=False)
 
 
-@attrs.frozen(slots=False, field_transformer=checked)
+@attrs.frozen(field_transformer=checked)
 class ToolUseBlock(ContentBlock):
     block_type: ClassVar[str] = "tool_use"
     id: str
@@ -94,7 +91,7 @@ class ToolUseBlock(ContentBlock):
     input: str  # Usually JSON, but models don't always manage it.
 
 
-@attrs.frozen(slots=False, field_transformer=checked)
+@attrs.frozen(field_transformer=checked)
 class ToolResultBlock(ContentBlock):
     block_type: ClassVar[str] = "tool_result"
     tool_use_id: str
@@ -110,7 +107,7 @@ class ToolResultBlock(ContentBlock):
     exit_code: int | None = attrs.field(default=None, kw_only=True, metadata=SIGNED)
 
 
-@attrs.frozen(slots=False, field_transformer=checked, kw_only=True)
+@attrs.frozen(field_transformer=checked, kw_only=True)
 class ConversationMessage:
     """One message. docs/schema.md explains the optional fields, which carry what a source knows."""
 
@@ -177,9 +174,3 @@ FORMS = Forms(
     unknown_block=OpaqueBlock,
     always_written={ToolResultBlock: ("is_error",), TokenUsage: COUNTERS},
 )
-
-# The codec builds a stored message from just the keys in its form, so the rest must be found on the class.
-for _class in (ConversationMessage, TokenUsage, *BLOCK_CLASSES):
-    for _field in attrs.fields(_class):
-        if _field.default is not attrs.NOTHING:
-            setattr(_class, _field.name, _field.default)

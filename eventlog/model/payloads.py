@@ -16,6 +16,7 @@ REPARSES_STREAM = "$reparses"
 PRUNES_STREAM = "$prunes"
 EXCLUSIONS_STREAM = "$exclusions"
 MERGES_STREAM = "$merges"
+LOSSES_STREAM = "$losses"
 MASK = "[REDACTED]"
 
 ActionKind = Literal["command", "read", "edit", "fetch", "search", "commit"]
@@ -209,6 +210,10 @@ class Exclusion:
     digest: str
     reason: str | None = attrs.field(default=None, kw_only=True)
     lifted: bool = attrs.field(default=False, kw_only=True)  # It ends the exclusion with this digest.
+    subfolders: bool = attrs.field(default=False, kw_only=True)  # It covers the projects in the project's folder.
+    folder_digest: str | None = attrs.field(
+        default=None, kw_only=True
+    )  # Of the name, as agents spell it in a folder's.
 
 
 @attrs.frozen(field_transformer=checked, kw_only=True)
@@ -227,6 +232,15 @@ class Merge:
 
 
 @attrs.frozen(field_transformer=checked)
+class TheirErasures:
+    """The positions of the events that another log has erased and this one holds, as of the last merge."""
+
+    log_id: str
+    undecided: tuple[int, ...] = attrs.field(default=(), converter=as_tuple)
+    kept: tuple[int, ...] = attrs.field(default=(), converter=as_tuple)  # This log's owner chose to keep them.
+
+
+@attrs.frozen(field_transformer=checked)
 class Source:
     """One generation of an imported file. Its records follow."""
 
@@ -234,10 +248,9 @@ class Source:
     format: str | None  # None for an empty file.
     generation: int
     revision: int | None = attrs.field(default=None, kw_only=True)  # Of the parser that read it.
-    # These two tell the file from another of its name once its content is redacted.
     origin: str | None = attrs.field(default=None, kw_only=True)  # A hash of the path that it was read from.
     size: int | None = attrs.field(default=None, kw_only=True)  # In bytes when first read, if it ended a line.
-    masked: bool = False  # Text that was redacted from an earlier generation was masked on the way in.
+    masked: bool | None = None  # False if a redaction lists each of its events that was masked on the way in.
 
 
 @attrs.frozen(field_transformer=checked)
@@ -252,6 +265,13 @@ class Reparse:
     """Every earlier source was read again, with these revisions of the parsers, by the name of their format."""
 
     revisions: dict[str, Any] = attrs.field(hash=False)
+
+
+@attrs.frozen(field_transformer=checked)
+class Loss:
+    """The log was salvaged, and these events could not be saved."""
+
+    event_ids: tuple[str, ...] = attrs.field(converter=as_tuple)
 
 
 @attrs.frozen(field_transformer=checked)
@@ -319,9 +339,11 @@ Payload = (
     | Prune
     | Exclusion
     | Merge
+    | TheirErasures
     | Source
     | Withdrawal
     | Reparse
+    | Loss
     | Spill
     | OtherRecord
     | DamagedRecord
@@ -351,9 +373,11 @@ EVENT_TYPES: dict[type, str] = {
     Prune: "prune",
     Exclusion: "exclusion",
     Merge: "merge",
+    TheirErasures: "erasures",
     Source: "source",
     Withdrawal: "withdrawal",
     Reparse: "reparse",
+    Loss: "loss",
     Spill: "spill",
     OtherRecord: "record",
     DamagedRecord: "damaged",

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from weakref import WeakSet
 
 import attrs
 
-from eventlog.apis.base import Api
+from eventlog.gate import Gate
 from eventlog.log import EventLog
+from eventlog.model.codec import decode
 from eventlog.model.messages import ConversationMessage, TextBlock, ToolResultBlock, ToolUseBlock
-from eventlog.model.payloads import Payload, Repeat, RequestSettings, Retraction, UsageReport
+from eventlog.model.payloads import Payload, Repeat, RequestSettings, Retraction
 from eventlog.model.times import now
 from eventlog.recording.replies import Reply
 from eventlog.replay.alignment import shared_length
@@ -42,8 +43,8 @@ class Call:
 
     asked: Asked
     # Stored with its reply, under `native["call"]`, for playback. They are "retry", "concurrent", "cut" (an error
-    # follows the answer), "resumed", "proxy", "named" (its session has another id than the agent's), "subagent"
-    # and "side".
+    # follows the answer), "resumed", "proxy", "named" (its session has another id than the agent's), "subagent",
+    # "side" and "apart" (it was recorded apart from the session's transcript).
     flags: set[str] = attrs.Factory(set)
     session_id: str = ""
     has_transcript: bool = False  # The agent names the session, and writes the call to its own transcript of it.
@@ -65,19 +66,20 @@ class Recorder:
         self._settings: RequestSettings | None = None
         self._answered_calls: set[str] = set()
         self._response_ids: set[str | None] = set()  # Of the answers that were recorded.
-        self._imported_response_ids: set[str | None] = set()
-        self._imported_prompts: dict[str, str] = {}  # By event id: those that stand.
         self._pending: dict[str, Payload] = {}
+        self._history: set[str] = set()  # The ids of those of them that the program had said before.
 
     def begin(self, call: Call) -> None:
         """Write the request before it is sent, so that not even a crash loses it."""
+        call.flags.update(["apart"] if call.has_transcript else [])
         if call.asked.continued_response:
-            call.asked = in_full(call.asked, list(self._log.session(self._session_id).with_payloads()))
+            session = self._log.recording(self._session_id, is_apart=call.has_transcript)
+            call.asked = in_full(call.asked, list(session.with_payloads()))
         with self._mutex:
             self._in_flight.add(call)
             for each in self._in_flight if len(self._in_flight) > 1 else ():
                 each.flags.add("concurrent")
-            with self._writing(call.asked.api):
+            with self._writing(call):
                 known, old = self._add_request(call)
             call.known = known
             self._learn(known, old)
@@ -87,7 +89,7 @@ class Recorder:
         answer, error = reply
         with self._mutex:
             self._in_flight.discard(call)
-            with self._writing(call.asked.api):
+            with self._writing(call):
                 live, settings = self._live, self._settings
                 known, old = self._add_request(call)
                 has_moved_on = self._live != live
@@ -117,33 +119,28 @@ class Recorder:
 
         Any other answer gets a key of its own, because mock servers and gateways reuse ids for different calls.
         """
-        is_subagent, is_imported = "subagent" in call.flags, answer.response_id in self._imported_response_ids
+        is_subagent = "subagent" in call.flags
         if not (call.keeps_ids and answer.response_id) or answer.response_id in self._response_ids:
-            # By this prefix the importer finds the calls that it has to know by their tokens.
-            key = f"proxy {new_event_id()}" if "proxy" in call.flags else new_event_id()
-            answer, is_imported = attrs.evolve(answer, response_key=key, request_id=None), False
-        event_id = self._add(attrs.evolve(answer, subagent=is_subagent, inherited=is_imported))
-        if is_imported:  # The watcher was quicker, and may have seen only the start of the answer.
-            ids = {name: getattr(answer, name) for name in ("response_id", "request_id", "model", "usage")}
-            self._add(UsageReport(**ids, subagent=is_subagent))
+            answer = attrs.evolve(answer, response_key=new_event_id(), request_id=None)
+        event_id = self._add(attrs.evolve(answer, subagent=is_subagent))
         for report in call.asked.api.extra_calls(answer):
             self._add(attrs.evolve(report, subagent=is_subagent))
         return Known(identity(answer), (event_id,))
 
     @contextmanager
-    def _writing(self, api: Api) -> Iterator[None]:
-        version, self._version, self._pending = self._version, None, {}
+    def _writing(self, call: Call) -> Iterator[None]:
+        version, self._version, self._pending, self._history = self._version, None, {}, set()
         with self._log.transaction():
             if version != (latest := self._log.store.version(self._session_id)):
-                self._load(api)
+                self._load(call)
             yield
             time = now()
             events = [seal_payload(self._session_id, payload, time, key) for key, payload in self._pending.items()]
-            self._log.write(events)
+            self._log.write([event._replace(is_history=event.event_id in self._history) for event in events])
         self._version = latest + len(events)
 
-    def _load(self, api: Api) -> None:
-        session = self._log.session(self._session_id)
+    def _load(self, call: Call) -> None:
+        session, api = self._log.recording(self._session_id, is_apart=call.has_transcript), call.asked.api
         self._latest, self._settings, self._answered_calls, self._response_ids, every = None, None, set(), set(), []
         for event, payload in session.with_payloads():
             self._note(payload)
@@ -152,7 +149,6 @@ class Recorder:
         self._learn(every)
         live = [(event.event_id, message) for event, message in session.live]
         self._live = [event_id for event_id, _ in live]
-        self._imported_prompts = {key: each.text.strip() for key, each in live if each.role == "user" and ":" in key}
         as_logged = [Known(identity(message), (event_id,)) for event_id, message in live]
         unchanged = set(as_logged)
         parts = [Known(identity(message), tuple(part.sources)) for part, message in resumed(api, live)]
@@ -172,19 +168,27 @@ class Recorder:
         old = len(latest) if is_next else 0
         matched: Sequence[Known | None] = [None] * (len(asked.messages) - old)
         if not is_next:
-            matched = call.known or already_logged(self._logged, asked.identities, new_from=asked.answered)
+            matched = call.known or already_logged(self._logged, self._as_logged(asked), new_from=asked.answered)
         known, new = latest[:old], {}
-        staying = {event_id for each in matched if each for event_id in each.event_ids}
-        replaced = set() if is_next else {text for key, text in self._imported_prompts.items() if key not in staying}
         for index, each in enumerate(matched, old):
             if each is None or not each.event_ids:
                 each = Known(asked.identities[index], (new_event_id(),))
-                new[each.event_ids[0]] = self._marked(call, index, replaced)
+                new[each.event_ids[0]] = self._marked(call, index)
+                self._history.update(each.event_ids if index < asked.answered else ())
             known.append(each)
         event_ids = list({event_id: None for each in known[old:] for event_id in each.event_ids})
         self._restate(self._live + event_ids if is_next else event_ids, asked.settings, new)
         self._latest = asked.identities, known
         return known, old
+
+    def _as_logged(self, asked: Asked) -> list[bytes]:
+        """The identities of a request's messages, each as the log has it or would store it: perhaps with masks."""
+        identities, gate = list(asked.identities), Gate(self._log.store) if self._log.store.private.exists else None
+        for index, message in enumerate(asked.messages):
+            if gate and identities[index] not in self._logged.by_key:
+                event = seal_payload(self._session_id, message, None)._replace(is_history=index < asked.answered)
+                identities[index] = identity(cast(ConversationMessage, decode("message", gate.as_stored(event))))
+        return identities
 
     def _restate(
         self, wanted: list[str], settings: RequestSettings | None, new: dict[str, ConversationMessage] | None = None
@@ -206,17 +210,13 @@ class Recorder:
                 self._add(Repeat(tuple(run)))
         self._live, self._latest = wanted, None
 
-    def _marked(self, call: Call, index: int, replaced: set[str]) -> ConversationMessage:
-        """Neither the opening that `to_request` supplies nor what an agent puts before a prompt is a prompt.
-
-        Nor is the agent's wording of an imported prompt. `replaced` has the texts of those that this request lacks.
-        """
+    def _marked(self, call: Call, index: int) -> ConversationMessage:
+        """Neither the opening that `to_request` supplies nor what an agent puts before a prompt is a prompt."""
         messages, message = call.asked.messages, call.asked.messages[index]
         following = next(
             (messages[n].role for n in range(index + 1, len(messages)) if messages[n].role != "system"), None
         )
-        is_reworded = any(isinstance(block, TextBlock) and block.text.strip() in replaced for block in message.blocks)
-        is_agents_own = following == "user" or is_reworded or _is_summary(message)
+        is_agents_own = following == "user" or _is_summary(message)
         is_context = call.has_transcript and message.role == "user" and is_agents_own
         return attrs.evolve(
             message, injected=is_context or message.text == NO_OPENING, subagent="subagent" in call.flags
@@ -239,8 +239,6 @@ class Recorder:
             self._settings = payload
         elif isinstance(payload, ConversationMessage) and "call" in (payload.native or ()):
             self._response_ids.add(payload.response_id)
-        elif isinstance(payload, ConversationMessage) and payload.response_id:
-            self._imported_response_ids.add(payload.response_id)
         for block in payload.blocks if isinstance(payload, ConversationMessage) else ():
             if isinstance(block, ToolResultBlock):
                 self._answered_calls.add(block.tool_use_id)

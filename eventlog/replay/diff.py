@@ -135,7 +135,7 @@ def _call_changes(a: Sequence[ToolCall], b: Sequence[ToolCall]) -> Iterator[Call
 
 def _tokens(session: Session) -> RunTokens:
     """The reports give a shared model call to one session alone. Here it counts for each run that has it."""
-    responses = calls_in(session.events, with_copies=True)
+    responses = calls_in(session.events, None)
     known = [usage for usage in responses.values() if usage.is_known]
     sums = [sum(getattr(usage, name) for usage in known) for name in COUNTERS]
     counters = [None if responses and not known else count for count in (*sums, sum(sums))]

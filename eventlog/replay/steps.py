@@ -49,14 +49,14 @@ def numbered_session(first: str, number: int) -> str:
 def recorded_steps(log: EventLog, session_id: str) -> list[Step]:
     """The steps of a session, and those that the proxy sorted into its subagents and its run's other sessions."""
     with log.store.snapshot() as db:
-        steps = _steps_of(log.session(session_id))
+        steps = _steps_of(log.recording(session_id))
         if not steps or any(step.has("proxy") for step in steps):
             later = [
                 each for each in ids_with_prefix(db, f"{session_id}.", -1, Filters()) if _is_numbered(each, session_id)
             ]
             families = [log.sessions(Filters(each, subagents=True)) for each in (session_id, *later)]
             others = {each.session_id for family in families for each in family} - {session_id}
-            steps += [step for each in others for step in _steps_of(log.session(each)) if step.has("proxy")]
+            steps += [step for each in others for step in _steps_of(log.recording(each)) if step.has("proxy")]
     steps.sort(key=lambda step: step.history[step.start][0].position)
     for number, step in enumerate(steps, 1):
         step.number = number

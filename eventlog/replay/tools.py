@@ -35,7 +35,7 @@ def recorded_tools(log: EventLog, session_id: str) -> dict[str, Callable[..., An
     """
     results = ToolResults(log, session_id)
     definitions: dict[str, Record] = {}
-    for _, request in log.session(session_id).with_payloads():
+    for _, request in log.recording(session_id).with_payloads():
         if isinstance(request, RequestSettings) and (api := APIS.get(request.api)):
             tools = [tool for tool in request.settings.get("tools") or () if isinstance(tool, dict)]
             definitions |= {function["name"]: function for function in api.read_tools(tools) if function}
@@ -106,7 +106,7 @@ class ToolResults:
     def __init__(self, log: EventLog, session_id: str) -> None:
         self.unused: dict[str, list[tuple[str, ToolResultBlock]]] = defaultdict(list)
         self._session_id, self._mutex = session_id, threading.Lock()
-        history = log.session(session_id).with_payloads()
+        history = log.recording(session_id).with_payloads()
         blocks = {event.position: each.blocks for event, each in history if type(each) is ConversationMessage}
         for pairing in log.tool_calls(session=session_id):
             if pairing.call_position in blocks and pairing.result_position in blocks:

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 from eventlog.model.codec import encode
 from eventlog.model.event import Event
 from eventlog.model.payloads import Continuation, Retraction
-from eventlog.store.sources import Generation, record_of
+from eventlog.store.sources import Generation, record_number
 from eventlog.store.store import Store
 from projections.events import withdrawn
 
@@ -37,7 +37,7 @@ def continued(store: Store, db: Connection, own: Sequence[Event]) -> list[Event]
     starts = {_source_key(each): each.occurred_at or "" for each in own if each.type == "continuation"}
     before, after, reverted = [], [], []
     for event in own:
-        if not record_of(event.event_id) or _source_key(event) == _source_key(newest):
+        if not record_number(event) or _source_key(event) == _source_key(newest):
             after.append(event)
         elif event.event_id in kept or event.type not in ("message", "compaction", "retraction", "repeat"):
             before.append(event)
@@ -74,7 +74,7 @@ def _chain(store: Store, db: Connection, continuation: Event) -> Iterator[_File]
         end = min(end, _records_before(link))
         link = file.continuation
         count = end - _records_before(link)
-        yield file._replace(events=[each for each in file.events if 0 < _record_number(each) <= count])
+        yield file._replace(events=[each for each in file.events if 0 < record_number(each) <= count])
 
 
 def _source_of(store: Store, continuation: Event) -> Event | None:
@@ -83,9 +83,10 @@ def _source_of(store: Store, continuation: Event) -> Event | None:
         SELECT event_id FROM events INDEXED BY source_events
         WHERE type = 'source' AND substr(json_extract(data, '$.path'), -length(?1)) = ?1
     """
-    names = [event_id for (event_id,) in store.fetch(sql, (cast(Continuation, continuation.payload).file,))]
-    fullest = max(names, key=lambda name: Generation.of_event(name).extent(store)[0], default=None)
-    return stored.event if fullest and (stored := store.find(fullest)) else None
+    rows = store.fetch(sql, (cast(Continuation, continuation.payload).file,))
+    generations = filter(None, (Generation.of_event(event_id) for (event_id,) in rows))
+    fullest = max(generations, key=lambda generation: generation.extent(store)[0], default=None)
+    return stored.event if fullest and (stored := store.find(fullest.event_id())) else None
 
 
 def _records_before(continuation: Event | None) -> int:
@@ -94,7 +95,3 @@ def _records_before(continuation: Event | None) -> int:
 
 def _source_key(event: Event) -> str:
     return event.event_id.partition(":")[0]
-
-
-def _record_number(event: Event) -> int:
-    return found[1] if (found := record_of(event.event_id)) else 0

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from eventlog.errors import StorageError
 from eventlog.store.connection import SALVAGE_ADVICE
-from eventlog.store.released import RELEASED, Released, fingerprint
 from eventlog.store.schema import GUARDS, SEEN_FILES, TABLES
 from projections import Projection, projection
 from projections.projection import CURSORS, TRUTH, quote
@@ -44,8 +43,7 @@ class Layout:
                 before, self._all = self._all, definitions(db)
                 self.made_by[each.name] = {name: made for name, made in self._all.items() if name not in before}
                 self.objects[each.name] = projection.objects(db, each.name)
-        released = {name for each in RELEASED for name in each.definitions}
-        self._our_names = {name.lower() for name in self._all.keys() | released}
+        self._our_names = {name.lower() for name in self._all}
 
     def differences(self, db: Connection) -> Iterator[str]:
         """What is wrong outside the projections' own tables, in words."""
@@ -114,13 +112,12 @@ class Layout:
 
     def _drop_projection(self, db: Connection, each: Projection, version: object) -> None:
         """Drop what the code says is the projection's, whatever the file says. A user's table of that name stays."""
-        released = {name for old in RELEASED if old.name == each.name for name in old.definitions}
         made = self.made_by[each.name]
-        for name in [*made, *released]:
+        for name in made:
             found = definitions(db).get(name)
-            if found and (version == each.version or name in released or found == made.get(name)):
+            if found and (version == each.version or found == made[name]):
                 _drop(db, name, found.kind)
-        if version == each.version or released_as(each.name, version):
+        if version == each.version:
             db.execute("DELETE FROM projections WHERE name = ?", (each.name,))
 
     def detach_damaged(self, db: Connection) -> None:
@@ -137,15 +134,6 @@ class Layout:
         finally:
             db.execute("PRAGMA writable_schema = RESET")
         db.executemany("DELETE FROM projections WHERE name = ?", [(name,) for name in self.made_by])
-
-
-def released_as(name: str, version: object) -> Released | None:
-    return next((each for each in RELEASED if each.name == name and each.has_version(version)), None)
-
-
-def altered_since(released: Released, found: dict[str, Definition]) -> list[str]:
-    known = released.definitions
-    return [name for name in known if name not in found or fingerprint(found[name].sql) != known[name]]
 
 
 def _drop(db: Connection, name: str, kind: str) -> None:

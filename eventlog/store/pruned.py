@@ -1,14 +1,39 @@
-"""What is left of an event and of a source record once they are pruned."""
+"""Which sessions were pruned, and what is left of an event and of a source record once they are."""
 
 import hashlib
-import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
+from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data, to_data
 from eventlog.model.masking import STUB, blank_data, blank_record
-from eventlog.model.payloads import MASK
+from eventlog.model.payloads import MASK, PRUNES_STREAM, Prune
+from eventlog.store.store import EVENT_COLUMNS, Store
 from projections.actions import without_hash
+from projections.copies.proxied import call_flags
+
+
+class Pruned(NamedTuple):
+    at: str
+    prune: Prune
+
+    def in_words(self) -> str:
+        return f"pruned on {self.at[:10]}" + (f" ({self.prune.reason})" if self.prune.reason else "")
+
+
+def prune_prefix(session_id: str) -> str:
+    """How the ids of a session's prune events begin, so that the index of ids finds them."""
+    return f"prune:{session_id[:400]}:"
+
+
+def last_prune(store: Store, session_id: str) -> Pruned | None:
+    sql = f"""
+        SELECT {EVENT_COLUMNS} FROM events WHERE event_id > ?1 AND event_id < ?1 || 'g'
+        AND +session_id = '{PRUNES_STREAM}' AND type = 'prune' ORDER BY +position DESC
+    """
+    events = map(Event._make, store.fetch(sql, (prune_prefix(session_id),)))
+    found = (Pruned(event.recorded_at, cast(Prune, event.payload)) for event in events)
+    return next((pruned for pruned in found if pruned.prune.session_id == session_id), None)
 
 
 class Stub(NamedTuple):
@@ -16,28 +41,21 @@ class Stub(NamedTuple):
 
     digest: str  # Of the record with all of its content masked.
     length: int | None  # None if the record had masks, since its original has another length.
-    record_id: str | None  # Only for records that are known by their ids, such as the rows of a database.
     ends_line: bool
 
     @classmethod
-    def of(cls, raw: bytes, record_id: str | None = None) -> Self:
+    def of(cls, raw: bytes) -> Self:
         length = None if MASK.encode() in raw else len(raw)
-        return cls.read(raw) or cls(_digest(raw), length, record_id, raw.endswith(b"\n"))
+        return cls.read(raw) or cls(_digest(raw), length, raw.endswith(b"\n"))
 
     @classmethod
     def read(cls, record: bytes | None) -> Self | None:
         """None unless the record is a stub."""
-        if not (found := STUB.fullmatch(record or b"")):
-            return None
-        try:
-            record_id = json.loads(b'"%s"' % found[3]) or None
-        except ValueError:
-            return None
-        return cls(found[1].decode(), int(found[2]) if found[2] else None, record_id, bool(found[4]))
+        found = STUB.fullmatch(record or b"")
+        return cls(found[1].decode(), int(found[2]) if found[2] else None, bool(found[4])) if found else None
 
     def __bytes__(self) -> bytes:
-        record_id = json.dumps(self.record_id or "")[1:-1].replace("\x7f", "\\u007f")
-        return f"\0{self.digest} {self.length or ''} {record_id}".encode() + b"\n" * self.ends_line
+        return f"\0{self.digest} {self.length or ''} ".encode() + b"\n" * self.ends_line
 
     def fits(self, record: bytes) -> bool:
         """Whether a record, or the stub of one, could be the one that was pruned."""
@@ -57,8 +75,8 @@ def prune_data(event_type: str, data: str, actions: Sequence[Sequence[Any]] = ()
     if event_type == "message":
         form.setdefault("pruned", [list(each) for each in actions])
         form.pop("native", None)
-        if (call := original.get("native", {}).get("call")) and isinstance(call, dict) and call.get("proxy"):
-            form["native"] = {"call": {"proxy": True}}  # Import must still know that the proxy recorded it.
+        if flags := {name: True for name, is_set in call_flags(original).items() if is_set is True}:
+            form["native"] = {"call": flags}  # By these its copies are known.
         for block in form["blocks"]:
             for each in (block, *block.get("attachments", ())):
                 each.update({"value": {}} if "value" in each else {})

@@ -2,18 +2,21 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from eventlog.errors import BadInput, PastLimit
 from eventlog.model.codec import unstructure
 from eventlog.model.event import Event
 from eventlog.model.jsontext import RECORD_BYTES_MAX, readable, to_data
-from eventlog.model.payloads import EVENT_TYPES, RESERVED_PREFIX, Payload
+from eventlog.model.payloads import EVENT_TYPES, REDACTIONS_STREAM, RESERVED_PREFIX, Payload, RedactedEvent, Redaction
+from eventlog.model.times import now
 from eventlog.store.hashing import SALT_BYTES, commit
 from eventlog.store.records import pack, unpack
 
 ID_LENGTH_MAX = 512
+# Keeps a redaction event within the size limit, whatever its targets' ids are.
+TARGETS_PER_EVENT_MAX = 20_000
 
 
 class SealedEvent(NamedTuple):
@@ -29,6 +32,10 @@ class SealedEvent(NamedTuple):
     packed_record: bytes | None = None
     recorded_at: str | None = None  # Set only for an event that comes from another log.
     form: dict[str, Any] | None = None  # `data` before it became JSON, which saves the folds from parsing it.
+    # The rest is for the gate.
+    masked_because: str | None = None  # If its content is masked: the reason for the redaction that will list it.
+    restates: tuple[str, ...] = ()  # If its record says an erased event again: all the logged events that it says.
+    is_history: bool = False  # A recorded program said it before, and has now sent it again.
 
 
 class StoredEvent(NamedTuple):
@@ -46,6 +53,13 @@ class StoredEvent(NamedTuple):
     def record(self) -> bytes | None:
         """The bytes of the source record that this event carries, if it carries one."""
         return None if self.packed_record is None else unpack(self.packed_record, self.event.data)
+
+    def sealed(self) -> SealedEvent:
+        """For an exact copy of the log."""
+        _, session_id, _, event_id, kind, occurred_at, recorded_at, data = self.event
+        return SealedEvent(
+            session_id, event_id, kind, occurred_at, data, self.salt, self.commitment, self.packed_record, recorded_at
+        )
 
     @property
     def is_masked(self) -> bool:
@@ -85,6 +99,14 @@ def seal_payload(
         raise TypeError(f"expected a ConversationMessage, not {type(payload).__name__}")
     form, event_id = unstructure(payload), new_event_id() if event_id is None else event_id
     return seal(session_id, event_id, EVENT_TYPES[type(payload)], to_data(form), occurred_at, record, form)
+
+
+def redaction_events(targets: Sequence[tuple[str, bytes]], reason: str | None) -> Iterator[SealedEvent]:
+    """Each target is the id of a masked event, with the commitment to what is left of it."""
+    for start in range(0, len(targets), TARGETS_PER_EVENT_MAX):
+        some = targets[start : start + TARGETS_PER_EVENT_MAX]
+        redaction = Redaction(tuple(RedactedEvent(event_id, left.hex()) for event_id, left in some), reason)
+        yield seal_payload(REDACTIONS_STREAM, redaction, now())
 
 
 def new_event_id() -> str:

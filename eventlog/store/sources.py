@@ -1,7 +1,6 @@
 """The generations of imported files in a log. An event's id names its source, generation and record."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
@@ -9,12 +8,8 @@ from eventlog.model.event import Event
 from eventlog.model.payloads import Source
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import EVENT_COLUMNS, SELECT_STORED, Store
+from projections.origins import Origin, origin_of
 
-# A reparse gives a corrected event the id of the original, this mark and a number.
-CORRECTION_MARK = "~"
-
-_IMPORTED_ID = re.compile(r"([0-9a-f]+):([0-9]{1,18}):([1-9][0-9]{0,18}):[0-9]+(?:~[0-9]+)?")
-_SOURCE_ID = re.compile(r"[^:]+:[0-9]{1,18}:0:0")
 _RECORDS_PER_PAGE = 50
 _IN_GENERATION = "event_id > :prefix AND event_id < :prefix || 'a'"  # A digit follows the prefix.
 _RECORDS = f"events JOIN sources USING (position) WHERE {_IN_GENERATION}"
@@ -27,9 +22,9 @@ class Generation(NamedTuple):
     number: int
 
     @classmethod
-    def of_event(cls, event_id: str) -> "Generation":
-        source_key, number, *_ = event_id.split(":")
-        return cls(source_key, int(number))
+    def of_event(cls, event_id: str) -> "Generation | None":
+        origin = origin_of(event_id)
+        return cls(origin.source_key, origin.generation) if origin else None
 
     @property
     def prefix(self) -> str:
@@ -37,13 +32,25 @@ class Generation(NamedTuple):
 
     def event_id(self, record: int = 0, part: int = 0) -> str:
         """Record 0 is the source event itself."""
-        return f"{self.prefix}{record}:{part}"
+        return Origin(*self, record, part).event_id
 
     def holds(self, event_id: str) -> bool:
         return event_id.startswith(self.prefix)
 
-    def has_events(self, store: Store) -> bool:
-        return bool(store.fetch(f"SELECT 1 FROM events WHERE {_IN_GENERATION} LIMIT 1", {"prefix": self.prefix}))
+    @staticmethod
+    def numbers(store: Store, source_key: str) -> list[int]:
+        """Those of a source's generations. Part of an export can bring records without their source event."""
+        numbers, after = [], f"{source_key}:"
+        sql = "SELECT min(event_id) FROM events WHERE event_id > ? AND event_id < ?"
+        while event_id := store.fetch(sql, (after, f"{source_key};"))[0][0]:
+            generation = Generation.of_event(event_id)
+            numbers += [generation.number] if generation else []
+            after = f"{generation.prefix}a" if generation else event_id
+        return numbers
+
+    def last_record(self, store: Store) -> int:
+        sql = f"SELECT max(CAST(substr(event_id, length(:prefix) + 1) AS INTEGER)) FROM events WHERE {_IN_GENERATION}"
+        return store.fetch(sql, {"prefix": self.prefix})[0][0] or 0
 
     def extent(self, store: Store) -> tuple[int, int | None]:
         """How many records it has, and the position of the last."""
@@ -64,36 +71,29 @@ class Generation(NamedTuple):
         sql = f"SELECT DISTINCT session_id FROM events WHERE {_IN_GENERATION}"
         return [session_id for (session_id,) in store.fetch(sql, {"prefix": self.prefix})]
 
+    def carrier(self, store: Store, number: int) -> StoredEvent | None:
+        """The event that carries a record."""
+        sql = f"{SELECT_STORED} WHERE {_IN_GENERATION} AND record IS NOT NULL"
+        return next(map(StoredEvent.of_row, store.fetch(sql, {"prefix": f"{self.prefix}{number}:"})), None)
+
     def record(self, store: Store, number: int) -> bytes:
         """The bytes of one record; empty if the log lacks it."""
-        rows = store.fetch(
-            f"{SELECT_STORED} WHERE {_IN_GENERATION} AND record IS NOT NULL", {"prefix": f"{self.prefix}{number}:"}
-        )
-        return (StoredEvent.of_row(rows[0]).record or b"") if rows else b""
+        return ((carrier := self.carrier(store, number)) and carrier.record) or b""
 
-    def repeated_ids(self, store: Store) -> set[str]:
-        """The ids of the messages that its records say again."""
-        sql = f"""
-            SELECT value FROM events, json_each(data, '$.event_ids') WHERE {_IN_GENERATION} AND events.type = 'repeat'
-        """
-        return {event_id for (event_id,) in store.fetch(sql, {"prefix": self.prefix})}
+    def is_withheld(self, store: Store) -> bool:
+        """Whether the log was given some of it without content."""
+        sql = f"SELECT 1 FROM events JOIN erased_events USING (position) WHERE {_IN_GENERATION} AND is_withheld LIMIT 1"
+        return bool(store.fetch(sql, {"prefix": self.prefix}))
 
-    def events(self, store: Store, record: int) -> list[Event]:
-        """The events that came from one record, in log order. Withdrawn ones are included."""
+    def events(self, store: Store, record: int | None = None) -> list[Event]:
+        """The events that came from one record or from all, in log order. Withdrawn ones are included."""
         sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE {_IN_GENERATION} ORDER BY +position"
-        return [*map(Event._make, store.fetch(sql, {"prefix": f"{self.prefix}{record}:"}))]
+        return [*map(Event._make, store.fetch(sql, {"prefix": self.prefix + ("" if record is None else f"{record}:")}))]
 
 
-def record_of(event_id: str) -> tuple[Generation, int] | None:
-    """The generation and the number of the record that an event came from; None if it came from no record."""
-    found = _IMPORTED_ID.fullmatch(event_id)
-    return (Generation(found[1], int(found[2])), int(found[3])) if found else None
-
-
-def original_id(event_id: str) -> str:
-    """An event's id without what a reparse added to it."""
-    original, mark, number = event_id.rpartition(CORRECTION_MARK)
-    return original if mark and number.isdecimal() else event_id
+def record_number(event: Event) -> int:
+    """0 for an event that came from no record."""
+    return origin.record if (origin := origin_of(event.event_id)) else 0
 
 
 def source_key(session_id: str, file_name: str) -> str:
@@ -127,11 +127,6 @@ def recent_sources_in(
     return _read_sources(sorted(map(Event._make, rows)))
 
 
-def has_source(store: Store, key: str) -> bool:
-    sql = "SELECT 1 FROM events WHERE event_id > ?1 || ':' AND event_id < ?1 || ';' AND +type = 'source' LIMIT 1"
-    return bool(store.fetch(sql, (key,)))
-
-
 def _read_sources(events: Iterable[Event]) -> list[tuple[Generation, Event, Source]]:
-    events = (event for event in events if _SOURCE_ID.fullmatch(event.event_id))
-    return [(Generation.of_event(each.event_id), each, cast(Source, each.payload)) for each in events]
+    found = ((Generation.of_event(event.event_id), event) for event in events)
+    return [(generation, event, cast(Source, event.payload)) for generation, event in found if generation]

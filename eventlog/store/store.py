@@ -21,6 +21,7 @@ from eventlog.store.connection import (
 from eventlog.store.forking import Connection, refuse_if_unusable
 from eventlog.store.hashing import leaf_hash
 from eventlog.store.locking import WAIT_S, WriterLock
+from eventlog.store.private import SUFFIX, PrivateFile
 from eventlog.store.rows import SealedEvent, StoredEvent
 from eventlog.store.schema import FORMAT_VERSION, migrate
 
@@ -55,6 +56,7 @@ class Store:
         self._mutex = threading.RLock()
         self._writer_lock: WriterLock | None = None
         self._writing_thread: int | None = None
+        self._private: PrivateFile | None = None
         self._open()
 
     def _open(self) -> None:
@@ -102,7 +104,14 @@ class Store:
 
     def owns(self, path: Path) -> bool:
         """Whether this is the log, or one of the files beside it."""
-        return os.path.realpath(path) in {f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock")}
+        return os.path.realpath(path) in {f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock", SUFFIX)}
+
+    @property
+    def private(self) -> PrivateFile:
+        """The private file as it is now."""
+        if self._private is None or not self._private.is_current:
+            self._private = PrivateFile(self.path)
+        return self._private
 
     def close(self) -> None:
         if self._connection.is_inherited:  # The fork closed it already. It only must not be opened again.
@@ -113,6 +122,7 @@ class Store:
             if lock:  # The last connection to close runs a WAL checkpoint. Behind a stuck writer we aren't the last.
                 stack.enter_context(closing(lock)).take_unless_stuck()
             self._connection.close()
+            self._private = None
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
@@ -173,7 +183,7 @@ class Store:
         ).fetchone()
         versions = {session_id: self.version(session_id) for session_id in {e.session_id for e in events}}
         recorded_now, written, rows, records = now(), [], [], []
-        for session_id, event_id, kind, occurred_at, data, salt, commitment, record, recorded_at, _ in events:
+        for session_id, event_id, kind, occurred_at, data, salt, commitment, record, recorded_at, *_ in events:
             position += 1
             version = versions[session_id] = versions[session_id] + 1
             event = Event(position, session_id, version, event_id, kind, occurred_at, recorded_at or recorded_now, data)

@@ -50,4 +50,4 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
             width *= 2
 
 
-SUBTREES = Projection("subtrees", 1, _SCHEMA, _fold)
+SUBTREES = Projection("subtrees", 1, _SCHEMA, _fold, ignores_withdrawals=True)

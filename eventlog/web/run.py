@@ -18,12 +18,11 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-from eventlog.model.payloads import MASK, ApiError, Inheritance
+from eventlog.model.payloads import MASK, ApiError
 from eventlog.reports import session_details
 from eventlog.reports.sessions import SessionRow, related_rows, session_row
 from eventlog.session import Session
-from eventlog.store.pruned import is_pruned
-from eventlog.store.prunes import last_prune
+from eventlog.store.pruned import is_pruned, last_prune
 from eventlog.timeline import Entry, timeline
 from projections.tool_calls import ToolCall
 
@@ -209,11 +208,9 @@ def _steps_of(entry: Entry, session_id: str) -> Iterator[PageStep]:
 
 
 def _mark(db: Connection, steps: list[PageStep], session: Session) -> None:
-    copies = [payload for _, payload in session.with_payloads() if isinstance(payload, Inheritance)]
-    inherited_ids = {event_id for each in copies for event_id in each.event_ids}
     redactions = session_details.redactions(db, session.session_id)
     for step in steps:
-        step.is_inherited |= step.event.event_id in inherited_ids or (step.kind == "call" and step.item.inherited)
+        step.is_inherited |= step.event.event_id in session.copies or (step.kind == "call" and step.item.inherited)
         if redactions and step.kind == "subagent":
             step.redaction = session_details.family_redaction(db, step.item.session_id, redactions)
         elif redactions and step.kind != "branch":

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from eventlog import BadInput, ConversationMessage, EventLog, checkpoint, import_transcripts, prune, redact, verify
-from eventlog.audit import erasure, redaction
+from eventlog.audit import erasure
 from eventlog.model.payloads import MASK, ApiError, RequestSettings
 from projections import Projection, projection
 from tests.audit.support import SECRET, STRUCTURE, everything_in, files_of, fill, tamper, transcript
@@ -196,7 +196,7 @@ def test_a_damaged_event_is_not_made_lawful_by_masking_it(filled):
 
 
 def test_many_targets_are_split_over_several_events(filled, monkeypatch):
-    monkeypatch.setattr(redaction, "TARGETS_PER_EVENT_MAX", 3)
+    monkeypatch.setattr("eventlog.store.rows.TARGETS_PER_EVENT_MAX", 3)
     redact(filled, text=SECRET)
     result = verify(filled)
     assert (result.ok, [each.positions for each in result.redactions]) == (True, [(2, 3, 4), (5,)])

@@ -8,7 +8,7 @@ import pytest
 from eventlog import EventLog, find_secrets, import_transcripts, redact, verify
 from eventlog.adapters.claude_agent_sdk import EventLogSessionStore
 from eventlog.ingest.importer import Importer
-from eventlog.ingest.transcript import MAYBE_REDACTED
+from eventlog.ingest.readers.file import MAYBE_ERASED
 from tests.audit.support import everything_in
 from tests.formats import builders as b
 from tests.support import (
@@ -57,7 +57,7 @@ def test_a_rewrite_with_two_lines_that_could_be_the_redacted_one_keeps_both_and_
     redact_by(log, "positions", "chat")
     notices = [notice.text for notice in imported(rewritten).notices]
     assert live_texts(log, "chat") == live
-    assert (MAYBE_REDACTED in notices) == (SECRET in live)
+    assert (MAYBE_ERASED in notices) == (SECRET in live)
 
 
 @pytest.mark.parametrize("folder", ["tue", "mon"], ids=["another file", "the same path"])
@@ -68,7 +68,7 @@ def test_a_different_file_of_the_same_name_is_kept(log, tmp_path, folder, more):
     other = write(tmp_path / folder / "chat.jsonl", message("user", "new"), message("assistant", "b", 3), *more)
     summary = import_transcripts(log, other)
     assert said(log, "chat") == ["[REDACTED]", "[REDACTED]", "new", "b", *["bye"] * len(more)]
-    assert MAYBE_REDACTED in [notice.text for notice in summary.notices]
+    assert MAYBE_ERASED in [notice.text for notice in summary.notices]
     assert log.token_totals().output_tokens == 6
     assert import_transcripts(log, other).events == 0
 

@@ -12,6 +12,7 @@ import zstandard
 
 from eventlog import EventLog, import_transcripts, redact
 from eventlog.ingest import files, importer
+from eventlog.ingest import write as writing
 from eventlog.ingest.importer import Importer
 from eventlog.model.jsontext import NESTING_MAX, RECORD_BYTES_MAX
 from tests.support import (
@@ -86,7 +87,7 @@ def test_an_interrupted_import_resumes(log, source, monkeypatch):
     def interrupt(done, total):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(importer, "BATCH_EVENTS_MAX", 5)
+    monkeypatch.setattr(writing, "BATCH_EVENTS_MAX", 5)
     write(source, *[claude_prompt(f"u{n}", str(n)) for n in range(20)])
     with pytest.raises(KeyboardInterrupt):
         import_transcripts(log, source, on_progress=interrupt)

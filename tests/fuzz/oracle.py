@@ -5,7 +5,7 @@ from io import BytesIO
 from eventlog import import_transcripts
 from eventlog.errors import BadInput
 from eventlog.formats.detect import detect, records
-from eventlog.ingest.reading import RecordReader
+from eventlog.ingest.readers.records import RecordReader
 from eventlog.model.codec import decode
 from eventlog.store.rows import seal_payload
 from eventlog.timeline import timeline

@@ -10,10 +10,9 @@ from eventlog import ConversationMessage, EventLog, import_transcripts, reparse,
 from eventlog.export import restore
 from eventlog.formats.base import DatabaseSession, Draft, Format
 from eventlog.formats.claude_code.transcript import ClaudeCode
-from eventlog.ingest import files, transcript
-from eventlog.ingest.decision import Change, decide
+from eventlog.ingest import files
 from eventlog.ingest.mirror import Address, Mirror
-from eventlog.ingest.reading import Identity
+from eventlog.ingest.readers.file import RECENT_RECORDS
 from projections.matching import LoggedMessages, already_logged
 from tests.support import claude_answer, claude_prompt, jsonl, live_texts, message, write
 
@@ -25,21 +24,20 @@ def restored(folder):
 
 
 @pytest.mark.parametrize(
-    ("lines", "change"),
+    ("lines", "generations", "live"),
     [
-        ([ONE, TWO], Change.UNCHANGED),
-        ([ONE], Change.UNCHANGED),
-        ([ONE, TWO, THREE], Change.GROWN),
-        ([b"\n", ONE], Change.OLDER_COPY),
-        ([ONE, THREE], Change.REWRITTEN),
-        ([ONE | {"sessionId": "s2"}], Change.NEW),
+        ([ONE, TWO], 1, ["one", "two"]),
+        ([ONE], 1, ["one", "two"]),
+        ([ONE, TWO, THREE], 1, ["one", "two", "three"]),
+        ([b"\n", ONE], 2, ["one", "two"]),
+        ([ONE, THREE], 2, ["one", "three"]),
     ],
+    ids=["unchanged", "cut short", "grown", "an older copy", "rewritten"],
 )
-def test_what_a_file_is_to_the_log(log, tmp_path, lines, change):
+def test_what_a_file_is_to_the_log(log, tmp_path, lines, generations, live):
     import_transcripts(log, write(tmp_path / "s1.jsonl", ONE, TWO))
-    file = files.SourceFile(write(tmp_path / "other/s1.jsonl", *lines), tmp_path / "other")
-    with file.open() as stream:
-        assert decide(log.store, Identity.of(file, stream), stream, None).change is change
+    import_transcripts(log, write(tmp_path / "other/s1.jsonl", *lines))
+    assert (len(log.store.of_type("source")), live_texts(log, "s1")) == (generations, live)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +123,7 @@ def long_chain(length):
     return [line | {"parentUuid": f"m{n - 1}" if n else None} for n, line in enumerate(lines)]
 
 
-LONG = long_chain(transcript.RECENT_RECORDS + 100)
+LONG = long_chain(RECENT_RECORDS + 100)
 NEXT = claude_prompt("next", "next", parentUuid=LONG[-1]["uuid"], second=3000)
 
 
@@ -147,7 +145,7 @@ def test_a_long_file_is_parsed_from_near_its_end_where_that_gives_the_same(
     import_transcripts(log, write(tmp_path / "s1.jsonl", *LONG))
     monkeypatch.setattr(ClaudeCode, "parse", lambda self, record: parsed.append(record) or parse(self, record))
     import_transcripts(log, write(tmp_path / "s1.jsonl", *lines))
-    assert (len(parsed) == transcript.RECENT_RECORDS + 1) == is_skipped
+    assert (len(parsed) == RECENT_RECORDS + 1) == is_skipped
     with EventLog(tmp_path / "whole.db") as whole:
         import_transcripts(whole, tmp_path / "s1.jsonl")
         assert live_texts(log, "s1") == live_texts(whole, "s1")

@@ -57,7 +57,7 @@ def _print_sessions(evidence: Evidence, events: list[Event]) -> None:
         kind = "record" if event.position in withheld or event.payload is None else event.type
         sealed.append(seal(event.session_id, event.event_id, kind, event.data, event.occurred_at))
     with draft_folder(Path(tempfile.gettempdir())) as folder, EventLog(folder / "evidence.db") as log:
-        log.write(sealed)
+        log.write(sealed, is_copy=True)
         for session_id in (evidence.session_id, *evidence.subagents):
             click.echo()
             print_transcript(log, log.session(session_id), None, full=True)

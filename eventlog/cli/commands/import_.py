@@ -29,6 +29,7 @@ from eventlog.reports.filters import read_tag
 )
 @click.option("--checkpoint", metavar="FILE", help="Merge another log only if it extends this checkpoint.")
 @click.option("--verifier", metavar="KEY", help="The verifier key that must have signed it, or its file.")
+@click.option("--yes", "-y", is_flag=True, help="Also erase what the other log has erased, without asking.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @db_option
 def command(
@@ -37,6 +38,7 @@ def command(
     tags: tuple[str, ...],
     checkpoint: str | None,
     verifier: str | None,
+    yes: bool,
     as_json: bool,
 ) -> None:
     """Import transcripts from files, folders or standard input (-), or merge another log.
@@ -55,7 +57,7 @@ def command(
         raise click.UsageError("a PATH is empty")
     if (tags or checkpoint or verifier) and not paths:
         raise click.UsageError("--tag, --checkpoint and --verifier go with the path of another log")
-    options: dict[str, Any] = {"session": session, "tags": one_value_each(map(read_tag, tags))}
+    options: dict[str, Any] = {"session": session, "tags": one_value_each(map(read_tag, tags)), "erase": yes or None}
     if checkpoint is not None or verifier is not None:
         from eventlog.cli.auditing import read_text, read_verifier
 
@@ -64,6 +66,14 @@ def command(
             "verifier": read_verifier(verifier),
         }
     summary = _import_named(paths, options) if paths else _import_usual()
+    if summary.undecided and "-" not in paths and sys.stdin.isatty():
+        from eventlog.cli.auditing import agrees
+
+        question = f"Erase {plural(summary.undecided, 'event')} here too? This can't be undone. [y/N] "
+        decided = _import_named(paths, options | {"erase": agrees(question)})
+        summary.erased, summary.undecided, summary.failed = decided.erased, decided.undecided, decided.failed
+    elif summary.undecided:
+        warn("Nothing was erased here. To erase it too, import again with --yes.")
     print_summary(summary, in_words(summary), as_json=as_json)
 
 

@@ -20,7 +20,9 @@ _SESSIONS_SHOWN_MAX = 20
 @project_option
 @click.option("--session", "sessions", metavar="ID", multiple=True, help="Only this session. Repeatable.")
 @tag_filter_option
-@click.option("--exclude", is_flag=True, help="With --project: remove its name too, and never store it again.")
+@click.option(
+    "--exclude", is_flag=True, help="With --project: take its subfolders and its name too, and never store them again."
+)
 @click.option("--lift", is_flag=True, help="With --project: end its exclusion, and prune nothing.")
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
 @reason_option
@@ -77,16 +79,16 @@ def command(
     if dry_run or not yes:
         plan = run(preview=True)
         if dry_run or plan.events or exclude:
-            _show(log, plan, is_done=False)
+            _show(log, plan, is_done=False, exclude=exclude)
             if exclude:
-                say(f"Would exclude {project}: its later transcripts would never be stored.")
+                say(f"Would exclude {project} and its subfolders: nothing more of them would be stored.")
             if dry_run:
                 return
             if not agrees("This can't be undone. Prune? [y/N] "):
                 raise click.ClickException("nothing was pruned; answer y, or give --yes")
     size = log.path.stat().st_size
     report = run()
-    _show(log, report, is_done=True)
+    _show(log, report, is_done=True, exclude=exclude)
     if report.events and report.ok:
         say(f"The log went from {size / 1e6:,.1f} MB to {log.path.stat().st_size / 1e6:,.1f} MB.")
         warn("Original transcripts, backups and exports still have the content.")
@@ -96,7 +98,7 @@ def command(
         raise click.exceptions.Exit(1)
 
 
-def _show(log: EventLog, report: PruneReport, *, is_done: bool) -> None:
+def _show(log: EventLog, report: PruneReport, *, is_done: bool, exclude: bool) -> None:
     what = f"{plural(report.events, 'event')} in {plural(len(report.sessions), 'session')}"
     say("Found nothing to prune." if not report.events else f"Pruned {what}." if is_done else f"Would prune {what}:")
     if not is_done:
@@ -106,6 +108,11 @@ def _show(log: EventLog, report: PruneReport, *, is_done: bool) -> None:
             say(f"  {'  '.join([session_id, *facts])}")
         if len(report.sessions) > _SESSIONS_SHOWN_MAX:
             say(f"  and {len(report.sessions) - _SESSIONS_SHOWN_MAX:,} more")
+    for project in dict.fromkeys(report.in_subfolders.values()) if exclude and not is_done else ():
+        say(f"This includes the subfolder {project}.")
+    for session_id, project in () if exclude else report.in_subfolders.items():
+        if session_id not in report.sessions:
+            say(f"{session_id} is left, because it is in the subfolder {project}.")
     for session_id, fork in report.kept.items():
         say(f"{session_id} is kept, because the fork {fork} needs its history. Prune the two together.")
     for problem in report.remaining:

@@ -2,7 +2,8 @@ import sys
 
 import click
 
-from eventlog.cli.auditing import read_text, reason_option, redact_with_consent, yes_option
+from eventlog.audit.redaction import lift_redaction
+from eventlog.cli.auditing import read_text, reason_option, redact_with_consent, say, yes_option
 from eventlog.cli.opening import db_option, open_for_writing
 from eventlog.cli.output import warn
 from eventlog.reports.filters import resolve_session
@@ -21,26 +22,38 @@ from eventlog.reports.filters import resolve_session
 @click.option(
     "--session", "sessions", metavar="ID", multiple=True, help="Mask all of this session's content. Repeatable."
 )
+@click.option("--lift", is_flag=True, help="With --text-file: stop masking the text on its way in, and mask nothing.")
 @reason_option
 @yes_option
 @db_option
 def command(
-    text_file: str | None, positions: tuple[int, ...], sessions: tuple[str, ...], reason: str | None, yes: bool
+    text_file: str | None,
+    positions: tuple[int, ...],
+    sessions: tuple[str, ...],
+    lift: bool,
+    reason: str | None,
+    yes: bool,
 ) -> None:
     """Remove content from the log for good. Structure, usage and old checkpoints stay valid.
 
     It shows what it would mask, and asks. To remove a secret, use --text-file: the other two leave
-    what other messages quote.
+    what other messages quote. The text is then also masked in whatever is stored later.
 
     \b
     eventlog redact --session 3f2a --session 91c0 --reason "client's request"
     """
     if [text_file, positions or None, sessions or None].count(None) != 2:
         raise click.UsageError("give one of --text-file, --position and --session")
+    if lift and text_file is None:
+        raise click.UsageError("--lift goes with --text-file")
     if text_file == "-" and sys.stdin.isatty():
         warn("Paste the text to redact, then press Enter and Ctrl-D.")
     text = None if text_file is None else read_text(text_file).strip()
     log = open_for_writing(create=False)
+    if lift:
+        lift_redaction(log, text or "")
+        say("The text is no longer masked on its way in. What was masked stays masked.")
+        return
     chosen = {resolve_session(log, name) for name in sessions}
     for other in log.sessions() if chosen else ():
         if other.session_id not in chosen and chosen & {other.parent_session_id, other.forked_from}:

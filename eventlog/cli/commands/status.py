@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from eventlog.audit.their_erasures import undecided
 from eventlog.cli.opening import db_option, log_path, open_for_reading
 from eventlog.cli.options import tz_option
 from eventlog.cli.output import print_json
@@ -12,7 +13,7 @@ from eventlog.display import local_time, plural, printable_line
 from eventlog.ingest.status import NEEDS, AgentFiles, Concerns, agent_files, concerns, size_in_bytes
 from eventlog.log import EventLog
 from eventlog.reports.gaps import damaged_records
-from eventlog.store.prunes import Exclusions
+from eventlog.store.exclusions import Exclusions
 
 _SESSIONS_SHOWN = 10
 
@@ -32,6 +33,11 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
     found = concerns(log) if log else Concerns([], [], [], reparse_due=False)
     excluded = Exclusions(log.store).since if log else {}
     exclusions = [{"since": since, "reason": each.reason} for each, since in excluded.items()]
+    texts, erased_there = (len(log.store.private.texts), undecided(log.store)) if log else (0, {})
+    about |= {
+        "remembered_texts": texts,
+        "undecided": [{"log_id": name, "events": count} for name, count in erased_there.items()],
+    }
     if as_json:
         lists = {"agents": agents} | {name: rows for name, rows in found._asdict().items() if isinstance(rows, list)}
         as_dicts = {name: [row._asdict() for row in rows] for name, rows in lists.items()}
@@ -43,9 +49,16 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
         _say(f"A project is excluded since {local_time(since, tz)}{f': {each.reason}' if each.reason else ''}.")
     if excluded:
         _say("The log keeps no names of excluded projects. `eventlog prune --project NAME --lift` ends an exclusion.")
+    if texts:
+        _say(f"The log masks {plural(texts, 'redacted text')} on the way in. `eventlog redact --lift` forgets one.")
+    for log_id, count in erased_there.items():
+        _say(
+            f"The log {log_id[:8]} has erased {plural(count, 'event')} that this one still holds."
+            " Import it again at a terminal to decide, or with --yes to erase them."
+        )
     if log:
         _print_concerns(log, found)
-    if not found.in_words() and not any(each.not_imported or each.unreadable for each in agents):
+    if not (found.in_words() or erased_there) and not any(each.not_imported or each.unreadable for each in agents):
         _say("Nothing needs your attention.")
 
 

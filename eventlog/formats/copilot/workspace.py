@@ -1,16 +1,14 @@
 """The file beside a Copilot CLI session's events, which has the session's name."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from eventlog.errors import BadInput
 from eventlog.formats.base import Draft, Format, other_record
-from eventlog.model.fields import Record, required
+from eventlog.model.fields import Record, required, text_at
 from eventlog.model.payloads import Title
 
 WORKSPACE = "workspace.yaml"
-# A name on one line. A longer one is the first prompt, which is the title anyway.
-_NAME = re.compile(r"""^(?:name|summary): (?:'(.+)'|"([^\\\n]+)"|([^|>'"\s].*?))\r?$(?!\n )""", re.MULTILINE)
 
 
 class CopilotWorkspace(Format):
@@ -31,9 +29,14 @@ class CopilotWorkspace(Format):
         return path.parent.parent
 
     def parse(self, record: Record) -> Iterator[Draft]:
-        text = required(record, "text", str)
-        if name := _NAME.search(text):
-            title = name[1].replace("''", "'") if name[1] else name[2] or name[3]
-            yield Draft(Title(title, generated="user_named: true" not in text))
+        import yaml  # Slow to import, and only this agent needs it.
+
+        try:
+            fields = yaml.load(required(record, "text", str), yaml.BaseLoader)  # It reads every value as text.
+        except (yaml.YAMLError, RecursionError):
+            raise BadInput("not valid YAML") from None
+        name = text_at(fields, "name") or text_at(fields, "summary")
+        if name and "\n" not in name:  # A longer one is the first prompt, which is the title anyway.
+            yield Draft(Title(name, generated=text_at(fields, "user_named") != "true"))
         else:
             yield other_record("workspace")

@@ -1,15 +1,15 @@
 """Telling what a transcript is, and reading its records through its format so that none can stop the import."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
 import attrs
 
-from eventlog.errors import BadInput
+from eventlog.errors import BadInput, Excluded
 from eventlog.formats.base import Draft, Format, other_record
 from eventlog.formats.detect import detect, records
 from eventlog.formats.tiling import (
@@ -21,14 +21,20 @@ from eventlog.formats.tiling import (
     spliced_records,
     tiles,
 )
-from eventlog.ingest.files import SourceFile, path_hash
+from eventlog.ingest.files import SourceFile, is_rotated, path_hash
 from eventlog.model.codec import unstructure
 from eventlog.model.fields import Record, text_at
-from eventlog.model.jsontext import readable, to_data
-from eventlog.model.payloads import EVENT_TYPES, DamagedRecord, OtherRecord, Payload
+from eventlog.model.jsontext import from_data, readable, to_data
+from eventlog.model.payloads import EVENT_TYPES, DamagedRecord, OtherRecord, Payload, SessionDetails
+from eventlog.store.exclusions import Exclusions
 from eventlog.store.rows import check_session_id, check_size
+from eventlog.store.store import Store
 
 _CHUNK_BYTES = 2**20
+_RECORDS_BEFORE_A_PROJECT_MAX = 200  # An agent names its project at the start of a transcript.
+
+# Where in a source: the number of a record, and an index among that record's parts.
+Place = tuple[int, int]
 
 
 class Unfinished(BadInput):
@@ -68,8 +74,29 @@ class Identity(NamedTuple):
     def layout(self) -> str:
         return self.format.layout if self.format else "lines"
 
+    @property
+    def is_rotated(self) -> bool:
+        return is_rotated(self.path.name)
+
     def reader(self) -> "RecordReader":
         return RecordReader((self.format or Format)(self.session_id, self.path), may_grow=self.origin is not None)
+
+
+def refuse_if_excluded(store: Store, identity: Identity, records: Iterable["ParsedRecord"]) -> None:
+    """Raises Excluded before any of a transcript is stored. The gate sees too little of it at once to tell."""
+    if not (exclusions := Exclusions(store)):
+        return
+    session_id = identity.session_id if identity.names_its_session else None
+    drafts = (draft for record in islice(records, _RECORDS_BEFORE_A_PROJECT_MAX) for draft in record.drafts)
+    details = [
+        draft.payload
+        for draft in drafts
+        if isinstance(draft.payload, SessionDetails) and draft.session_id in (None, session_id)
+    ]
+    project = next((found.project for found in details if found.project), None)
+    parents = (exclusions.covering(found.parent_session_id) for found in details if found.parent_session_id)
+    if exclusion := exclusions.covering(session_id, project, str(identity.path)) or next(filter(None, parents), None):
+        raise Excluded(session_id if project else None, exclusion.digest)
 
 
 def stream_name(session_id: str) -> str:
@@ -85,20 +112,25 @@ class Part(NamedTuple):
     type: str
     data: str
     form: dict[str, Any] | None  # `data` as a dictionary, which saves the folds from parsing it.
+    place: Place
+    is_masked: bool = False  # It comes from a log that has erased some of it.
 
     @classmethod
-    def of(cls, draft: Draft, session_id: str) -> Self:
+    def of(cls, draft: Draft, session_id: str, place: Place) -> Self:
         if draft.session_id and draft.session_id != session_id:
             check_session_id(session_id := draft.session_id)
         form = unstructure(draft.payload)
         check_size(data := to_data(form))
-        return cls(draft, session_id, EVENT_TYPES[type(draft.payload)], data, form)
+        return cls(draft, session_id, EVENT_TYPES[type(draft.payload)], data, form, place)
 
     def saying(self, payload: Payload) -> Self:
-        return self.of(self.draft._replace(payload=payload), self.session_id)
+        return self.of(self.draft._replace(payload=payload), self.session_id, self.place)
 
     def changed(self, **fields: Any) -> Self:
-        return self.saying(attrs.evolve(self.draft.payload, **fields))
+        """Keys that the payload's class does not know stay as they are."""
+        new = unstructure(payload := attrs.evolve(self.draft.payload, **fields))
+        data = to_data(new | from_data(self.data) | {key: new[key] for key in fields})
+        return self._replace(draft=self.draft._replace(payload=payload), data=data, form=None)
 
 
 class ParsedRecord:
@@ -114,9 +146,9 @@ class ParsedRecord:
     def parts(self) -> list[Part]:
         """The drafts, encoded. That is slow, and a record that is already logged seldom needs it."""
         try:
-            return [Part.of(draft, self._session_id) for draft in self.drafts]
+            return [Part.of(draft, self._session_id, (self.number, index)) for index, draft in enumerate(self.drafts)]
         except (TypeError, ValueError) as error:
-            return [Part.of(self._damaged(error), self._session_id)]
+            return [Part.of(self._damaged(error), self._session_id, (self.number, 0))]
 
     def _read(self, parser: Format) -> list[Draft]:
         if is_blank(self.raw) and parser.layout != "text":

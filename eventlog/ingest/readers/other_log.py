@@ -1,0 +1,164 @@
+"""Another log, opened to be merged. Nothing in it is trusted: only its events are read, and each is checked first."""
+
+import json
+import re
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from eventlog.audit.checkpoints import Checkpoint
+from eventlog.audit.checkpoints import origin_of as checkpoint_origin
+from eventlog.audit.merkle import EMPTY_ROOT, BadProof, Frontier
+from eventlog.audit.notes import to_base64
+from eventlog.audit.verification import refuse_damage
+from eventlog.audit.walk import Walk, stored_at
+from eventlog.errors import BadInput, StorageError
+from eventlog.model.codec import decode
+from eventlog.model.event import Event
+from eventlog.model.payloads import RESERVED_PREFIX, Prune, Redaction, Source, Withdrawal
+from eventlog.model.times import is_timestamp
+from eventlog.store.connection import connect_read_only, format_version
+from eventlog.store.rows import StoredEvent, check_id, check_size
+from eventlog.store.schema import APPLICATION_ID
+from eventlog.store.sources import Generation
+from projections.actions import KINDS
+from projections.copies.proxied import PLAYBACKS_STREAM
+from projections.erased import is_withholding
+from projections.origins import origin_of
+
+# These are about the other log itself, such as its prices, and must not change this one.
+_NOT_MERGED = (
+    "prices",
+    "mapping",
+    "redaction",
+    "prune",
+    "exclusion",
+    "merge",
+    "erasures",
+    "reparse",
+    "withdrawal",
+    "loss",
+)
+
+
+class OtherFile:
+    """One generation of a source in the other log."""
+
+    def __init__(self, session_id: str) -> None:
+        self.session_id = session_id
+        self.source: Source | None = None
+        self.records: dict[int, int] = {}  # By number: the position of the event that carries it.
+
+
+class OtherLog:
+    """The events of a log file or of an export. `at` gives the one at a position."""
+
+    def __init__(self, log_id: str, at: Callable[[int], StoredEvent]) -> None:
+        if not re.fullmatch("[0-9a-f]{32}", log_id):
+            raise BadInput("it has no proper log id")
+        self.log_id, self.at = log_id, at
+        self.size = self.base_size = 0
+        self.roots = {0: to_base64(EMPTY_ROOT)}  # By size.
+        self.sessions: dict[str, list[int]] = defaultdict(list)  # The positions of the events to merge.
+        self.files: dict[Generation, OtherFile] = {}
+        self.withdrawn: set[str] = set()
+        self.prunes: dict[str, Prune] = {}  # The last of each session, unless it was only to make a copy.
+        self.masked: set[str] = set()  # The ids of the events that lack some content.
+        self.erased: dict[str, str | None] = {}  # Those of them that its owner erased, each with the reason.
+
+    def note(self, stored: StoredEvent) -> None:
+        """Take in its next event. Raises BadInput if that is malformed."""
+        try:
+            self._note(stored)
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise BadInput(f"its event at position {stored.event.position} is malformed: {error}") from None
+
+    def _note(self, stored: StoredEvent) -> None:
+        event = stored.event
+        _check(event)
+        payload, origin = event.payload, origin_of(event.event_id)
+        if isinstance(payload, Withdrawal):
+            self.withdrawn.update(payload.event_ids)
+        elif isinstance(payload, Prune) and not payload.copy:
+            self.prunes[payload.session_id] = payload
+        elif isinstance(payload, Redaction):
+            self.masked.update(event_ids := [target.event_id for target in payload.targets])
+            self.erased |= dict.fromkeys(() if is_withholding(payload.reason) else event_ids, payload.reason)
+        is_about_the_log = event.session_id.startswith(RESERVED_PREFIX) and event.session_id != PLAYBACKS_STREAM
+        if event.type in _NOT_MERGED or is_about_the_log:
+            return
+        if origin:
+            file = self.files.setdefault(Generation(*origin[:2]), OtherFile(event.session_id))
+            file.source = payload if isinstance(payload, Source) else file.source
+            if stored.packed_record is not None:
+                if origin.record <= next(reversed(file.records), 0):
+                    raise BadInput("its source record is out of order")
+                file.records[origin.record] = event.position
+        elif event.type == "source":
+            raise BadInput("its id names no source")
+        self.sessions[event.session_id].append(event.position)
+
+    def stored(self, session_id: str) -> Iterator[StoredEvent]:
+        """Without the events that were withdrawn."""
+        return (
+            stored for stored in map(self.at, self.sessions[session_id]) if stored.event.event_id not in self.withdrawn
+        )
+
+
+def is_log(path: Path) -> bool:
+    try:
+        with closing(connect_read_only(path)) as db:
+            return bool(db.execute("PRAGMA application_id").fetchone() == (APPLICATION_ID,))
+    except (sqlite3.Error, StorageError, OSError):
+        return False
+
+
+def read_log(db: sqlite3.Connection, path: Path, anchor: Checkpoint | None, sizes: Collection[int]) -> OtherLog:
+    """Verify a snapshot of a log file, and note its root at each of these sizes. Raises BadProof or BadInput."""
+    db.execute("PRAGMA trusted_schema = OFF")
+    format_version(db, path)
+    # A view in place of one of these could run for ever, or answer differently each time.
+    sql = "SELECT count(*) FROM pragma_table_list WHERE type = 'table' AND name IN ('log', 'events', 'sources')"
+    if db.execute(sql).fetchone() != (3,):
+        raise BadInput("it lacks the tables of a log")
+    walk, tree = Walk(db), Frontier()
+    other = OtherLog(walk.log_id, partial(stored_at, db))
+    sql = "SELECT position FROM events NOT INDEXED WHERE substr(session_id, 1, 1) != '$' ORDER BY position DESC"
+    (other.base_size,) = db.execute(sql).fetchone() or (0,)
+    wanted = {*sizes, other.base_size, anchor.size if anchor else 0}
+    for leaf in walk.leaves():
+        refuse_damage(walk)
+        tree.add(leaf)
+        if tree.size in wanted:
+            other.roots[tree.size] = to_base64(tree.root())
+        other.note(other.at(tree.size))
+    refuse_damage(walk)
+    other.size, other.roots[tree.size] = tree.size, to_base64(tree.root())
+    if anchor and anchor.origin != (origin := checkpoint_origin(other.log_id)):
+        raise BadProof(f"the checkpoint is of another log: {anchor.origin}, not {origin}")
+    if anchor and other.roots.get(anchor.size) != to_base64(anchor.root):
+        raise BadProof(f"it does not begin with the {anchor.size:,} events of the checkpoint")
+    return other
+
+
+def _check(event: Event) -> None:
+    check_id("session id", event.session_id)
+    check_id("event id", event.event_id)
+    check_size(event.data)
+    if not all(map(is_timestamp, (event.recorded_at, event.occurred_at or event.recorded_at))):
+        raise BadInput("a time is not in the log's form")
+    if not event.data.startswith("{") or event.occurred_at == "":
+        raise BadInput("it is not in the log's form")
+    shown: dict[str, Any] = event.form
+    if shown.pop("exact", None):  # Programs read the exact form, and folds this one.
+        decode(event.type, json.dumps(shown))
+    # A pruned message lists its actions, which are no part of its payload.
+    for kind, index, action_id in shown.get("pruned", ()) if event.type == "message" else ():
+        calls = [number for number, block in enumerate(shown["blocks"]) if block["type"] == "tool_use"]
+        is_call = index is None or (isinstance(index, int) and index in calls)
+        if kind not in KINDS or not is_call or not isinstance(action_id, str | None):
+            raise BadInput("it lists an action that it can't have made")
