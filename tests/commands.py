@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from eventlog.cli import main
+from tests import warm
 
 
 def in_this_process(arguments, stdin=b""):
@@ -37,12 +38,16 @@ def in_own_process(arguments, stdin=b""):
     return subprocess.run([sys.executable, "-m", "eventlog", *arguments], input=stdin, capture_output=True, timeout=300)
 
 
+def in_warm_process(arguments, stdin=b""):
+    return subprocess.run([warm.program(), *arguments], input=stdin, capture_output=True, timeout=300)
+
+
 def run_command(db, *arguments, stdin=b"", code=0, runner=None):
     """Run a command on a log, check its exit code unless `code` is None, and return it with its output as text."""
     words = [str(word) for word in ("--db", db, *arguments)]
-    # `run` shares its streams and signals with a program, and /dev/stdout is a stream of the whole process.
+    # `run` shares its streams with a program, and /dev/stdout is a stream of the whole process.
     needs_a_process = arguments[:1] == ("run",) or "/dev/stdout" in words
-    runner = runner or (in_own_process if needs_a_process else in_this_process)
+    runner = runner or (in_warm_process if needs_a_process else in_this_process)
     done = runner(words, stdin.encode() if isinstance(stdin, str) else stdin)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr, done.stderr

@@ -1,5 +1,6 @@
 """The examples in the README and docs run, and print what the pages show. A block fenced as `sh` is not run."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import click
 import pytest
 
 from eventlog.cli import main
+from tests import warm
 from tests.support import EXAMPLE, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -24,8 +26,10 @@ def pages_with(language):
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, request, monkeypatch):
     """Runs a command in a scratch folder that has docs/example and docs/demo, with the log in the scratch home."""
+    if not request.config.getoption("--long"):
+        monkeypatch.setenv("PATH", f"{warm.program().parent}{os.pathsep}{os.environ['PATH']}")
     for folder in (EXAMPLE, ROOT / "docs" / "demo"):
         shutil.copytree(folder, tmp_path / "docs" / folder.name)
 
