@@ -1,10 +1,13 @@
+import gc
 import os
 import signal
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from eventlog import EventLog
 from tests.commands import in_own_process, run_command
@@ -26,24 +29,53 @@ AGENT_VARIABLES = (
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="Run the fault and fuzz tests at full length.")
+    parser.addoption("--long", action="store_true", help="Run the slow tests too, and the others at full length.")
     parser.addoption("--agents", action="store_true", help="Install real agents from npm, and test against them.")
     parser.addoption("--newest-agents", action="store_true", help="Like --agents, with each agent's newest version.")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: runs only with --long")
+    settings.register_profile(  # For properties whose every example writes to a log.
+        "costly",
+        max_examples=400 if config.getoption("--long") else 40,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not item.config.getoption("--long"):
+        pytest.skip("runs with --long")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk through every SDK that the tests import.
+
+
+@pytest.fixture(scope="session")
+def is_long(pytestconfig):
+    return pytestconfig.getoption("--long")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _session_home(tmp_path_factory):
+def _session_home(tmp_path_factory, is_long):
     """No test, and no fixture that tests share, may see the real agent folders or the real log."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name in AGENT_VARIABLES or name.startswith("XDG_"):
                 patch.delenv(name)
-        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("HOME", str(folder := tmp_path_factory.mktemp("homes") / "shared"))
+        folder.mkdir()
         patch.setenv("TZ", "UTC")
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each command that a test runs compiles the package.
+        if not is_long:  # Only a long run downloads anything, and each HTTP client would read this whole file.
+            patch.delenv("SSL_CERT_FILE", raising=False)
         patch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-        yield
+        yield folder
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,8 +85,9 @@ def _ctrl_c_reaches_commands():
 
 
 @pytest.fixture(autouse=True)
-def home(_session_home, tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("home")
+def home(_session_home, monkeypatch):
+    # mktemp would list the folders of all earlier tests.
+    folder = Path(tempfile.mkdtemp(dir=_session_home.parent, prefix="home"))
     monkeypatch.setenv("HOME", str(folder))
     return folder
 

@@ -306,6 +306,7 @@ def test_a_mistake_in_a_price_file_is_named(text, cause):
         read_price_file(text.encode())
 
 
+@pytest.mark.long
 def test_the_claude_code_samples_cost_what_ccusage_says(log, samples):
     import_transcripts(log, samples / "claude-code")
     totals = log.token_totals()

@@ -13,6 +13,7 @@ from eventlog.mcp.answers import ANSWER_CHARACTERS_MAX
 
 say = ConversationMessage.user_text
 KEY = "sk-ant-api03-" + "Zq7x" * 12
+IMPATIENT = "import eventlog.cli, eventlog.mcp.server as server; server.SQL_SECONDS_MAX = 0.5; eventlog.cli.main()"
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +26,7 @@ def history(log):
 
 
 def talk(db_path, conversation, *options):
-    arguments = ["-m", "eventlog", "--db", str(db_path), "mcp", *options]
+    arguments = ["-c", IMPATIENT, "--db", str(db_path), "mcp", *options]
 
     async def run():
         async with Client(
@@ -70,7 +71,7 @@ def test_an_agent_can_search_read_and_query(log, db_path):
         assert (await ask("sql", select="SELECT * FROM events"))["quoted_history"][1]["type"] == "message"
         assert "only reading" in await ask("sql", select="DELETE FROM sessions")
         endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
-        assert "stopped after 5 seconds" in await ask("sql", select=endless)
+        assert "stopped after 0.5 seconds" in await ask("sql", select=endless)
         assert "not a day or time" in await ask("turns", since="soon")
 
     talk(db_path, conversation)

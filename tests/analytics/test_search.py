@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventlog import ConversationMessage, ImageBlock, SessionDetails, ThinkingBlock, ToolResultBlock
@@ -84,9 +84,7 @@ def test_a_near_miss_is_no_hit(log, query, text):
     assert log.search(query) == []
 
 
-@settings(
-    derandomize=True, deadline=None, max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture]
-)
+@settings.get_profile("costly")
 @given(st.text(max_size=12) | st.text("\"'*-:^()[] aé_数\u0301", max_size=6))
 def test_any_text_is_a_valid_query_that_finds_itself(log, text):
     session = f"s{log.position}"

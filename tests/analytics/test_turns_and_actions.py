@@ -180,6 +180,7 @@ def test_tags_reach_subagents_and_keep_their_latest_value(day, cli):
     assert day.sessions()[0].ended_at.startswith("2026-04-03")
 
 
+@pytest.mark.long
 def test_turns_add_up_on_the_samples(log, samples):
     import_transcripts(log, samples)
     totals = log.token_totals()

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventlog import (
@@ -79,7 +79,7 @@ times = st.none() | st.integers(0, 3).map("2026-04-02T09:00:0{}.000Z".format)
 sequences = st.lists(st.tuples(st.sampled_from("abc"), st.one_of(messages, messages, others), times), max_size=25)
 
 
-@settings(max_examples=120, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings.get_profile("costly")
 @given(sequences, st.integers(2, 9))
 def test_any_sequence_round_trips_and_folds_the_same(sequence, batch_size):
     events = [seal(session, str(n), *encode(payload), time) for n, (session, payload, time) in enumerate(sequence)]
@@ -100,7 +100,7 @@ def test_any_sequence_round_trips_and_folds_the_same(sequence, batch_size):
         assert all(result == results[0] for result in results)
 
 
-@settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings.get_profile("costly")
 @given(st.lists(st.one_of(messages, messages, others), min_size=1, max_size=8), st.lists(messages, max_size=3))
 def test_a_fork_is_the_same_whether_or_not_its_parent_went_on(shared, own):
     with tempfile.TemporaryDirectory() as folder, EventLog(Path(folder, "log.db"), synchronous="NORMAL") as log:

@@ -23,8 +23,7 @@ def test_a_known_history_keeps_the_promises(name):
 
 
 @pytest.mark.parametrize("theme", THEMES)
-def test_any_history_keeps_the_promises(theme, request):
-    is_long = request.config.getoption("--long")
+def test_any_history_keeps_the_promises(theme, is_long):
     for seed in range(int(os.environ.get("HISTORIES", 200)) if is_long else len(CASTS)):
         if failure := run(make_up(theme, seed, STEPS_IN_A_HISTORY, with_proxy=is_long)):
             pytest.fail(describe(*shorten(*failure)), pytrace=False)

@@ -57,7 +57,7 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        arguments = ["--disable-gpu", "--disable-quic"]
+        arguments = ["--disable-gpu", "--disable-quic", "--in-process-gpu", "--disable-software-rasterizer"]
         with closing(playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)) as browser:
             yield browser
 

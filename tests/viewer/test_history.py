@@ -1,4 +1,4 @@
-"""Back, Forward, reloading and landing on a step, in Chromium and in Firefox."""
+"""Back, Forward, reloading and landing on a step, in Chromium and, with --long, in Firefox."""
 
 import os
 import shutil
@@ -44,7 +44,7 @@ class Tab:
         self.until(f"(box => box.top >= 0 && box.top < innerHeight)({CURRENT}.getBoundingClientRect())")
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.long)])
 def tab(request, tmp_path_factory):
     program = shutil.which(request.param) or shutil.which(f"{request.param}-esr")
     if not program:
