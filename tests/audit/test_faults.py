@@ -30,9 +30,9 @@ main(sys.argv[1:])
 """
 
 
-def run(module, *arguments):
-    done = python("-m", f"tests.audit.{module}", *arguments, cwd=ROOT)
-    assert (done.returncode, done.stderr) == (0, "")
+def run(module, *arguments, **options):
+    done = python("-m", f"tests.audit.{module}", *arguments, cwd=ROOT, **options)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     print(done.stdout)
     return json.loads(done.stdout)
 
@@ -43,14 +43,25 @@ def assert_clear_error(done):
     assert done.stderr.splitlines()[-1].startswith(("Error: ", "Remains: "))
 
 
-def test_kills_at_random_moments_lose_nothing(tmp_path, request):
-    kills = 1000 if request.config.getoption("--long") else 12
+def test_kills_at_random_moments_lose_nothing(tmp_path, is_long):
+    kills = 1000 if is_long else 6
     figures = run("kills", tmp_path, kills, 7)
     assert figures["merge kills"] == kills // 6
 
 
-def test_sixteen_writers_and_their_followers_agree(tmp_path, request):
-    appends = 1000 if request.config.getoption("--long") else 40
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler")
+@pytest.mark.parametrize(
+    "operation", ["prune", "redact", *(pytest.param(name, marks=pytest.mark.long) for name in ("import", "merge"))]
+)
+def test_a_kill_at_each_write_and_sync_loses_nothing(tmp_path, operation, is_long):
+    shim = tmp_path / "stop_at.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, ROOT / "tests/audit/stop_at.c", "-ldl"], check=True)
+    figures = run("stops", tmp_path, operation, "all" if is_long else "edges", env=os.environ | {"LD_PRELOAD": shim})
+    assert figures["stops"] > figures["syncs"] > 0
+
+
+def test_sixteen_writers_and_their_followers_agree(tmp_path, is_long):
+    appends = 1000 if is_long else 40
     figures = run("crowd", tmp_path, 16, appends)
     assert figures["events"] == 16 * appends
     assert figures["wal_bytes"] < WAL_BYTES_MAX
