@@ -152,15 +152,19 @@ class Gate:
             carrier.record = None if _is_changed(carrier) else carrier.record  # A secret may be split over its chunks.
             return
         restated = [stored.event.data for stored in map(self._store.find, carrier.sealed.restates) if stored]
-        traces = [arrival.trace for arrival in arrivals if arrival.trace]
-        session_id = carrier.sealed.session_id
-        if self._traced(session_id) and not restated and all(arrival.sealed.type != "message" for arrival in arrivals):
-            # Agents write a message again for their screens and queues.
-            if trace := self._trace(session_id, carrier.record.strip()):
+        session_id, traces = carrier.sealed.session_id, [arrival.trace for arrival in arrivals if arrival.trace]
+        if all(arrival.sealed.type != "message" for arrival in arrivals):
+            whole = (
+                Trace(True, None) if any(map(is_pruned, restated)) else self._trace(session_id, carrier.record.strip())
+            )
+            if whole:
+                traces.append(whole)
                 for arrival in arrivals:
-                    self._erase(arrival, trace)
-            echoes = ((text, self._trace(session_id, text)) for text in strings_in(carrier.record) - {ANY})
-            traces += filter(None, [trace, *(found for text, found in echoes if found and text not in shown())])
+                    self._erase(arrival, whole)
+            # Agents write a message again for their screens and queues.
+            texts = strings_in(carrier.record) - {ANY} if self._traced(session_id) else ()
+            echoes = (trace for text in texts if (trace := self._trace(session_id, text)) and text not in shown())
+            traces += echoes
         if any(trace.is_pruned for trace in traces) or any(map(is_pruned, restated)):
             carrier.record = bytes(Stub.of(carrier.record))
         elif traces or restated:

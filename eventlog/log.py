@@ -407,7 +407,7 @@ class EventLog:
 
 
 def _is_recorded_apart(event: Event) -> bool:
-    return '"apart":' in event.data and "apart" in call_flags(event.form)
+    return '"apart":' in event.data and "apart" in (call_flags(event.form) or ())
 
 
 def _part_id(event_id: str | None, number: int) -> str:

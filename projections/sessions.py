@@ -106,7 +106,7 @@ class _State:
             if self.title_rank < rank and is_prompt(event) and (title := _title_of(event.form)):
                 self.title, self.title_rank = title, rank
             # A recording that nobody named goes under the session of the program's own account of it.
-            if "copy_of" in event.form and (flags := call_flags(event.form)) and "named" not in flags:
+            if "copy_of" in event.form and (call_flags(event.form) or {}).keys() & {"proxy", "named"} == {"proxy"}:
                 self.parent_session_id = self.parent_session_id or event.form["copy_of"]
         elif event.type in ("retraction", "repeat"):
             self.status = _status_of_standing(db, event)

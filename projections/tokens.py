@@ -20,7 +20,7 @@ CREATE TABLE responses (
     claim INTEGER NOT NULL,
     model TEXT,
     stop_reason TEXT,
-    is_proxied INTEGER NOT NULL,
+    door INTEGER NOT NULL,
     input_tokens INTEGER,
     output_tokens INTEGER,
     cache_creation_input_tokens INTEGER,
@@ -33,7 +33,7 @@ CREATE TABLE responses (
     reported_microdollars INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX responses_by_session ON responses (session_id, position);
-CREATE INDEX responses_by_time ON responses (occurred_at, is_proxied);
+CREATE INDEX responses_by_time ON responses (occurred_at, door);
 
 CREATE TABLE reported_totals (
     session_id TEXT NOT NULL,
@@ -65,7 +65,7 @@ class _Response(NamedTuple):
     claim: int
     model: str | None
     stop_reason: str | None
-    is_proxied: bool
+    door: int
 
 
 _USAGE_START = len(_Response._fields)
@@ -73,26 +73,25 @@ _SAVE = f"INSERT OR REPLACE INTO responses VALUES ({', '.join('?' * (_USAGE_STAR
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
-    has_proxied = None
+    has_recordings = None
     for event in events:
         if event.type == "totals":
             _keep_reported_totals(db, event)
-        elif not _is_counted(event):
-            continue
-        elif proxied.is_proxied(event):
-            has_proxied = True
-            if key := proxied.find_original(db, event):
+        elif _is_counted(event):
+            is_recorded = proxied.door_of(event) >= proxied.CLIENT
+            if is_recorded or has_recordings is None:
+                has_recordings = is_recorded or bool(
+                    db.execute("SELECT max(position) FROM proxied_calls").fetchone()[0]
+                )
+            if is_recorded and (key := proxied.find_original(db, event)):
                 _count_copy(db, event, key)
             elif event.session_id != proxied.PLAYBACKS_STREAM:
+                found = proxied.find_copies(db, event) if has_recordings else []
+                for copy in found:
+                    _uncount(db, copy)
                 _count(db, event)
-        else:
-            if has_proxied is None:
-                has_proxied = bool(db.execute("SELECT 1 FROM proxied_calls LIMIT 1").fetchone())
-            if copy := has_proxied and proxied.find_copy(db, event):
-                _uncount(db, copy)
-            _count(db, event)
-            if copy:
-                _count_copy(db, copy, call_key(event.event_id, event.form))
+                for copy in found:
+                    _count_copy(db, copy, call_key(event.event_id, event.form))
     for event in filter(_is_counted, forks.find_copies(db, events)):
         if not db.execute("SELECT 1 FROM copied_events WHERE position = ?", (event.position,)).fetchone():
             _count(db, event)
@@ -121,9 +120,7 @@ def _count(db: Connection, event: Event) -> None:
     form = event.form
     key, usage = call_key(event.event_id, form), usage_in(form)
     where = (event.session_id, _position_of_call(db, event), event.occurred_at)
-    response = _Response(
-        key, *where, claim(form), form.get("model"), form.get("stop_reason"), proxied.is_proxied(event)
-    )
+    response = _Response(key, *where, claim(form), form.get("model"), form.get("stop_reason"), proxied.door_of(event))
     for row in _earlier_reports(db, key, form):
         earlier = _Response._make(row[:_USAGE_START])
         if earlier.claim == MAIN_THREAD != response.claim:

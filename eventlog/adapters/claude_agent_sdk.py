@@ -15,7 +15,7 @@ from claude_agent_sdk import (
     fold_session_summary,
 )
 
-from eventlog.ingest.mirror import Address, Mirror, Mirrored
+from eventlog.adapters.mirror import Address, Mirror, Mirrored
 from eventlog.log import EventLog
 
 __all__ = ["EventLogSessionStore"]

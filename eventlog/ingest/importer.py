@@ -26,7 +26,7 @@ from eventlog.ingest.files import (
 from eventlog.ingest.readers.export import CopyReader, Export, is_export
 from eventlog.ingest.readers.file import FileReader
 from eventlog.ingest.readers.pushed import rows_to_add
-from eventlog.ingest.readers.records import Identity, Unfinished, refuse_if_excluded
+from eventlog.ingest.readers.records import Identity, Unfinished
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Notify, Tally
 from eventlog.ingest.write import Writer
 from eventlog.log import EventLog
@@ -133,11 +133,10 @@ class Importer:
         changed = [found for file in {file.path: file for file in files}.values() if (found := self._if_changed(file))]
         size = sum(each.size for each in changed)
         self._tally.expect(size)
-        if self._workers and len(changed) > 1 and size >= PARALLEL_BYTES_MIN:
+        # A session's side files are known to be excluded only once its transcript has been read.
+        if self._workers and len(changed) > 1 and size >= PARALLEL_BYTES_MIN and not Exclusions(self._store):
             from eventlog.ingest.ahead import read_ahead
 
-            # A session's side files are known to be excluded only once its transcript is.
-            changed = [each for each in changed if not (Exclusions(self._store) and self._is_turned_away(each.file))]
             for task in read_ahead(self._log.path, changed, self._workers):
                 self._import_task(task)
         else:
@@ -206,20 +205,6 @@ class Importer:
             return isinstance(error, Unfinished)
         except (BadInput, OSError):
             return None
-
-    def _is_turned_away(self, file: SourceFile) -> bool:
-        try:
-            with file.open() as stream:
-                if not database_format(file.path):
-                    refuse_if_excluded(
-                        self._store, identity := Identity.of(file, stream), identity.reader().read(stream)
-                    )
-        except Excluded as error:
-            self._turn_away(error)
-            return True
-        except (BadInput, OSError):  # Importing it will meet the same trouble, and report it.
-            pass
-        return False
 
     def _turn_away(self, excluded: Excluded) -> None:
         """What came before the session named its project goes too, such as its name in another file."""

@@ -75,8 +75,8 @@ def prune_data(event_type: str, data: str, actions: Sequence[Sequence[Any]] = ()
     if event_type == "message":
         form.setdefault("pruned", [list(each) for each in actions])
         form.pop("native", None)
-        if flags := {name: True for name, is_set in call_flags(original).items() if is_set is True}:
-            form["native"] = {"call": flags}  # By these its copies are known.
+        if (flags := call_flags(original)) is not None:  # By these its copies are known.
+            form["native"] = {"call": {name: True for name, is_set in flags.items() if is_set is True}}
         for block in form["blocks"]:
             for each in (block, *block.get("attachments", ())):
                 each.update({"value": {}} if "value" in each else {})

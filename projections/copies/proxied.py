@@ -1,7 +1,8 @@
-"""A call that the proxy recorded, and that the program also wrote down: in its transcript, or with a recorder.
+"""A call that was recorded, and that the program also wrote down: in its transcript, or with a recorder of its own.
 
-The program's own account is the original, since it tells a prompt from what was put around it. The proxy's answer is
-the copy, together with what its request added. Only ids, counters and times are compared, so erasing changes nothing.
+The account that is nearer to the program is the original, since it tells a prompt from what was put around it. The
+other answer is the copy, with what its request added. Only ids, counters and times are compared, so erasing changes
+nothing.
 """
 
 from datetime import datetime, timedelta
@@ -17,16 +18,19 @@ from projections.usage import COUNTERS, call_key, usage_in
 PLAYBACKS_STREAM = "$playbacks"
 # An agent writes a call down a moment after its answer has arrived, or before it even sends the request.
 WRITTEN_AFTER_MAX_S, _WRITTEN_BEFORE_MAX_S = 10, 600
+# Who wrote a call down, from the nearest to the program.
+TRANSCRIPT, APPEND, CLIENT, PROXY = range(4)
 
 SCHEMA = """
 CREATE TABLE proxied_calls (
     position INTEGER PRIMARY KEY,
+    door INTEGER NOT NULL,
     occurred_at TEXT,
     response_id TEXT,
     output_tokens INTEGER,
     original_key TEXT  -- The `response_key` of the same call in the program's own account.
 );
-CREATE INDEX proxied_calls_by_time ON proxied_calls (occurred_at, output_tokens) WHERE original_key IS NULL;
+CREATE INDEX proxied_calls_by_time ON proxied_calls (occurred_at, door) WHERE original_key IS NULL;
 CREATE INDEX proxied_calls_by_id ON proxied_calls (response_id) WHERE response_id IS NOT NULL;
 CREATE INDEX proxied_calls_by_original ON proxied_calls (original_key) WHERE original_key IS NOT NULL;
 """
@@ -40,63 +44,66 @@ class _Account(NamedTuple):
     counters: tuple[Any, ...]
 
 
-def call_flags(form: dict[str, Any]) -> dict[str, Any]:
-    """What a recorder noted of the call that a message answers. Empty for any other event."""
+def call_flags(form: dict[str, Any]) -> dict[str, Any] | None:
+    """What a recorder noted of the call that a message answers. None for any other event."""
     flags = (form.get("native") or {}).get("call")
-    return flags if isinstance(flags, dict) else {}
+    return flags if isinstance(flags, dict) else None
 
 
-def is_proxied(event: Event) -> bool:
-    return event.session_id == PLAYBACKS_STREAM or "proxy" in call_flags(event.form)
+def door_of(event: Event) -> int:
+    if (flags := call_flags(event.form)) is not None:
+        return PROXY if "proxy" in flags else CLIENT
+    return PROXY if event.session_id == PLAYBACKS_STREAM else TRANSCRIPT if origin_of(event.event_id) else APPEND
 
 
 def find_original(db: Connection, call: Event) -> str | None:
-    """Take note of a proxied call. Returns the key under which it is counted already, if it is."""
-    response_id, output = call.form.get("response_id"), usage_in(call.form).output_tokens
-    row = (call.position, call.occurred_at, response_id, output)
-    db.execute("INSERT INTO proxied_calls VALUES (?, ?, ?, ?, NULL)", row)
-    select = f"SELECT position, response_key, {', '.join(COUNTERS)} FROM responses WHERE NOT is_proxied"
+    """Take note of a recorded call. Returns the key under which it is counted already, if it is."""
+    door, response_id, output = door_of(call), call.form.get("response_id"), usage_in(call.form).output_tokens
+    row = (call.position, door, call.occurred_at, response_id, output)
+    db.execute("INSERT INTO proxied_calls VALUES (?, ?, ?, ?, ?, NULL)", row)
+    select = f"SELECT position, response_key, {', '.join(COUNTERS)} FROM responses WHERE door < ?5 AND claim < {NESTED}"
     sql = f"""
         SELECT * FROM (
-            {select} AND claim < {NESTED} AND response_key >= 'id ' || ?1 || ' ' AND response_key < 'id ' || ?1 || '!'
-            UNION {select} AND claim < {NESTED} AND occurred_at BETWEEN ?2 AND ?3 AND output_tokens = ?4
-        ) WHERE NOT EXISTS (SELECT 1 FROM proxied_calls WHERE original_key = response_key) ORDER BY position
+            {select} AND response_key >= 'id ' || ?1 || ' ' AND response_key < 'id ' || ?1 || '!'
+            UNION {select} AND occurred_at BETWEEN ?2 AND ?3 AND output_tokens = ?4
+        ) WHERE NOT EXISTS (SELECT 1 FROM proxied_calls WHERE original_key = response_key AND door = ?5)
+        ORDER BY position
     """
     period = _around(call, _WRITTEN_BEFORE_MAX_S, WRITTEN_AFTER_MAX_S)
-    for position, key, *counters in db.execute(sql, (response_id, *period, output)).fetchall():
+    for position, key, *counters in db.execute(sql, (response_id, *period, output, door)).fetchall():
         if _is_same(call, account := _Account(key, at(db, position), tuple(counters))):
             _pair(db, call, account, call.position)
             return account.key
     return None
 
 
-def find_copy(db: Connection, report: Event) -> Event | None:
-    """The proxied call that an event reports too."""
+def find_copies(db: Connection, report: Event) -> list[Event]:
+    """The recorded calls that an event reports too: at most one from each door that is further from the program."""
     form = report.form
     account = _Account(call_key(report.event_id, form), report, usage_in(form).counters)
-    if paired := db.execute("SELECT position FROM proxied_calls WHERE original_key = ?", (account.key,)).fetchone():
-        if (call := at(db, paired[0])).session_id == report.session_id:  # A resumed session's copy may have come first.
-            _pair(db, call, account, report.position)
-        return call
     sql = """
-        SELECT position FROM proxied_calls WHERE response_id = ?1 AND +original_key IS NULL
-        UNION SELECT position FROM proxied_calls INDEXED BY proxied_calls_by_time
-        WHERE original_key IS NULL AND occurred_at BETWEEN ?2 AND ?3 AND output_tokens = ?4 ORDER BY position
+        SELECT 0, door, position FROM proxied_calls WHERE original_key = ?6
+        UNION SELECT 1, door, position FROM proxied_calls WHERE response_id = ?1 AND +original_key IS NULL AND door > ?5
+        UNION SELECT 1, door, position FROM proxied_calls INDEXED BY proxied_calls_by_time
+        WHERE original_key IS NULL AND occurred_at BETWEEN ?2 AND ?3 AND door > ?5 AND output_tokens = ?4
+        ORDER BY 1, 2, 3
     """
-    period = _around(report, WRITTEN_AFTER_MAX_S, _WRITTEN_BEFORE_MAX_S)
-    found = db.execute(sql, (form.get("response_id"), *period, account.counters[1])).fetchall()
-    for (position,) in () if form.get("nested") else found:
-        if _is_same(call := at(db, position), account):
-            _pair(db, call, account, report.position)
-            return call
-    return None
+    period, copies = _around(report, WRITTEN_AFTER_MAX_S, _WRITTEN_BEFORE_MAX_S), {}
+    values = (form.get("response_id"), *period, account.counters[1], door_of(report), account.key)
+    for is_free, door, position in db.execute(sql, values).fetchall():
+        if door not in copies and not (is_free and (form.get("nested") or not _is_same(at(db, position), account))):
+            copies[door] = at(db, position)
+            _pair(
+                db, copies[door], account, report.position
+            )  # Again, since a resumed session's copy may have come first.
+    return list(copies.values())
 
 
 def _is_same(call: Event, account: _Account) -> bool:
     """For a call and an account that have the same id, or else the same output at about the same time."""
     own, counters = account.event, usage_in(call.form).counters
-    if own.session_id == call.session_id and not (origin_of(own.event_id) or call_flags(own.form)):
-        return False  # The proxy wrote both, as when one request makes several calls.
+    if door_of(own) == APPEND and (own.session_id == call.session_id or door_of(call) == CLIENT):
+        return False  # One recorder wrote both, as when a request makes several calls.
     response_id = own.form.get("response_id") if call_key(own.event_id, own.form) == account.key else None
     if response_id is None:
         return bool(counters[1]) and counters == account.counters
@@ -113,7 +120,7 @@ def _pair(db: Connection, call: Event, account: _Account, found_at: int) -> None
         return
     if origin_of(original.event_id) or not is_hidden:  # Two recorders in one session share the request.
         for event in own_events(db, call.session_id, call.position, backwards=True):
-            if event.type == "message" and call_flags(event.form):
+            if event.type == "message" and call_flags(event.form) is not None:
                 break
             if event.type in ("message", "retraction", "repeat") and not origin_of(event.event_id):
                 copies.append(event)

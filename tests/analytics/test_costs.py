@@ -10,8 +10,8 @@ from genai_prices.data import providers
 
 from eventlog import ConversationMessage, EventLog, SessionDetails, TextBlock, TokenUsage, import_transcripts
 from eventlog.errors import BadInput
-from eventlog.ingest.price_file import read_price_file, record_prices
 from eventlog.model.payloads import ModelTotal, ReportedTotals, UsageReport
+from eventlog.reports.price_file import read_price_file, record_prices
 from projections import costs, projection
 from tests.support import claude_answer, projected, rows, write
 

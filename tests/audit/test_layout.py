@@ -26,10 +26,6 @@ FORGERIES = {
     "two cursors": """
         CREATE TABLE p AS SELECT * FROM projections; INSERT INTO p SELECT * FROM p WHERE name = 'tokens';
         DROP TABLE projections; ALTER TABLE p RENAME TO projections""",
-    "an edit under a lowered version": """
-        UPDATE sessions SET title = 'forged'; UPDATE projections SET version = version - 1 WHERE name = 'sessions'""",
-    "prices edited under a lowered version": """
-        UPDATE prices SET input = 1; UPDATE projections SET version = version - 1 WHERE name = 'costs'""",
     "a claim to the sources": """UPDATE projections SET objects = '[["table","sources"]]' WHERE name = 'tokens'""",
     "a stranger's claim to the events": """INSERT INTO projections VALUES ('x', 1, 0, '[["table","EVENTS"]]')""",
     "a list of tables that is no list": "UPDATE projections SET objects = 'oops' WHERE name = 'tokens'",
@@ -94,23 +90,15 @@ def test_files_that_were_really_imported_verify(log, monkeypatch):
     assert problems(log.path) == ()
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        "UPDATE sessions SET title = 'forged'",
-        "UPDATE sessions SET status = 'empty' WHERE session_id = 's1'",
-        "UPDATE responses SET output_tokens = 1",
-        "UPDATE tool_pairings SET is_error = NOT is_error",
-        "DROP VIEW costs; CREATE VIEW costs AS SELECT 0 AS cost_microdollars",
-        "DROP INDEX tool_pairings_waiting",
-    ],
-)
-def test_an_earlier_releases_projections_are_compared(tmp_path, script):
+def test_an_outdated_projection_is_not_compared_and_no_report_believes_it(tmp_path):
     path = shutil.copy(FIRST / "log.sqlite", tmp_path / "old.db")
+    edit(path, "UPDATE sessions SET title = 'forged'")
     with EventLog(path, read_only=True) as old:
         assert backup(old, tmp_path / "copy.db").ok
-    edit(path, script)
-    assert problems(path)
+        assert (
+            "the projection sessions is outdated, and was not compared; run `eventlog rebuild`" in verify(old).unproved
+        )
+        assert "forged" not in [session.title for session in old.sessions()]
 
 
 @pytest.mark.parametrize("table", ["sessions", "responses_by_session", "search_data", "seen_files"])

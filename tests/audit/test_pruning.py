@@ -22,7 +22,7 @@ from eventlog import (
     to_request,
     verify,
 )
-from eventlog.ingest.mirror import Address, Mirror
+from eventlog.adapters.mirror import Address, Mirror
 from eventlog.web.export import session_html
 from tests.audit.support import everything_in
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, message, rows, texts, write
@@ -112,7 +112,7 @@ def test_a_line_in_the_place_of_a_pruned_one_without_an_id_is_kept(log, tmp_path
     prune(log, session="chat")
     summary = import_transcripts(log, write(file, *lines[:kept], message("user", "something else")))
     assert texts(log.session("chat").messages)[-1] == "something else"
-    assert any("redact it again" in notice.text for notice in summary.notices)
+    assert (summary.messages, b'"first"' in everything_in(log)) == (1, False)
 
 
 def test_pushed_lines_stay_pruned_and_new_ones_are_kept(log):
@@ -133,9 +133,9 @@ def test_the_transcript_of_a_pruned_recording_brings_nothing_back(log, tmp_path)
     log.append("s1", ConversationMessage.user_text("feed the wombat"), answer, occurred_at=time)
     prune(log, session="s1")
     lines = claude_prompt("u1", "feed the wombat"), claude_answer("a1", "wombat", second=3)
-    assert import_transcripts(log, write(tmp_path / "s1.jsonl", *lines)).messages == 0
+    assert import_transcripts(log, write(tmp_path / "s1.jsonl", *lines)).masked == 3
     assert b"wombat" not in everything_in(log)
-    assert log.token_totals().output_tokens == 5
+    assert (log.token_totals().output_tokens, log.sessions()[0].message_count) == (5, 2)
 
 
 def test_age_goes_by_the_last_activity_or_else_by_when_it_was_stored(log, path, tmp_path):

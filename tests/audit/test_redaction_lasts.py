@@ -9,6 +9,7 @@ from eventlog import EventLog, find_secrets, import_transcripts, redact, verify
 from eventlog.adapters.claude_agent_sdk import EventLogSessionStore
 from eventlog.ingest.importer import Importer
 from eventlog.ingest.readers.file import MAYBE_ERASED
+from eventlog.model.payloads import MASK
 from tests.audit.support import everything_in
 from tests.formats import builders as b
 from tests.support import (
@@ -41,23 +42,21 @@ def is_gone(log):
     return SECRET.encode() not in everything_in(log) and verify(log).ok
 
 
-@pytest.mark.parametrize(
-    ("rewritten", "live"),
-    [
-        (["new", SECRET, "last"], ["new", SECRET, "last"]),
-        (["new", SECRET, "last", "more"], ["new", SECRET, "last", "more"]),
-        ([SECRET, "last", "new"], ["[REDACTED]", "last", "new"]),
-    ],
-)
-def test_a_rewrite_with_two_lines_that_could_be_the_redacted_one_keeps_both_and_says_so(log, tmp_path, rewritten, live):
+@pytest.mark.parametrize("has_private_file", [True, False])
+@pytest.mark.parametrize("rewritten", [["new", SECRET, "last"], [SECRET, "last", "new"], ["first", "new", SECRET]])
+def test_a_rewrite_keeps_a_redacted_line_masked_or_says_that_it_can_not_tell(
+    log, tmp_path, rewritten, has_private_file
+):
     def imported(said):
         return import_transcripts(log, write(tmp_path / "chat.jsonl", *(message("user", each) for each in said)))
 
     imported(["first", SECRET, "last"])
     redact_by(log, "positions", "chat")
+    if not has_private_file:
+        log.store.private.path.unlink()
     notices = [notice.text for notice in imported(rewritten).notices]
-    assert live_texts(log, "chat") == live
-    assert (MAYBE_ERASED in notices) == (SECRET in live)
+    assert live_texts(log, "chat") == [MASK if text == SECRET and has_private_file else text for text in rewritten]
+    assert (MAYBE_ERASED in notices, is_gone(log)) == (not has_private_file, has_private_file)
 
 
 @pytest.mark.parametrize("folder", ["tue", "mon"], ids=["another file", "the same path"])
@@ -68,8 +67,8 @@ def test_a_different_file_of_the_same_name_is_kept(log, tmp_path, folder, more):
     other = write(tmp_path / folder / "chat.jsonl", message("user", "new"), message("assistant", "b", 3), *more)
     summary = import_transcripts(log, other)
     assert said(log, "chat") == ["[REDACTED]", "[REDACTED]", "new", "b", *["bye"] * len(more)]
-    assert MAYBE_ERASED in [notice.text for notice in summary.notices]
-    assert log.token_totals().output_tokens == 6
+    assert MAYBE_ERASED not in [notice.text for notice in summary.notices]
+    assert log.token_totals().output_tokens == (3 if folder == "mon" else 6)  # An edited answer counts once.
     assert import_transcripts(log, other).events == 0
 
 

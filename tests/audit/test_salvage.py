@@ -37,6 +37,7 @@ def stored(path):
         return {
             each.event.event_id: (each.event.session_id, each.event.data, each.record)
             for each in log.store.read_stored()
+            if each.event.type != "loss"
         }
 
 

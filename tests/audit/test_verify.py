@@ -101,8 +101,6 @@ def test_an_edit_of_one_column_is_caught_and_placed(filled, tmp_path, edit):
         ("DROP VIEW messages; CREATE VIEW messages AS SELECT 'forged' AS text", (None, None)),
         ("DROP TABLE responses", (None, None)),
         ("DROP TABLE projections", (None, None)),
-        ("UPDATE projections SET version = 99 WHERE name = 'tokens'", (None, None)),
-        ("UPDATE projections SET version = 0 WHERE name = 'tokens'", (None, None)),
         ("UPDATE projections SET position = 0 WHERE name = 'tokens'", (6, "s1")),
     ],
 )

@@ -23,7 +23,10 @@ def random_history(chance):
 
 
 def knowledge(aligner):
-    links = {(last and last.event.event_id, key): each.event.event_id for (last, key), each in aligner._index.following.items()}
+    links = {
+        (last and last.event.event_id, key): each.event.event_id
+        for (last, key), each in aligner._index.following.items()
+    }
     alike = {key: [each.event.event_id for each in found] for key, found in aligner._index.by_key.items()}
     return links, alike, {event_id: (each.order, each.is_retracted) for event_id, each in aligner.by_id.items()}
 

@@ -1,5 +1,7 @@
 """Importing another log: each session once, at its fullest, and nothing of this log's own changed."""
 
+import json
+import re
 import sqlite3
 from contextlib import ExitStack, closing
 from io import BytesIO
@@ -109,22 +111,57 @@ def test_unrelated_sessions_of_one_name_stay_apart(host, way, kind):
 
 
 @pytest.mark.parametrize("remove", ["text", "session", "prune"])
-def test_its_redactions_reach_only_what_came_from_it(host, remove):
-    theirs, ours, both = host("theirs", lines(4)), host("ours"), host("both", lines(4))
-    merge(ours, theirs)
-    merge(both, theirs)
+@pytest.mark.parametrize("came_from", ["theirs", "its own import"])
+def test_its_erasures_are_listed_and_applied_only_on_request(host, cli, remove, came_from):
+    theirs, twin = host("theirs", lines(4)), host("twin", lines(4))
+    merge(ours := host("ours", *[lines(4)] * (came_from != "theirs")), theirs)
     if remove == "prune":
-        prune(theirs, session="s1")
+        prune(theirs, session="s1", reason="old")
     else:
-        redact(theirs, **{remove: "wombat" if remove == "text" else "s1"})
-    merge(ours, theirs)
-    merge(both, theirs)
-    assert b"wombat" not in everything_in(ours)
+        redact(theirs, **{remove: "wombat" if remove == "text" else "s1"}, reason="old")
+    asked = cli("import", theirs.path, db=ours.path)
+    assert re.search(r"it has erased \d events of s1 \(.*old\): still here", asked.stderr)
+    assert "erased there and not here" in asked.stdout
+    assert live_texts(ours, "s1") == [f"line {n} wombat" for n in range(4)]
+    assert "that this one still holds" in " ".join(cli("status", db=ours.path).stdout.split())
+
+    summary = json.loads(cli("import", theirs.path, "--yes", "--json", db=ours.path).stdout)
+    assert (summary["erased"] >= 4, summary["undecided"], b"wombat" in everything_in(ours)) == (True, 0, False)
     assert reports(ours) == reports(theirs)
-    assert live_texts(both, "s1") == [f"line {n} wombat" for n in range(4)]
+    assert json.loads(cli("status", "--json", db=ours.path).stdout)["undecided"] == []
     position = ours.position
-    merge(ours, theirs, both)
+    merge(ours, theirs, twin, theirs.path.parent / "twin" / "s1.jsonl")
     assert (ours.position, b"wombat" in everything_in(ours)) == (position, False)
+
+
+def test_what_the_owner_chose_to_keep_is_not_listed_again(host):
+    merge(ours := host("ours"), theirs := host("theirs", lines(2)))
+    prune(theirs, session="s1")
+    assert import_transcripts(ours, theirs.path, erase=False).undecided == 0
+    assert import_transcripts(ours, theirs.path).notices == []
+    assert live_texts(ours, "s1") == ["line 0 wombat", "line 1 wombat"]
+
+
+def test_its_prune_spares_the_history_of_our_fork(host):
+    merge(ours := host("ours"), theirs := host("theirs", lines(2)))
+    ours.fork("s1", into="mine")
+    prune(theirs, session="s1")
+    summary = import_transcripts(ours, theirs.path, erase=True)
+    assert (summary.erased, "the fork mine needs its history" in summary.notices[0].text) == (0, True)
+    assert live_texts(ours, "mine") == ["line 0 wombat", "line 1 wombat"]
+
+
+def test_a_log_that_went_back_to_a_backup_still_tells_of_its_redaction(host, tmp_path):
+    theirs = host("theirs", lines(2))
+    backup(theirs, tmp_path / "older.db")
+    merge(ours := host("ours"), host("theirs", lines(4)))
+    redact(older := host("older"), text="line 0")
+    assert import_transcripts(ours, older.path).undecided
+    assert import_transcripts(ours, older.path, erase=True).erased
+    assert (b"line 0" in everything_in(ours), live_texts(ours, "s1")[:2]) == (
+        False,
+        ["[REDACTED] wombat", "line 1 wombat"],
+    )
 
 
 def test_a_log_that_only_claims_the_id_can_redact_nothing(host):
@@ -142,7 +179,9 @@ def test_an_export_can_not_claim_that_our_events_came_from_elsewhere(host):
     merge(theirs, host("third", lines(2)))
     for log in (ours, copy):
         merge(log, BytesIO("".join(event_lines(theirs)).encode()))
-    assert [len(log.store.of_type("merge")) for log in (ours, copy)] == [0, 1]
+    [custody], own = ours.store.of_type("merge"), ours.store.positions("mine")
+    assert (custody.payload.log_id, custody.payload.first > own[-1]) == (theirs.log_id, True)
+    assert checkpoint(copy) == checkpoint(theirs)
 
 
 @pytest.mark.parametrize("theirs", [lines(5), lines(5)[1:]], ids=["grown", "rewritten"])

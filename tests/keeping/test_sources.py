@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 from eventlog import ConversationMessage, EventLog, import_transcripts, reparse, verify
+from eventlog.adapters.mirror import Address, Mirror
 from eventlog.export import restore
 from eventlog.formats.base import DatabaseSession, Draft, Format
 from eventlog.formats.claude_code.transcript import ClaudeCode
 from eventlog.ingest import files
-from eventlog.ingest.mirror import Address, Mirror
 from eventlog.ingest.readers.file import RECENT_RECORDS
 from projections.matching import LoggedMessages, already_logged
 from tests.support import claude_answer, claude_prompt, jsonl, live_texts, message, write

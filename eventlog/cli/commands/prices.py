@@ -8,8 +8,8 @@ from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import Number, print_table
 from eventlog.display import plural
 from eventlog.errors import BadInput
-from eventlog.ingest.price_file import read_price_file, record_prices
 from eventlog.model.payloads import PriceList
+from eventlog.reports.price_file import read_price_file, record_prices
 from projections.costs import ListedPrice, listed_prices
 from projections.prices import PRICE_FILE
 

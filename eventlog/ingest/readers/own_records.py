@@ -9,11 +9,11 @@ from pathlib import Path
 
 from eventlog.errors import BadInput, StorageError
 from eventlog.formats.base import Draft, Format
+from eventlog.formats.claude_code.sdk import SdkEntries
 from eventlog.formats.detect import detect, records
 from eventlog.formats.registry import FORMATS
 from eventlog.ingest.align import Aligner, Logged, logged_events
 from eventlog.ingest.files import DATABASE_FORMATS
-from eventlog.ingest.mirror import SdkEntries
 from eventlog.ingest.readers.records import Part, RecordReader, stream_name
 from eventlog.ingest.readers.transcript import Transcript
 from eventlog.ingest.reconcile import KNOWN, REFERRING, Change, corrections, renaming
@@ -170,7 +170,7 @@ class Rereader(Reader):
             self._unrelated.add(generation)
             return None
         self._unrelated.update([generation] if session_id != self._session_id else [])
-        parser = SdkEntries(session_id, self._store) if found is SdkEntries else found(session_id, path)
+        parser = SdkEntries(session_id, self._store.version) if found is SdkEntries else found(session_id, path)
         return Transcript(self._store, generation, RecordReader(parser), self._suffix)
 
     def _reread(self, transcript: Transcript, carriers: Sequence[StoredEvent]) -> None:
@@ -191,7 +191,7 @@ class Rereader(Reader):
             settled if source.revision and not self._is_corrected else {},
             by_ids=is_pushed,
         )
-        compaction, repeats = (0, 0) if is_pushed else alignment.last_compaction(), False
+        compaction, repeats_after = (0, 0) if is_pushed else alignment.last_compaction(), None
         for record in parsed:
             logged = stored[record.number]
             if record.number in erased:
@@ -204,10 +204,8 @@ class Rereader(Reader):
                 KNOWN
             ]
             if is_older_copy or types & {"message", "repeat"}:  # Otherwise it goes the way of the record before it.
-                repeats = "repeat" in types
-            added = transcript.additions(
-                record, alignment, compaction if repeats else None, is_older_copy=is_older_copy
-            )
+                repeats_after = compaction if "repeat" in types else None
+            added = transcript.additions(record, alignment, repeats_after, is_older_copy=is_older_copy)
             added = _with_links(logged, added, record.number) or [
                 Part.of(Draft(KNOWN), transcript.session_id, (record.number, 0))
             ]

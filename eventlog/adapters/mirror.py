@@ -6,59 +6,24 @@ Each is a source like an imported file. Deleting one starts an empty generation,
 import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-import attrs
-
 from eventlog.errors import BadInput
-from eventlog.formats.base import Draft
 from eventlog.formats.claude_code.files import subagent_session_id
-from eventlog.formats.claude_code.transcript import ClaudeCode
+from eventlog.formats.claude_code.sdk import SdkEntries
 from eventlog.ingest.readers.pushed import PushedReader, open_generation, pushed_records, taking_records
 from eventlog.ingest.write import Writer
 from eventlog.log import EventLog
 from eventlog.model.fields import Record, text_at
 from eventlog.model.masking import is_stub
-from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import REDACTIONS_STREAM, Retraction, SessionDetails, Title, UsageReport
+from eventlog.model.payloads import REDACTIONS_STREAM, Retraction
 from eventlog.model.times import now
 from eventlog.store.rows import check_session_id, seal_payload
 from eventlog.store.sources import Generation, source_key, sources_in
-from eventlog.store.store import Store
 
 # An open transcript remembers a little of every line. One that was dropped is read again.
 OPEN_TRANSCRIPTS_MAX = 64
-
-
-class SdkEntries(ClaudeCode):
-    """The lines of a transcript, with what the SDK adds to them."""
-
-    name = "claude-agent-sdk"
-
-    def __init__(self, session_id: str, store: Store) -> None:
-        super().__init__(session_id, Path())
-        self._store = store
-        self._is_fork = False
-
-    def parse(self, record: Record) -> list[Draft]:
-        drafts = super().parse(record)
-        if record.get("type") == "agent_metadata" and (description := text_at(record, "description")):
-            drafts.append(Draft(Title(description, generated=True)))
-        # The SDK forks by copying lines under new uuids. Their tokens stay with the original, if the log has it.
-        if (original := text_at(record, "forkedFrom", "sessionId")) and self._store.version(original):
-            drafts = [_inherited(draft) for draft in drafts]
-            if not self._is_fork:
-                self._is_fork = True
-                drafts.append(Draft(SessionDetails(forked_from=original)))
-        return drafts
-
-
-def _inherited(draft: Draft) -> Draft:
-    if isinstance(draft.payload, ConversationMessage | UsageReport):
-        return draft._replace(payload=attrs.evolve(draft.payload, inherited=True))
-    return draft
 
 
 class Address(NamedTuple):
@@ -179,7 +144,7 @@ class Mirror:
     def _caught_up(self, address: Address, reader: PushedReader | None) -> PushedReader:
         store, generation = self._log.store, self._generation(address) or Generation(address.source_key, 0)
         if reader is None or reader.generation != generation or reader.is_outdated:
-            reader = PushedReader(store, generation, SdkEntries(address.session_id, store), "uuid")
+            reader = PushedReader(store, generation, SdkEntries(address.session_id, store.version), "uuid")
         reader.catch_up()
         return reader
 
