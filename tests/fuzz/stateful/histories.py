@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.fuzz.stateful.doors import DOORS
 from tests.fuzz.stateful.outside import MISREADINGS
 from tests.fuzz.stateful.transcripts import SECRETS, SHAPES, new_transcripts
-from tests.fuzz.stateful.world import World
+from tests.fuzz.stateful.world import IMPORTED_ID, World
 
 # Each history keeps to one of these groups of files, so that its steps often meet.
 CASTS = (
@@ -21,7 +21,7 @@ CASTS = (
     ("recorded",),
     ("one", "monday", "client", "recorded"),
 )
-EVENT_IDS = (None, None, "job", "job~2", "job~3", "0123456789abcdef0123:1:1:0")
+EVENT_IDS = (None, None, "job", "job~2", "job~3", IMPORTED_ID)
 
 WRITING = ("grow", "grow", "grow", "rewrite", "import_file", "append", "push", "fork", "reopen")
 ERASING = ("redact_text", "redact_word", "lift_text", "redact_message", "redact_sessions", "prune")

@@ -2,9 +2,9 @@
 
 from tests.fuzz.stateful.doors import DOORS
 from tests.fuzz.stateful.transcripts import SECRETS
+from tests.fuzz.stateful.world import IMPORTED_ID
 
 SECRET = SECRETS[0]
-IMPORTED_ID = "0123456789abcdef0123:1:1:0"
 
 
 def _imported(file, *shapes, name="desk"):

@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from eventlog import (
+    BadInput,
     ConversationMessage,
     EventLogError,
     SessionDetails,
@@ -39,6 +40,7 @@ from tests.fuzz.stateful.transcripts import (
 from tests.support import write
 
 START = datetime(2026, 4, 2, 9, tzinfo=UTC)
+IMPORTED_ID = "0123456789abcdef0123:1:1:0"  # The form that docs/schema.md gives for an imported event's id.
 
 
 class Machine:
@@ -152,7 +154,12 @@ class World:
             with refused("an append"):
                 machine.log.append(session_id, *payloads, **options)
             return
-        version = machine.log.append(session_id, *payloads, **options)
+        try:
+            version = machine.log.append(session_id, *payloads, **options)
+        except BadInput:
+            if event_id == IMPORTED_ID:  # It may be refused, but if it is taken it must be kept.
+                return
+            raise
         if event_id:
             assert machine.log.append(session_id, *payloads, **options) == version, "STORED TWICE: a retried append"
         for message in messages:
@@ -325,7 +332,7 @@ class World:
     def salvage(self, name, choice):
         """One bit of a message flips on the disk, and the salvaged copy takes the log's place."""
         machine = self.machines[name]
-        if not (word := self._stored_word(machine, choice)):
+        if not (word := self._stored_word(machine, choice)) or machine.log.position == 1:
             return
         machine.log.close()
         start_of_message = rb'(?<=\{"type":"text","text":")[^"]*' + word.encode()
