@@ -14,7 +14,6 @@ from eventlog.formats.registry import FORMATS
 from eventlog.log import EventLog
 from eventlog.model.jsontext import readable
 from eventlog.model.masking import is_stub
-from eventlog.model.payloads import LOSSES_STREAM
 from eventlog.store.continuations import continued_sessions
 from eventlog.store.pruned import last_prune
 from eventlog.store.sources import Generation, record_number, sources_in
@@ -78,8 +77,6 @@ def restore(log: EventLog, files: Iterable[KeptFile], folder: Path) -> Iterator[
     _make_folder(folder)
     folder = folder.resolve()
     taken: dict[Path, KeptFile] = {}
-    losses = (event_id for loss in log.store.of_type("loss", LOSSES_STREAM) for event_id in loss.form["event_ids"])
-    lost = list(filter(None, map(origin_of, losses)))
     for file in sorted(files, key=lambda file: (file.record_count > 0, file.last_position), reverse=True):
         try:
             if (pruned := last_prune(log.store, file.session_id)) and _has_stubs(log.store, file.generation):
@@ -95,7 +92,7 @@ def restore(log: EventLog, files: Iterable[KeptFile], folder: Path) -> Iterator[
                 continue
             outcome = _write(target, records)
             taken[target] = file
-            if any(origin[:2] == file.generation and origin.record > file.record_count for origin in lost):
+            if max(file.generation.lost_records(log.store), default=0) > file.record_count:
                 raise BadInput("only its start was written, because its last lines were lost before a salvage")
             yield Restored(file, outcome)
         except EventLogError as error:

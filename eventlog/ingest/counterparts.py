@@ -53,8 +53,10 @@ class Counterparts:
         """
         namesakes = [str(name) for (name,) in self._store.fetch(sql, (stem,)) if _RENAMED.sub("", name) == stem]
         taken = set(self.names.values()) if namesakes else set()
-        for name in sorted(namesakes, key=lambda name: (name != apart, name != session_id)):
-            if name not in taken and self._is_same_session(session_id, name):
+        for name in sorted(namesakes, key=lambda name: (name != session_id, name != apart)):
+            if self._shares_an_event(session_id, name) or (
+                name not in taken and self._is_same_session(session_id, name)
+            ):
                 return name
         if session_id not in namesakes and session_id not in taken:
             return session_id
@@ -62,29 +64,38 @@ class Counterparts:
             apart = f"{apart[:-8]}{source_key(session_id, apart)[:8]}"
         return apart
 
+    def _shares_an_event(self, theirs: str, ours: str) -> bool:
+        """A merge keeps an event's commitment, and so does a redaction. A fork event changes, but keeps its id."""
+        sql = "SELECT commitment, iif(type = 'fork', event_id || occurred_at, NULL) FROM events WHERE session_id = ?"
+        known = {value for row in self._store.fetch(sql, (ours,)) for value in row}
+        return any(
+            stored.commitment in known or f"{stored.event.event_id}{stored.event.occurred_at}" in known
+            for stored in self._other.stored(theirs)
+        )
+
     def _is_same_session(self, theirs: str, ours: str) -> bool:
         if theirs == ours and (_UNIQUE_NAME.search(ours) or ours.startswith(RESERVED_PREFIX)):
             return True
-        # A merge keeps an event's commitment, and so does a redaction.
-        commitments = set(self._store.fetch("SELECT commitment FROM events WHERE session_id = ?", (ours,)))
-        if any((stored.commitment,) in commitments for stored in self._other.stored(theirs)):
-            return True
-        said, calls = defaultdict[str, list[str]](list), set()
+        said, calls, shares_a_count = defaultdict[str, list[str]](list), set(), False
         for event in self._store.of_type("message", ours):
             found = Fingerprint.of("", event.type, event.data, event.occurred_at)
-            said[found.shape] += [event.data] if found.is_unique and origin_of(event.event_id) else []
+            said[found.shape] += (
+                [event.data] if (found.is_unique or "usage" in event.form) and origin_of(event.event_id) else []
+            )
             calls.add((event.form.get("response_id"), origin_of(event.event_id) is None))
         for event in (stored.event for stored in self._other.stored(theirs) if stored.event.type == "message"):
-            if any(
-                _are_alike(event, data)
-                for data in said[Fingerprint.of("", event.type, event.data, event.occurred_at).shape]
-            ):
-                return True
+            found = Fingerprint.of("", event.type, event.data, event.occurred_at)
+            if any(_are_alike(event, data) for data in said[found.shape]):
+                if found.is_unique:
+                    return True
+                shares_a_count = True
             # A recording and a transcript of one run agree on little but the ids of its calls.
             if (call := event.form.get("response_id")) and (call, origin_of(event.event_id) is not None) in calls:
                 return True
         return any(
-            self._shared_records(file, generation, masks_fit=bool(file.source and file.source.origin == source.origin))
+            self._shared_records(
+                file, generation, masks_fit=shares_a_count or bool(file.source and file.source.origin == source.origin)
+            )
             for file in self._files_of[theirs]
             for generation, source in self._namesake_files(file, ours)
         )
@@ -127,7 +138,10 @@ class Counterparts:
         if not file.source:  # Part of an export can lack the source event.
             own = [Generation(key, number) for number in numbers]
         for mine in sorted(own, key=lambda mine: (mine.is_withheld(store), mine != (key, theirs.number))):
-            shared, last = None if mine in taken else self._shared_records(file, mine), mine.last_record(store)
+            shared, last = (
+                None if mine in taken or mine.has_gaps(store) else self._shared_records(file, mine),
+                mine.last_record(store),
+            )
             if shared or (shared == 0 and (mine == (key, theirs.number) or last == len(file.records) == 0)):
                 self.generations[theirs], self.records_had[theirs] = mine, last
                 return
@@ -163,9 +177,14 @@ class Counterparts:
 
     def _is_same_event(self, mine: StoredEvent, theirs: StoredEvent) -> bool:
         event = theirs.event
-        if (mine.event.session_id, *mine.event[4:6]) != (self.names[event.session_id], event.type, event.occurred_at):
-            return False
-        return event.type != "message" or mine.commitment == theirs.commitment or _are_alike(event, mine.event.data)
+        is_alike = (mine.event.session_id, *mine.event[4:6]) == (
+            self.names[event.session_id],
+            event.type,
+            event.occurred_at,
+        )
+        return mine.commitment == theirs.commitment or (
+            is_alike and (event.type != "message" or _are_alike(event, mine.event.data))
+        )
 
 
 def _are_alike(event: Event, data: str) -> bool:

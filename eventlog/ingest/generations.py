@@ -65,7 +65,7 @@ def place_file(store: Store, identity: Identity, stream: BinaryIO, last_seen: st
     erasures = Erasures(store)
     for generation in own + others:
         source, is_own = sources[generation], generation in own
-        overlap = _overlap(store, erasures, generation, stream, identity.layout)
+        overlap = None if generation.has_gaps(store) else _overlap(store, erasures, generation, stream, identity.layout)
         had_records |= is_own and (overlap is None or bool(overlap.lengths))
         if overlap is None:
             continue

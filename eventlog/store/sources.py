@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
 from eventlog.model.event import Event
-from eventlog.model.payloads import Source
+from eventlog.model.payloads import LOSSES_STREAM, Source
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import EVENT_COLUMNS, SELECT_STORED, Store
 from projections.origins import Origin, origin_of
@@ -79,6 +79,16 @@ class Generation(NamedTuple):
     def record(self, store: Store, number: int) -> bytes:
         """The bytes of one record; empty if the log lacks it."""
         return ((carrier := self.carrier(store, number)) and carrier.record) or b""
+
+    def lost_records(self, store: Store) -> set[int]:
+        """The numbers of the records of which a salvage lost something that has not come back."""
+        lost = (name for loss in store.of_type("loss", LOSSES_STREAM) for name in loss.form["event_ids"])
+        return {
+            origin.record for name in lost if self.holds(name) and not store.find(name) and (origin := origin_of(name))
+        }
+
+    def has_gaps(self, store: Store) -> bool:
+        return any(0 < number <= self.last_record(store) for number in self.lost_records(store))
 
     def is_withheld(self, store: Store) -> bool:
         """Whether the log was given some of it without content."""

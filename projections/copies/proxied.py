@@ -119,11 +119,13 @@ def _pair(db: Connection, call: Event, account: _Account, found_at: int) -> None
     if call.session_id == PLAYBACKS_STREAM:
         return
     if origin_of(original.event_id) or not is_hidden:  # Two recorders in one session share the request.
+        left_out: set[str] = set()  # What the session had that the request did not.
         for event in own_events(db, call.session_id, call.position, backwards=True):
             if event.type == "message" and call_flags(event.form) is not None:
                 break
-            if event.type in ("message", "retraction", "repeat") and not origin_of(event.event_id):
-                copies.append(event)
+            left_out.update(event.form["event_ids"] if event.type == "retraction" else ())
+            is_requested = not (origin_of(event.event_id) or event.event_id in left_out)
+            copies += [event] if is_requested and event.type in ("message", "retraction", "repeat") else []
     sql = """
         INSERT INTO copied_events VALUES (?1, ?2, ?3, ?4, ?5)
         ON CONFLICT DO UPDATE SET (found_at, is_hidden, original_session_id) = (?3, ?4, ?5) WHERE ?4 > is_hidden

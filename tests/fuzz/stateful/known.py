@@ -139,6 +139,36 @@ KNOWN = {
         ("merge", "desk"),
         ("merge_with_erasures", "desk"),
     ],
+    "a copy without content of a file with no ids": [
+        *_imported("monday", "plain", "plain"),
+        ("import_file", "laptop", "monday"),
+        ("merge_without_content", "laptop"),
+    ],
+    "our own messages, back from a log that renamed their session": [
+        *_imported("client", "plain", name="laptop"),
+        ("append", "desk", "client", "plain", "job"),
+        ("merge", "laptop"),
+        ("import_file", "desk", "client"),
+        ("merge", "desk"),
+        ("merge", "laptop"),
+    ],
+    "a salvage that lost a record's second event": [
+        *_imported("one", "plain"),
+        ("salvage", "desk", 2),
+        ("import_file", "desk", "one"),
+    ],
+    "a fork whose event has another id here": [
+        *_imported("one", "plain", "plain"),
+        ("rewrite", "one", "insert", 0),
+        ("import_file", "laptop", "one"),
+        ("fork", "laptop", "one"),
+        ("merge", "desk"),
+    ],
+    "appended messages before a recorded call": [
+        ("append", "desk", "coder", "plain"),
+        ("record", "recorded", "plain"),
+        ("import_file", "desk", "recorded"),
+    ],
     "every door": [
         *_imported("one", "plain", "command", "plain", "plain"),
         ("resume",),
