@@ -8,6 +8,7 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 from eventlog.errors import BadInput
+from eventlog.patterns import Pattern
 from eventlog.reports.names import branches, project_labels, projects, tags, tools
 from projections import Filters
 from projections.filters import NO_PROJECT
@@ -77,11 +78,11 @@ def read_tag(text: str) -> tuple[str, str]:
     return key, value
 
 
-def read_pattern(field: str, text: str) -> re.Pattern[str]:
+def read_pattern(field: str, text: str) -> Pattern:
     try:
-        return re.compile(text)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise BadFilter(field, f"{text!r} is not a regular expression: {error}") from None
+        return Pattern(text)
+    except BadInput as error:
+        raise BadFilter(field, str(error)) from None
 
 
 def check_choices(field: str, values: Iterable[str | None], choices: Sequence[str]) -> None:

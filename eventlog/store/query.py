@@ -1,15 +1,14 @@
 """Running a user's SQL so that it can only read."""
 
-import math
-import re
 import sqlite3
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from eventlog.errors import BadInput
+from eventlog.patterns import Pattern
 from eventlog.store.connection import connect_read_only, explained
 from eventlog.store.stand_ins import add_stand_ins
 from projections import Projection
@@ -17,6 +16,7 @@ from projections import Projection
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _READING_PRAGMAS = {"data_version", "table_info", "table_xinfo", "table_list", "index_list", "index_info"}
 _STEPS_BETWEEN_SIGNAL_CHECKS = 10_000
+_PATTERNS_CACHED_MAX = 64
 
 
 @contextmanager
@@ -26,38 +26,37 @@ def query(
     parameters: Mapping[str, Any],
     projections: Sequence[Projection] = (),
     *,
-    seconds: float = math.inf,
-    value_bytes: int | None = None,
+    set_limits: Callable[[sqlite3.Connection], None] | None = None,
 ) -> Iterator[tuple[list[str], Iterator[Any]]]:
-    """The column names and the streamed rows of one statement. Ctrl-C stops it, and so do the two limits.
+    """The column names and the streamed rows of one statement. Ctrl-C stops it.
 
     The statement can use the tables of `projections` even in an older log that lacks them.
+    `set_limits` is called once those are ready, just before the statement runs.
     """
     with closing(connect_read_only(path)) as connection:
         connection.text_factory = lambda raw: raw.decode(errors="replace")
-        deadline = math.inf
+        regexp = _Regexp()
         try:
             connection.execute("BEGIN")
             add_stand_ins(connection, projections)
-            deadline = time.monotonic() + seconds
             _load_virtual_tables(connection)
             connection.create_aggregate("median", 1, _Median)  # type: ignore[arg-type]
-            connection.create_function("regexp", 2, _regexp, deterministic=True)
-            if value_bytes:
-                connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, value_bytes)
+            connection.create_function("regexp", 2, regexp, deterministic=True)
+            if set_limits:
+                set_limits(connection)
             # A read-only connection could still ATTACH a file, or VACUUM INTO one.
             connection.set_authorizer(_authorize)
             # Python sees a signal only while Python code runs.
-            connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_SIGNAL_CHECKS)
+            connection.set_progress_handler(lambda: False, _STEPS_BETWEEN_SIGNAL_CHECKS)
             rows = connection.execute(sql, parameters)
             yield _distinct([column[0] for column in rows.description or ()]), rows
         except UnicodeEncodeError:
             raise BadInput("the query or one of its parameters is not valid Unicode") from None
         except sqlite3.Error as error:
-            if time.monotonic() > deadline:
-                raise BadInput(f"the query was stopped after {seconds:g} seconds") from None
+            if regexp.error:
+                raise BadInput(f"the query failed: {regexp.error}") from None
             if "user-defined" in str(error):
-                raise BadInput("the query failed: REGEXP needs a valid pattern, and median() needs numbers") from None
+                raise BadInput("the query failed: median() needs numbers") from None
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
                 raise KeyboardInterrupt from None
             if str(error) in ("not authorized", "authorization denied"):
@@ -76,8 +75,19 @@ class _Median(list[float]):
         return median(self) if self else None
 
 
-def _regexp(pattern: str | None, text: object) -> bool | None:
-    return None if pattern is None or text is None else bool(re.search(pattern, str(text)))
+class _Regexp:
+    """SQL's REGEXP. It keeps its error, since SQLite reports only that there was one."""
+
+    def __init__(self) -> None:
+        self.error: BadInput | None = None
+        self._compiled = lru_cache(_PATTERNS_CACHED_MAX)(Pattern)
+
+    def __call__(self, pattern: object, text: object) -> bool | None:
+        try:
+            return None if pattern is None or text is None else bool(self._compiled(str(pattern)).search(str(text)))
+        except BadInput as error:
+            self.error = error
+            raise
 
 
 def _load_virtual_tables(connection: sqlite3.Connection) -> None:
