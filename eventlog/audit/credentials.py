@@ -14,18 +14,20 @@ from detect_secrets.plugins import keyword
 from detect_secrets.plugins.base import RegexBasedDetector
 from detect_secrets.plugins.jwt import JwtTokenDetector
 
+from eventlog.audit.credential_settings import LENGTH_MIN, SETTING_HINTS, by_setting
 from eventlog.log import EventLog
 from eventlog.model.masking import INVISIBLE
 from eventlog.model.payloads import MASK
 from eventlog.store.rows import StoredEvent
 from projections import Filters
 
-# Shorter values are mostly placeholders and words, and masking one everywhere would harm other text.
-_LENGTH_MIN = 8
 _SHOWN_LENGTH_MAX = 6
 _ASSIGNMENT_LENGTH_MAX = 300
-_LINES_REMEMBERED_MAX = 4096
+_LINES_REMEMBERED_MAX = 16_384
 _REMEMBERED_LINE_LENGTH_MAX = 2000
+# Some of the library's patterns take quadratic time, so a long line is read in windows that overlap.
+_WINDOW_LENGTH = 16_000
+_WINDOW_OVERLAP = 4000
 
 # An address is no credential; for a private key, the library finds only the heading.
 _UNUSED_DETECTORS = ("Public IP (ipv4)", "Private Key")
@@ -44,6 +46,12 @@ _PATTERNS = [(kind, re.compile(pattern, re.ASCII)) for kind, pattern in _MORE_PA
     if issubclass(detector, RegexBasedDetector) and kind not in _UNUSED_DETECTORS
     for pattern in detector().denylist
 ]
+# The slowest patterns can match only a line that has one of these words.
+_NAMES: tuple[str, ...] = ("key", "pw", "pass", "token", "cloudant", "softlayer")
+_NEEDED = dict.fromkeys(
+    ("Cloudant Credentials", "IBM COS HMAC Credentials", "IBM Cloud IAM Key", "SoftLayer Credentials"), _NAMES
+)
+_NEEDED |= {"Mailchimp Access Key": ("-us",)}
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(.{40,16000}?)(?:-----END|\Z)", re.DOTALL)
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}(?=\s*$|\\)", re.MULTILINE)
 _KEYWORD = re.compile("|".join(keyword.DENYLIST))
@@ -53,7 +61,7 @@ _AUTHORIZATION = re.compile(
 )
 _PASSWORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?![$/])[^\s<>(){}\[\]\\,;`]+")
 
-_WORTH_A_LOOK = re.compile(r"[\w+/=-]{20}|://\S+@|AKC|AP[\dA-F]", re.ASCII)
+_WORTH_A_LOOK = re.compile(r"[\w+/=-]{20}|://\S{1,1000}@|AKC|AP[\dA-F]", re.ASCII)
 _BLOB = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{4096,}")  # An image holds every short pattern by chance.
 _REST_OF_TOKEN = re.compile(r"[\w-]*", re.ASCII)
 
@@ -74,20 +82,26 @@ def find_secrets(log: EventLog, filters: Filters = Filters()) -> list[Credential
     """The likely credentials in events and source records, in the order that they first appear."""
     found: dict[str, tuple[str, list[int]]] = {}
     for stored in _chosen(log, filters):
-        for kind, value in credentials_in([stored.event.data, (stored.record or b"").decode("utf-8-sig", "replace")]):
+        for kind, value in credentials_of(stored):
             _, positions = found.setdefault(value, (kind, []))
             if stored.event.position not in positions[-1:]:
                 positions.append(stored.event.position)
     return [Credential(kind, value, tuple(positions)) for value, (kind, positions) in found.items()]
 
 
+def credentials_of(stored: StoredEvent) -> Iterator[tuple[str, str]]:
+    return credentials_in([stored.event.data, (stored.record or b"").decode("utf-8-sig", "replace")])
+
+
 def credentials_in(value: Any) -> Iterator[tuple[str, str]]:
     """The kind and the text of each likely credential in a JSON value."""
     for text in dict.fromkeys(_strings(value)):
+        if len(text) < LENGTH_MIN:
+            continue
         text = INVISIBLE.sub("", text)
         yield from _private_keys(text)
-        for line in text.split("\n"):
-            yield from (_remembered if len(line) <= _REMEMBERED_LINE_LENGTH_MAX else _in_line)(line)
+        for line in text.replace(" \\\n", " ").split("\n"):  # A command may go on in the next line.
+            yield from (_remembered if len(line) <= _REMEMBERED_LINE_LENGTH_MAX else _in_long_line)(line)
 
 
 def _chosen(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
@@ -108,10 +122,11 @@ def _strings(value: Any) -> Iterator[str]:
         if isinstance(value, dict):
             pending += value.values()
             for key, item in value.items():
-                is_named = isinstance(item, str) and (_KEYWORD.search(key.lower()) or "authorization" in key.lower())
-                yield f'{key}: "{item}"' if is_named else key
+                yield f'{key}: "{item}"' if isinstance(item, str) and _may_name_a_credential(key) else key
         elif isinstance(value, list):
             pending += value
+            if len(value) > 1 and all(isinstance(item, str) and " " not in item for item in value):
+                yield " ".join(value)  # Some agents give a command as a list of words.
         elif isinstance(value, str):
             with suppress(ValueError, RecursionError):
                 if value.lstrip().startswith(("{", "[")):
@@ -120,28 +135,51 @@ def _strings(value: Any) -> Iterator[str]:
             yield value
 
 
+@lru_cache(_LINES_REMEMBERED_MAX)
+def _may_name_a_credential(key: str) -> bool:
+    key = key.lower()
+    return bool(_KEYWORD.search(key) or any(hint in key for hint in (*SETTING_HINTS, "authorization")))
+
+
 def _private_keys(text: str) -> Iterator[tuple[str, str]]:
     """A key's lines one by one, since tools show a file with numbers or indents before them."""
     for block in _PRIVATE_KEY.finditer(text):
         yield from (("Private Key", line) for line in _KEY_LINE.findall(block[1]))
 
 
-def _in_line(line: str) -> list[tuple[str, str]]:
+def _in_long_line(line: str) -> Iterator[tuple[str, str]]:
     line = _BLOB.sub(" ", line)
+    for start in range(0, max(len(line) - _WINDOW_OVERLAP, 1), _WINDOW_LENGTH - _WINDOW_OVERLAP):
+        window = line[start : start + _WINDOW_LENGTH]
+        for kind, value in _in_line(window):
+            is_cut = (start and window.startswith(value)) or (
+                start + len(window) < len(line) and window.endswith(value)
+            )
+            if not is_cut:
+                yield kind, value
+
+
+def _in_line(line: str) -> list[tuple[str, str]]:
     found = list(_by_form(line)) if _WORTH_A_LOOK.search(line) else []
     found += [(keyword.KeywordDetector.secret_type, value) for value in _by_name(line)]
-    headers = (match for match in _AUTHORIZATION.finditer(line) if not is_sequential_string(match[2]))
+    headers = _AUTHORIZATION.finditer(line) if "authorization" in line.lower() else ()
     found += [
-        ("Bearer Token" if match[1].lower() == "bearer" else "Authorization Header", match[2]) for match in headers
+        ("Bearer Token" if match[1].lower() == "bearer" else "Authorization Header", match[2])
+        for match in headers
+        if not is_sequential_string(match[2])
     ]
-    return [(kind, value) for kind, value in found if len(value) >= _LENGTH_MIN and MASK not in value]
+    found = [(kind, value) for kind, value in found if len(value) >= LENGTH_MIN]
+    return [(kind, value) for kind, value in (*found, *by_setting(line)) if MASK not in value]
 
 
 _remembered = lru_cache(_LINES_REMEMBERED_MAX)(_in_line)
 
 
 def _by_form(line: str) -> Iterator[tuple[str, str]]:
+    has = line.lower().__contains__
     for kind, pattern in _PATTERNS:
+        if kind in _NEEDED and not any(map(has, _NEEDED[kind])):
+            continue
         for match in pattern.finditer(line):
             # A group is the secret within its setting, unless it is only the prefix of a token.
             groups = [index for index in range(1, pattern.groups + 1) if match.start(index) > match.start()]

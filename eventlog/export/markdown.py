@@ -1,8 +1,9 @@
 """A session as Markdown. What a transcript says is fenced or escaped, so it can't become a link, an image or HTML."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import tzinfo
+from typing import Any
 
 from eventlog.display import local_time, printable
 from eventlog.export.unpruned import unpruned
@@ -23,22 +24,26 @@ _OUTCOMES = {
 # CommonMark's inline marks, and those that GitHub adds for tables, strikes, maths, mentions and bare addresses.
 _MARKS = re.compile(r"[\\`*_\[\]<>&#|~$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
+Conceal = Callable[[Any], Any]  # Masks the credentials in a value. It comes first, since escaping would disguise them.
 
-def markdown(log: EventLog, session: Session, tz: tzinfo | None) -> Iterator[str]:
+
+def markdown(
+    log: EventLog, session: Session, tz: tzinfo | None, conceal: Conceal = lambda value: value
+) -> Iterator[str]:
     """The document in pieces, each ending in a blank line."""
-    return (f"{printable(paragraph)}\n\n" for paragraph in _paragraphs(log, session, tz))
+    return (f"{printable(paragraph)}\n\n" for paragraph in _paragraphs(log, session, tz, conceal))
 
 
-def _paragraphs(log: EventLog, session: Session, tz: tzinfo | None) -> Iterator[str]:
+def _paragraphs(log: EventLog, session: Session, tz: tzinfo | None, conceal: Conceal) -> Iterator[str]:
     session, pruned = unpruned(log, session)
-    title = None if pruned and session.title == MASK else session.title
+    title = None if pruned and session.title == MASK else conceal(session.title)
     yield f"# {_escaped(title or session.session_id)}"
     parent = f" · subagent of {_code(session.parent_session_id)}" if session.parent_session_id else ""
     yield f"Session {_code(session.session_id)}{parent} · {session.status.replace('_', ' ')}"
     if pruned:
         yield f"> Note: {_escaped(pruned)}"
     last_response = None
-    for entry in timeline(log, session):
+    for entry in map(conceal, timeline(log, session)):
         if not isinstance(entry.payload, ConversationMessage):
             yield f"> Note: {_escaped(describe(entry.payload))}"
             last_response = None

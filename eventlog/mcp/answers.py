@@ -1,12 +1,10 @@
-"""Turning rows into an answer that is bounded, masked, and marked as a quotation."""
+"""Turning rows into an answer that is bounded, and marked as a quotation."""
 
 import json
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from eventlog.audit.credentials import credentials_in
-from eventlog.model.masking import INVISIBLE
 from eventlog.model.payloads import MASK
 
 ROWS_MAX = 100
@@ -27,7 +25,7 @@ def answer(rows: Iterable[Row], offset: int, limit: int, notes: Iterable[str] = 
     page: list[Row] = []
     size, next_offset = 0, None
     for row in rows:
-        shown = {name: _cut(value) for name, value in masked(row).items() if value is not None}
+        shown = {name: _cut(value) for name, value in row.items() if value is not None}
         size += len(json.dumps(shown, ensure_ascii=False))
         if len(page) == limit or size > ANSWER_CHARACTERS_MAX:
             next_offset = offset + max(len(page), 1)
@@ -39,25 +37,14 @@ def answer(rows: Iterable[Row], offset: int, limit: int, notes: Iterable[str] = 
     return json.dumps(body, ensure_ascii=False).encode(errors="replace").decode()
 
 
-def masked(row: Row, source: object = None) -> Row:
-    """The row without the credentials that are in it, or in the `source` that it is an excerpt of."""
-    secrets = sorted({value for _, value in credentials_in([row, source])}, key=len, reverse=True)
-    return {name: _without(value, secrets) if isinstance(value, str) else value for name, value in row.items()}
-
-
 def whole_words(excerpt: str) -> str:
     """An excerpt without a word that its edge cuts through, since half a credential would not be recognised."""
     return _CUT_WORD.sub("…", excerpt)
 
 
-def _without(text: str, secrets: list[str]) -> str:
-    text = INVISIBLE.sub("", text)
-    for secret in secrets:
-        text = text.replace(secret, MASK).replace(json.dumps(secret)[1:-1], MASK)
-    return text
-
-
 def _cut(value: Any) -> Any:
-    if isinstance(value, str) and len(value) > TEXT_CHARACTERS_MAX:
-        return f"{value[:TEXT_CHARACTERS_MAX]}… ({len(value) - TEXT_CHARACTERS_MAX:,} more characters)"
-    return f"({len(value):,} bytes)" if isinstance(value, bytes) else value
+    return (
+        f"{value[:TEXT_CHARACTERS_MAX]}… (cut short)"
+        if isinstance(value, str) and len(value) > TEXT_CHARACTERS_MAX
+        else value
+    )

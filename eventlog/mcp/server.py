@@ -1,6 +1,7 @@
 """The server's tools. Their docstrings are what a model reads to choose among them."""
 
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from itertools import islice
 from typing import Annotated, Any, Literal
@@ -10,24 +11,27 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from eventlog.built_in import deferred_in, needed
-from eventlog.errors import EventLogError
+from eventlog.audit.concealing import Concealer
+from eventlog.built_in import deferred_in
+from eventlog.errors import BadInput, EventLogError
 from eventlog.log import EventLog
-from eventlog.mcp.answers import NOTICE, ROWS_MAX, TEXT_CHARACTERS_MAX, Row, answer, masked, whole_words
+from eventlog.mcp.answers import NOTICE, ROWS_MAX, TEXT_CHARACTERS_MAX, Row, answer, whole_words
+from eventlog.mcp.confinement import Confinement
+from eventlog.mcp.queries import rows_of
+from eventlog.model.masking import INVISIBLE
 from eventlog.model.messages import ConversationMessage, TextBlock
 from eventlog.model.payloads import ActionKind
 from eventlog.reports.actions import ActionFilters, actions
 from eventlog.reports.filters import read_filters, resolve_session
 from eventlog.reports.freshness import catch_up
 from eventlog.reports.turns import turns
-from eventlog.store.query import query
 from eventlog.timeline import describe, timeline
 from projections import Filters
 from projections.search import search
 from projections.tool_calls import ToolCall
 
-SQL_SECONDS_MAX = 5
-SQL_VALUE_BYTES_MAX = 64 * 2**20
+LEARNING_SECONDS_MAX = 10
+SEARCH_CHARACTERS_MAX = 1000
 
 Limit = Annotated[int, Field(ge=1, le=ROWS_MAX)]
 Offset = Annotated[int, Field(ge=0, le=10**9, description="The next_offset of the previous answer.")]
@@ -40,10 +44,11 @@ class History:
 
     def __init__(self, log: EventLog, project: str | None) -> None:
         self._log, self._project = log, project
+        self._concealer, self._one_at_a_time = Concealer(log), threading.Lock()
 
     def search(
         self,
-        text: str,
+        text: Annotated[str, Field(max_length=SEARCH_CHARACTERS_MAX)],
         session: SessionId = None,
         since: Time = None,
         until: Time = None,
@@ -55,13 +60,17 @@ class History:
         Put a phrase in double quotes. To read around a hit, give its session_id and position to read_session.
         """
         filters, notes = self._prepare(session, since, until, "search")
+        confinement, wanted = Confinement(self._log, self._project), offset + limit + 1
         with self._log.store.snapshot() as db:
-            hits = search(db, text, filters, offset + limit + 1)[offset:]
-            rows = (
-                masked(hit._asdict() | {"snippet": whole_words(hit.snippet), "matches": None}, self._data(hit.position))
-                for hit in hits
-            )
-            return answer(rows, offset, limit, notes)
+            asked = wanted
+            while True:
+                found = search(db, text, filters, asked)
+                hits = list(filter(confinement.shows_hit, found))
+                if len(hits) >= wanted or len(found) < asked:
+                    break
+                asked *= 4
+        rows = [hit._asdict() | {"snippet": whole_words(hit.snippet), "matches": None} for hit in hits[offset:wanted]]
+        return answer(self._concealed(rows), offset, limit, notes)
 
     def read_session(self, session: str, position: Offset = 0, limit: Limit = 20, offset: Offset = 0) -> str:
         """Read part of one session in order: from its start, or from a position that another tool gave.
@@ -70,7 +79,8 @@ class History:
         """
         filters, notes = self._prepare(session, None, None)
         with self._log.store.snapshot():
-            rows = (part for row in self._entries(filters.session or "", position) for part in _in_parts(masked(row)))
+            self._concealer.learn_sessions([session_id := filters.session or ""])
+            rows = (part for row in self._entries(session_id, position) for part in _in_parts(self._masked(row)))
             return answer(islice(rows, offset, None), offset, limit, notes)
 
     def actions(
@@ -93,7 +103,8 @@ class History:
         only = ActionFilters([kind] if kind else [], [status] if status else [], file, commit)
         with self._log.store.snapshot() as db:
             found = actions(db, filters, only, limit + 1, offset)
-        return answer((each._asdict() for each in found), offset, limit, notes)
+        found = [*map(Confinement(self._log, self._project).without_other_prompt, found)]
+        return answer(self._concealed([action._asdict() for action in found]), offset, limit, notes)
 
     def turns(
         self, session: SessionId = None, since: Time = None, until: Time = None, limit: Limit = 20, offset: Offset = 0
@@ -101,8 +112,10 @@ class History:
         """List past prompts, newest first, each with its duration, calls, tokens and cost, subagents included."""
         filters, notes = self._prepare(session, since, until, "costs")
         with self._log.store.snapshot() as db:
-            found = turns(db, filters, roll_up=True)[::-1][offset:]
-        return answer((each._asdict() for each in found), offset, limit, notes)
+            found = turns(db, filters, roll_up=True)[::-1][offset : offset + limit + 1]
+        shows = Confinement(self._log, self._project).shows_position
+        rows = [turn._asdict() | ({} if shows(turn.position) else {"prompt": None}) for turn in found]
+        return answer(self._concealed(rows), offset, limit, notes)
 
     def sql(self, select: str, limit: Limit = 20, offset: Offset = 0) -> str:
         """Run one read-only SQLite query, for at most a few seconds.
@@ -110,15 +123,38 @@ class History:
         The tables are sessions, turns, actions, messages, tool_calls, responses, costs and tags.
         `pragma table_info(turns)` lists a table's columns.
         """
-        deferred = deferred_in(select)
-        _, notes = self._prepare(None, None, None, *deferred)
-        with query(
-            self._log.path, select, {}, needed(*deferred), seconds=SQL_SECONDS_MAX, value_bytes=SQL_VALUE_BYTES_MAX
-        ) as found:
-            columns, rows = found
-            return answer(
-                (dict(zip(columns, row, strict=True)) for row in islice(rows, offset, None)), offset, limit, notes
+        _, notes = self._prepare(None, None, None, *deferred_in(select))
+        rows = rows_of(self._log.path, select, offset, limit + 1)
+        # A row can quote any session. Only where the log is too large to read now is its session_id taken at its word.
+        has_text = any(isinstance(value, str) for row in rows for value in row.values())
+        is_safe = not has_text or self._concealer.learn_log(LEARNING_SECONDS_MAX)
+        if not is_safe and not all(row.get("session_id") for row in rows):
+            raise BadInput(
+                "the log is still being searched for credentials to mask; select session_id too, or ask again"
             )
+        return answer(self._concealed(rows), offset, limit, notes)
+
+    def explaining(self, tool: Callable[..., str]) -> Callable[..., str]:
+        """Passes our own errors on to the model, which can then mend its call."""
+
+        @wraps(tool)
+        def call(**arguments: Any) -> str:
+            with self._one_at_a_time:
+                try:
+                    return tool(**arguments)
+                except EventLogError as error:
+                    raise ToolError(self._masked({"cause": str(error)})["cause"]) from None
+
+        return call
+
+    def _concealed(self, rows: list[Row]) -> Iterable[Row]:
+        self._concealer.learn_sessions(row["session_id"] for row in rows if isinstance(row.get("session_id"), str))
+        return map(self._masked, rows)
+
+    def _masked(self, row: Row) -> Row:
+        row = {name: INVISIBLE.sub("", value) if isinstance(value, str) else value for name, value in row.items()}
+        self._concealer.learn_text([*row.values()])
+        return {name: self._concealer.conceal(value) for name, value in row.items()}
 
     def _prepare(
         self, session: str | None, since: str | None, until: str | None, *needs: str
@@ -130,13 +166,12 @@ class History:
             filters = filters._replace(session=resolve_session(self._log, session, self._project))
         return filters, [f"The newest {max(lag.values()):,} events are not included yet."] if lag else []
 
-    def _data(self, position: int) -> str | None:
-        stored = self._log.store.at(position)
-        return stored and stored.event.data
-
     def _entries(self, session_id: str, start: int) -> Iterator[Row]:
+        confinement = Confinement(self._log, self._project)
         for entry in timeline(self._log, self._log.session(session_id)):
             event, payload = entry.event, entry.payload
+            if not confinement.shows(event):
+                continue
             where = {"position": event.position, "at": event.occurred_at, "retracted": entry.is_retracted or None}
             if not isinstance(payload, ConversationMessage):
                 yield from [where | {"kind": "note", "text": describe(payload)}] * (event.position >= start)
@@ -165,18 +200,5 @@ def build_server(log: EventLog, project: str | None = None) -> MCPServer[Any]:
     tools: list[Callable[..., str]] = [history.search, history.read_session, history.actions, history.turns]
     read_only = ToolAnnotations(read_only_hint=True, open_world_hint=False)
     for tool in tools if project is not None else [*tools, history.sql]:
-        server.tool(annotations=read_only, structured_output=False)(_explaining(tool))
+        server.tool(annotations=read_only, structured_output=False)(history.explaining(tool))
     return server
-
-
-def _explaining(tool: Callable[..., str]) -> Callable[..., str]:
-    """Passes our own errors on to the model, which can then mend its call."""
-
-    @wraps(tool)
-    def call(**arguments: Any) -> str:
-        try:
-            return tool(**arguments)
-        except EventLogError as error:
-            raise ToolError(masked({"cause": str(error)})["cause"]) from None
-
-    return call

@@ -7,6 +7,7 @@ from threading import Lock
 from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
+from eventlog.audit.concealing import Concealer
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
 from eventlog.reports import session_details
@@ -100,10 +101,13 @@ def outline(visit: Visit) -> Response:
 
 def download(visit: Visit) -> Response:
     _, run = _current(visit)
-    words = re.findall(r"[A-Za-z0-9]+", f"{run.session.session_id[:_NAME_LENGTH_MAX]} {run.session.title or ''}")
+    concealer = Concealer(visit.log)
+    html = session_html(visit.log, run.session.session_id, visit.tz, concealer)
+    title = concealer.conceal(run.session.title or "")
+    words = re.findall(r"[A-Za-z0-9]+", f"{run.session.session_id[:_NAME_LENGTH_MAX]} {title}")
     name = "-".join(words).lower()[: 2 * _NAME_LENGTH_MAX].strip("-") or "session"
     headers = {"Content-Disposition": f'attachment; filename="{name}.html"'}
-    return Response(session_html(visit.log, run.session.session_id, visit.tz), headers=headers, media_type="text/html")
+    return Response(html, headers=headers, media_type="text/html")
 
 
 def event(visit: Visit) -> Response:

@@ -16,7 +16,9 @@ from eventlog.export.whole_file import whole_file
 from projections import Filters
 
 if TYPE_CHECKING:
+    from eventlog.audit.concealing import Concealer
     from eventlog.log import EventLog
+    from eventlog.store.rows import StoredEvent
 
 
 def _jsonl(log: "EventLog", filters: Filters) -> Iterator[str]:
@@ -38,31 +40,42 @@ def _claw(log: "EventLog", filters: Filters) -> Iterator[str]:
     yield safe_json(json.dumps(document, ensure_ascii=False, separators=(",", ":"))) + "\n"
 
 
-def _markdown(log: "EventLog", filters: Filters) -> Iterator[str]:
+def _markdown(log: "EventLog", filters: Filters, concealer: "Concealer") -> Iterator[str]:
     from eventlog.export.markdown import markdown
 
-    for session_id in _sessions(log, filters._replace(subagents=True)):
-        yield from markdown(log, log.session(session_id), filters.tz)
+    with log.store.snapshot():  # So that nothing is written that was not searched.
+        session_ids = _sessions(log, filters._replace(subagents=True))
+        concealer.learn_sessions(session_ids)
+        for session_id in session_ids:
+            yield from markdown(log, log.session(session_id), filters.tz, concealer.conceal)
+    if masked := concealer.in_words():
+        yield f"> Note: {masked}\n"
 
 
-def _html(log: "EventLog", filters: Filters) -> Iterator[str]:
+def _html(log: "EventLog", filters: Filters, concealer: "Concealer") -> Iterator[str]:
     with needs_extra("viewer"):
         from eventlog.web.export import session_html
 
-    yield session_html(log, _one_session(log, filters), filters.tz)
+    yield session_html(log, _one_session(log, filters), filters.tz, concealer)
 
 
-_WRITERS = {"jsonl": _jsonl, "claw": _claw, "markdown": _markdown, "html": _html}
+_EXACT = {"jsonl": _jsonl, "claw": _claw}
+_TO_READ = {"markdown": _markdown, "html": _html}
 
 
 @click.command("export")
-@click.option("--format", "form", type=click.Choice([*_WRITERS, "parquet"]), default="jsonl", help="Default: jsonl.")
+@click.option(
+    "--format", "form", type=click.Choice([*_EXACT, *_TO_READ, "parquet"]), default="jsonl", help="Default: jsonl."
+)
 @click.option("--to", metavar="PATH", help="The file to write, or for parquet the folder. Default: standard output.")
 @click.option("--no-content", is_flag=True, help="With parquet: leave out what was said, and keep the figures.")
 @click.option("--keep-projects", is_flag=True, help="With --no-content: keep the projects' names.")
+@click.option("--keep-secrets", is_flag=True, help="Neither mask credentials nor warn of them.")
 @filter_options
 @db_option
-def command(form: str, to: str | None, no_content: bool, keep_projects: bool, filters: Filters) -> None:
+def command(
+    form: str, to: str | None, no_content: bool, keep_projects: bool, keep_secrets: bool, filters: Filters
+) -> None:
     """Write the log, or a part of it, in another form.
 
     \b
@@ -75,22 +88,46 @@ def command(form: str, to: str | None, no_content: bool, keep_projects: bool, fi
     \b
     eventlog export --session 3f2a --format markdown --to notes.md
     """
+    from eventlog.audit.concealing import Concealer, NoConcealer  # Slow to import.
+
     if to == "":
         raise click.BadParameter("it is empty", param_hint="--to")
     path = None if to is None or to == "-" else Path(to).expanduser()
     if keep_projects and not no_content:
         raise click.UsageError("--keep-projects goes with --no-content")
     if form == "parquet":
-        _export_parquet(path, filters, content=not no_content, projects=keep_projects)
+        _export_parquet(path, filters, content=not no_content, projects=keep_projects, keep_secrets=keep_secrets)
         return
     if no_content:
         raise click.UsageError("--no-content goes with --format parquet")
     log = open_for_reading(*(["costs"] if form == "html" else []))
-    pieces = (piece.encode() for piece in _WRITERS[form](log, resolved(log, filters)))
+    filters, concealer = resolved(log, filters), (NoConcealer if keep_secrets else Concealer)(log)
+    texts = _EXACT[form](log, filters) if form in _EXACT else _TO_READ[form](log, filters, concealer)
+    pieces = map(str.encode, texts)
     if path is None:
         sys.stdout.buffer.writelines(pieces)
     else:
         _write(log, path, pieces)
+    if masked := concealer.in_words():
+        warn(f"{masked} --keep-secrets leaves them in.")
+    if form in _EXACT and not keep_secrets:
+        sys.stdout.flush()  # The search takes longer than the export, and a reader need not wait for it.
+        _warn_of_credentials(_events_of(log, filters, form))
+
+
+def _events_of(log: "EventLog", filters: Filters, form: str) -> Iterable["StoredEvent"]:
+    from eventlog.export.jsonl import exported_events
+
+    if form == "jsonl":
+        return exported_events(log, filters)
+    return filter(None, (log.store.at(event.position) for event in log.session(_one_session(log, filters)).events))
+
+
+def _warn_of_credentials(events: Iterable["StoredEvent"]) -> None:
+    from eventlog.audit.concealing import warning_about
+
+    if warning := warning_about(events, "the export"):
+        warn(warning)
 
 
 def _write(log: "EventLog", path: Path, pieces: Iterable[bytes]) -> None:
@@ -102,7 +139,9 @@ def _write(log: "EventLog", path: Path, pieces: Iterable[bytes]) -> None:
         stream.writelines(pieces)
 
 
-def _export_parquet(folder: Path | None, filters: Filters, *, content: bool, projects: bool) -> None:
+def _export_parquet(
+    folder: Path | None, filters: Filters, *, content: bool, projects: bool, keep_secrets: bool
+) -> None:
     if folder is None:
         raise click.UsageError("--format parquet writes a folder; name it with --to")
     if filters != Filters():
@@ -110,9 +149,12 @@ def _export_parquet(folder: Path | None, filters: Filters, *, content: bool, pro
     with needs_extra("parquet"):
         from eventlog.export.parquet import export_parquet
 
-    done = export_parquet(open_for_reading("costs"), folder, content=content, projects=projects)
+    log = open_for_reading("costs")
+    done = export_parquet(log, folder, content=content, projects=projects)
     others = f"{done.unchanged:,} unchanged, {done.removed:,} removed"
     click.echo(printable(f"Wrote {plural(done.written, 'partition')} to {folder}; {others}."))
+    if content and done.written and not keep_secrets:
+        _warn_of_credentials(log.store.read_stored())
 
 
 def _sessions(log: "EventLog", filters: Filters) -> list[str]:

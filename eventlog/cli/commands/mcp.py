@@ -14,7 +14,7 @@ def command(project: str | None) -> None:
     With --project it answers about that project alone, and offers no SQL.
 
     \b
-    claude mcp add history -- eventlog mcp --project .
+    claude mcp add history -- eventlog mcp --project . --db ~/agents.db
     """
     with needs_extra("mcp"):
         from eventlog.mcp.server import build_server
