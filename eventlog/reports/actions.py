@@ -6,7 +6,7 @@ from itertools import islice
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
-from eventlog.model.payloads import TOOLS_STREAM, ToolMapping
+from eventlog.model.payloads import MASK, TOOLS_STREAM, ToolMapping
 from eventlog.reports.filters import BadFilter, check_choices, read_pattern
 from eventlog.reports.turns import starting_turn
 from projections import Filters
@@ -15,6 +15,7 @@ from projections.filters import path_ends_with
 
 if TYPE_CHECKING:
     from eventlog.log import EventLog
+    from eventlog.reports.risks.rules import Risks
 
 
 class ActionReport(NamedTuple):
@@ -30,6 +31,7 @@ class ActionReport(NamedTuple):
     tool: str | None
     permission_mode: str | None
     prompt: str | None  # What the person asked. For a subagent's action, the prompt that started the subagent.
+    reason: str | None  # Why it is dangerous. None if it is not, or if no `Risks` were given to judge it.
 
 
 class ActionFilters(NamedTuple):
@@ -38,10 +40,17 @@ class ActionFilters(NamedTuple):
     file: str | None = None  # A file's whole path, or its last parts.
     commit: str | None = None  # A hash, shorter or longer than the one that git printed.
     regex: str | None = None  # Searched for in the target.
+    risky: bool = False  # Only those for which `risks` gives a reason.
+    after: int = 0  # A position.
 
 
 def actions(
-    db: Connection, filters: Filters, only: ActionFilters, limit: int | None = None, skip: int = 0
+    db: Connection,
+    filters: Filters,
+    only: ActionFilters,
+    limit: int | None = None,
+    skip: int = 0,
+    risks: "Risks | None" = None,
 ) -> list[ActionReport]:
     """Actions, newest first."""
     check_choices("kind", only.kinds, KINDS)
@@ -51,20 +60,43 @@ def actions(
     pattern = None if only.regex is None else read_pattern("regex", only.regex)
     conditions = (
         (True, filters.where("session_id", "occurred_at", "position")),
+        (only.after, "position > :after"),
         (only.kinds, f"kind IN ({', '.join(map(repr, only.kinds))})"),
         (only.statuses, f"status IN ({', '.join(map(repr, only.statuses))})"),
         (only.file is not None, f"kind IN ('read', 'edit') AND {path_ends_with('target', ':file')}"),
         (only.commit, "kind = 'commit' AND (instr(target, lower(:commit)) = 1 OR instr(lower(:commit), target) = 1)"),
     )
     sql = f"""
-        SELECT {", ".join(ActionReport._fields[:-1])} FROM actions
+        SELECT {", ".join(ActionReport._fields[:-2])} FROM actions
         WHERE {" AND ".join(condition for is_given, condition in conditions if is_given)}
         ORDER BY occurred_at DESC, position DESC, number DESC
     """
-    rows = db.execute(sql, filters.parameters | {"file": only.file, "commit": only.commit})
-    found = (ActionReport._make((*row, None)) for row in rows)
-    matching = (each for each in found if pattern is None or pattern.search(each.target or ""))
+    rows = db.execute(sql, filters.parameters | {"file": only.file, "commit": only.commit, "after": only.after})
+    found = (ActionReport._make((*row, None, None)) for row in rows)
+    matching: Iterator[ActionReport] = (
+        action for action in found if not pattern or pattern.search(action.target or "")
+    )
+    if only.risky and not risks:
+        raise ValueError("risky actions need Risks to judge them")
+    if risks:
+        matching = (action for action in _judged(db, matching, risks) if action.reason or not only.risky)
     return list(_with_prompts(db, list(islice(islice(matching, skip, None), limit))))
+
+
+def unreadable_actions(db: Connection, filters: Filters) -> int:
+    """How many actions no rule can judge, since their target was erased or never recorded."""
+    sql = f"""
+        SELECT count(*) FROM actions WHERE kind IN ('command', 'read', 'edit') AND ifnull(target, :mask) = :mask
+        AND {filters.where("session_id", "occurred_at", "position")}
+    """
+    return int(db.execute(sql, filters.parameters | {"mask": MASK}).fetchone()[0])
+
+
+def _judged(db: Connection, found: Iterator[ActionReport], risks: "Risks") -> Iterator[ActionReport]:
+    sql = "SELECT project FROM sessions WHERE session_id = ?"
+    for action in found:
+        project = next((project for (project,) in db.execute(sql, (action.session_id,))), None)
+        yield action._replace(reason=risks.reason(action.kind, action.target, project))
 
 
 def _with_prompts(db: Connection, found: list[ActionReport]) -> Iterator[ActionReport]:

@@ -1,0 +1,1 @@
+"""Which actions are dangerous, and why."""
