@@ -310,6 +310,19 @@ def test_follow_prints_each_new_action_once_and_masked(log, db_path):
     assert second["reason"] == "forces a push"
 
 
+def test_follow_ends_with_its_reader(log, db_path):
+    run(log, "s1", "ls")
+    command = [sys.executable, "-m", "eventlog", "--db", db_path, "actions", "--follow", "--limit", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as follower:
+        try:
+            assert json.loads(follower.stdout.readline())["target"] == "ls"
+            follower.stdout.close()
+            run(log, "s1", "pwd", "d")
+            assert follower.wait(60) == 0
+        finally:
+            follower.kill()
+
+
 def test_a_merged_session_is_not_put_down_to_this_machine(log, tmp_path):
     with EventLog(tmp_path / "other.db") as other:
         run(other, "theirs", "ls")

@@ -1,5 +1,6 @@
 import json
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -132,7 +133,8 @@ def _follow(log: EventLog, landing: Iterator[ActionReport]) -> None:
             line = (
                 concealer.conceal(action)._asdict() | concealer.conceal(whereabouts(log, action.session_id))._asdict()
             )
-            click.echo(safe_json(json.dumps(line, ensure_ascii=False)))
+            # Not sys.stdout, which for this command drops what nobody reads. A follower ends with its reader.
+            click.echo(safe_json(json.dumps(line, ensure_ascii=False)).encode(), sys.__stdout__)
 
 
 def _print(log: EventLog, found: list[ActionReport], tz: tzinfo | None) -> None:

@@ -114,7 +114,7 @@ class Places:
 
     def include(self, path: str) -> bool:
         """Either side may have wildcards. A home, or a folder right under the root, holds too much else to count."""
-        parts = _from_home(path).split("/")
+        parts = _from_home(path).removesuffix("/*").split("/")
         return len(parts) > (1 if parts[0] == "~" else 2) and any(_leads_to(parts, wanted) for wanted in self._patterns)
 
 
@@ -136,12 +136,7 @@ def _leads_to(parts: list[str], wanted: list[str]) -> bool:
     # A name with an ending is a file, and so is no folder on the way, whatever the pattern allows there.
     is_other_file = len(parts) < len(wanted) and wanted[len(parts) - 1] == "*" and "." in parts[-1][1:]
     pairs = zip(parts, wanted, strict=False)
-    return not is_other_file and all(_may_be_one_name(part, name) for part, name in pairs)
-
-
-def _may_be_one_name(written: str, wanted: str) -> bool:
-    is_hidden = wanted.startswith(".") and not written.startswith(".")  # A shell's * passes over those.
-    return fnmatchcase(written, wanted) or (fnmatchcase(wanted, written) and not is_hidden)
+    return not is_other_file and all(fnmatchcase(part, name) or fnmatchcase(name, part) for part, name in pairs)
 
 
 def _from_home(path: str) -> str:
