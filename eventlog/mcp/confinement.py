@@ -8,7 +8,6 @@ from functools import cache
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import Inheritance
 from eventlog.reports.actions import ActionReport
 from eventlog.reports.turns import starting_turn
 from projections import Filters
@@ -22,7 +21,6 @@ class Confinement:
         self._log, self._filters = log, Filters(project=project)
         self._is_inside = cache(self._read_is_inside)
         self._began_outside = cache(self._read_began_outside)
-        self._copied_ids = cache(self._read_copied_ids)
 
     def shows(self, event: Event) -> bool:
         if not self._is_inside(event.session_id):
@@ -30,7 +28,9 @@ class Confinement:
         if not self._began_outside(event.session_id):
             return True
         is_copy = isinstance(message := event.payload, ConversationMessage) and message.inherited
-        return not is_copy and event.event_id not in self._copied_ids(event.session_id)
+        return not (
+            is_copy or self._log.store.fetch("SELECT 1 FROM copied_events WHERE position = ?", (event.position,))
+        )
 
     def shows_position(self, position: int) -> bool:
         stored = self._log.store.at(position)
@@ -61,7 +61,3 @@ class Confinement:
             ) SELECT id FROM origins WHERE id IS NOT NULL
         """
         return not all(self._is_inside(origin) for (origin,) in self._log.store.fetch(sql, (session_id,)))
-
-    def _read_copied_ids(self, session_id: str) -> set[str]:
-        payloads = (event.payload for event in self._log.store.of_type("inheritance", session_id))
-        return {event_id for payload in payloads if isinstance(payload, Inheritance) for event_id in payload.event_ids}

@@ -9,6 +9,7 @@ import os
 import sqlite3
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -29,15 +30,15 @@ def rows_of(path: Path, select: str, offset: int, count: int) -> list[dict[str, 
     """Some rows of a query. Those past the room that any answer has are left out."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
-            return pool.submit(_run, path, select, offset, count).result()
+            return pool.submit(_run, path, select, offset, count, SECONDS_MAX).result()
         except BrokenProcessPool:
             raise BadInput(f"the query was stopped after {SECONDS_MAX} seconds") from None
 
 
-def _run(path: Path, select: str, offset: int, count: int) -> list[dict[str, Any]]:
-    found, room = [], KEPT_IN_ALL_MAX
+def _run(path: Path, select: str, offset: int, count: int, seconds: float) -> list[dict[str, Any]]:
+    found, room, set_limits = [], KEPT_IN_ALL_MAX, partial(_set_limits, seconds)
     try:
-        with query(path, select, {}, needed(*deferred_in(select)), set_limits=_set_limits) as (columns, rows):
+        with query(path, select, {}, needed(*deferred_in(select)), set_limits=set_limits) as (columns, rows):
             for row in islice(rows, offset, offset + count):
                 found.append({column: _shortened(value) for column, value in zip(columns, row, strict=True)})
                 size = sum(len(value) for value in found[-1].values() if isinstance(value, str))
@@ -50,11 +51,11 @@ def _run(path: Path, select: str, offset: int, count: int) -> list[dict[str, Any
     return found
 
 
-def _set_limits(connection: sqlite3.Connection) -> None:
+def _set_limits(seconds: float, connection: sqlite3.Connection) -> None:
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, VALUE_BYTES_MAX)
     connection.execute(f"PRAGMA hard_heap_limit = {MEMORY_BYTES_MAX}")
     # This ends the process whatever it is doing, and even if the server has gone.
-    faulthandler.dump_traceback_later(SECONDS_MAX, exit=True, file=os.open(os.devnull, os.O_WRONLY))
+    faulthandler.dump_traceback_later(seconds, exit=True, file=os.open(os.devnull, os.O_WRONLY))
 
 
 def _shortened(value: Any) -> Any:

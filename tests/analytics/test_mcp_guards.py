@@ -7,7 +7,7 @@ import pytest
 from eventlog import BadInput, ConversationMessage, SessionDetails, TextBlock
 from eventlog.mcp import server
 from eventlog.mcp.server import History
-from eventlog.model.payloads import Title
+from eventlog.model.payloads import Inheritance, Title
 
 say = ConversationMessage.user_text
 PASSWORD = "Tr0ub4dor3x"
@@ -59,9 +59,8 @@ def test_sql_on_a_log_too_large_to_search_needs_the_session(log, with_password, 
     assert rows(history.sql("SELECT session_id, text FROM messages LIMIT 1"))[0]["text"] == "The quince is [REDACTED]"
 
 
-def test_one_slow_step_of_a_query_is_stopped(log, with_password, request):
-    if not request.config.getoption("--long"):
-        pytest.skip("it keeps a core busy until the limit")
+@pytest.mark.long
+def test_one_slow_step_of_a_query_is_stopped(log, with_password):
     with pytest.raises(BadInput, match="stopped after 5 seconds"):
         History(log, None).sql("SELECT instr(hex(zeroblob(20000000)), hex(zeroblob(5000000)) || 'x')")
 
@@ -75,8 +74,11 @@ def test_a_project_shows_nothing_of_another_through_its_relatives(log):
     log.append("copy", SessionDetails(project="/srv/shop", forked_from="bank"))
     log.append("copy", ConversationMessage("user", [TextBlock("private quince")], inherited=True), run("c", "ls"))
     log.append("helper", SessionDetails(project="/srv/shop", parent_session_id="bank"), say("Look"), run("d", "ls"))
+    log.append("marked", SessionDetails(project="/srv/shop", forked_from="bank"))
+    log.append("marked", say("private quince"), event_id="copied")
+    log.append("marked", Inheritance(["copied"]))
     history = History(log, "shop")
-    answers = [history.read_session(session) for session in ("fork", "second", "copy", "helper")]
+    answers = [history.read_session(session) for session in ("fork", "second", "copy", "marked", "helper")]
     answers += [history.search("private"), history.actions(), history.turns()]
     assert [answer for answer in answers if "private" in answer] == []
     assert "public quince" in history.read_session("second")

@@ -332,9 +332,8 @@ def test_a_merged_session_is_not_put_down_to_this_machine(log, tmp_path):
     assert whereabouts(log, "ours") == (log.path.owner(), socket.gethostname(), None)
 
 
-def test_the_samples_raise_few_alarms(log, samples, request):
-    if not request.config.getoption("--long"):
-        pytest.skip("it imports all of the samples")
+@pytest.mark.long
+def test_the_samples_raise_few_alarms(log, samples):
     import_transcripts(log, samples)
     with log.store.snapshot() as db:
         found = actions(db, Filters(), ActionFilters(risky=True), risks=Risks(log.path))

@@ -59,9 +59,8 @@ def python_for_anyone():
     return pytest.skip("other accounts can't run this Python")
 
 
-def test_the_agents_account_can_add_checkpoints_but_not_change_them(tmp_path, request):
-    if not request.config.getoption("--long"):
-        pytest.skip("it needs --long")
+@pytest.mark.long
+def test_the_agents_account_can_add_checkpoints_but_not_change_them(tmp_path):
     if os.geteuid() or not shutil.which("sudo") or subprocess.run(["unshare", "--mount", "--net", "true"]).returncode:
         pytest.skip("it needs root, sudo and private mounts")
     page = (ROOT / "docs" / "audit.md").read_text()

@@ -27,9 +27,8 @@ def history(log, monkeypatch):
         ["sql", f"SELECT text REGEXP '{RUNAWAY}' FROM messages"],
     ],
 )
-def test_a_command_stops_it(cli, arguments, request):
-    if not request.config.getoption("--long"):
-        pytest.skip("it keeps a core busy until the limit")
+@pytest.mark.long
+def test_a_command_stops_it(cli, arguments):
     assert "takes too long" in cli(*arguments, code=1).stderr
 
 
