@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from heapq import merge
 from itertools import islice
 from sqlite3 import Connection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from projections.copies import IS_SHOWN
 from projections.events import Event
@@ -42,6 +42,11 @@ class Hit(NamedTuple):
     occurred_at: str | None
     snippet: str  # One line.
     matches: tuple[tuple[int, int], ...]  # Where each match starts and ends in the snippet.
+
+
+class Pattern(Protocol):
+    def search(self, text: str, /) -> Any:
+        """The first match, as `re` gives it."""
 
 
 class _Passage(NamedTuple):
@@ -126,7 +131,7 @@ _Finder = Callable[[str], _Excerpt | None]
 
 def search(
     db: Connection,
-    query: str | re.Pattern[str],
+    query: str | Pattern,
     filters: Filters,
     limit: int | None = None,
     kinds: Sequence[str] = (),
@@ -218,7 +223,7 @@ def _find_words(wanted: list[Term], text: str) -> _Excerpt | None:
     return snippet, tuple(spans(snippet, [term.pattern for term in wanted]))
 
 
-def _find_pattern(pattern: re.Pattern[str], text: str) -> _Excerpt | None:
+def _find_pattern(pattern: Pattern, text: str) -> _Excerpt | None:
     if not (found := pattern.search(text)):
         return None
     start, end = found.start(), min(found.end(), found.start() + SNIPPET_AFTER_MAX)

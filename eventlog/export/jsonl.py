@@ -14,12 +14,12 @@ from projections.events import lineage
 def event_lines(log: EventLog, filters: Filters = Filters()) -> Iterator[str]:  # noqa: B008
     """A session comes with its subagents and, if it is a fork, with the history that it shares."""
     log_id = log.log_id
-    for stored in _events(log, filters):
+    for stored in exported_events(log, filters):
         line = EventLine(log_id, stored.event, stored.salt, stored.commitment, stored.leaf, stored.record)
         yield write_line(line) + "\n"
 
 
-def _events(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
+def exported_events(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
     if filters == Filters(tz=filters.tz):
         return log.store.read_stored()
     parts = [selected(log, filters._replace(subagents=True), through=log.position)]

@@ -12,6 +12,7 @@ from eventlog.apis.registry import APIS
 from eventlog.errors import BadInput
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import RequestSettings
+from eventlog.patterns import Pattern
 from eventlog.replay.alignment import shared_length
 from eventlog.replay.asked import spelt_out
 
@@ -54,9 +55,9 @@ def check_ignores(ignores: str | Iterable[str]) -> list[str]:
     ignores = [ignores] if isinstance(ignores, str) else list(ignores)
     for ignore in ignores:
         try:
-            re.compile(ignore)
-        except re.error as error:
-            raise BadInput(f"{ignore!r} is neither a setting's path nor a regular expression: {error}") from None
+            Pattern(ignore)
+        except BadInput as error:
+            raise BadInput(f"an ignore is neither a setting's path nor a regular expression: {error}") from None
     return ignores
 
 
@@ -69,11 +70,11 @@ def ignoring(ignores: Sequence[str], sides: Sequence[Wording]) -> Sequence[Wordi
                 side._replace(settings={k: v for k, v in side.settings.items() if k not in paths}) for side in sides
             ]
         else:
-            sides = [_without_matches(re.compile(ignore, re.MULTILINE), side) for side in sides]
+            sides = [_without_matches(Pattern(f"(?m){ignore}"), side) for side in sides]
     return sides
 
 
-def _without_matches(pattern: re.Pattern[str], side: Wording) -> Wording:
+def _without_matches(pattern: Pattern, side: Wording) -> Wording:
     messages = [(pattern.sub("", label), pattern.sub("", text)) for label, text in side.messages]
     return Wording({path: pattern.sub("", text) for path, text in side.settings.items()}, messages)
 

@@ -13,7 +13,7 @@ from eventlog.mcp.answers import ANSWER_CHARACTERS_MAX
 
 say = ConversationMessage.user_text
 KEY = "sk-ant-api03-" + "Zq7x" * 12
-IMPATIENT = "import eventlog.cli, eventlog.mcp.server as server; server.SQL_SECONDS_MAX = 0.5; eventlog.cli.main()"
+IMPATIENT = "import eventlog.cli, eventlog.mcp.queries as queries; queries.SECONDS_MAX = 0.5; eventlog.cli.main()"
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,7 @@ from eventlog.cli.tables import Dollars, PathText, id_shortener, print_table
 from eventlog.display import local_time, plural, printable_line
 from eventlog.ingest.status import NEEDS, AgentFiles, Concerns, agent_files, concerns, size_in_bytes
 from eventlog.log import EventLog
+from eventlog.reports.deliveries import FailedDelivery
 from eventlog.reports.gaps import damaged_records
 from eventlog.store.exclusions import Exclusions
 
@@ -38,7 +39,9 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
         "remembered_texts": texts,
         "undecided": [{"log_id": name, "events": count} for name, count in erased_there.items()],
     }
+    undelivered = FailedDelivery.of(log) if log else None
     if as_json:
+        about["failed_delivery"] = undelivered and undelivered._asdict()
         lists = {"agents": agents} | {name: rows for name, rows in found._asdict().items() if isinstance(rows, list)}
         as_dicts = {name: [row._asdict() for row in rows] for name, rows in lists.items()}
         print_json(about | as_dicts | {"reparse_due": found.reparse_due, "exclusions": exclusions})
@@ -58,7 +61,9 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
         )
     if log:
         _print_concerns(log, found)
-    if not (found.in_words() or erased_there) and not any(each.not_imported or each.unreadable for each in agents):
+    if undelivered:
+        _say(undelivered.in_words(tz))
+    elif not (found.in_words() or erased_there) and not any(each.not_imported or each.unreadable for each in agents):
         _say("Nothing needs your attention.")
 
 

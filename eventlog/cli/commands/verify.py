@@ -1,15 +1,20 @@
+from pathlib import Path
+
 import attrs
 import click
 
+from eventlog.audit.coverage import coverage
 from eventlog.audit.verification import Verification, verify
-from eventlog.cli.auditing import checkpoint_option, open_as_it_is, say, say_unproved, some_positions, verifier_option
+from eventlog.cli.auditing import open_as_it_is, read_text, say, say_unproved, some_positions, verifier_option
 from eventlog.cli.opening import db_option
 from eventlog.cli.output import print_json
 from eventlog.display import plural
 
 
 @click.command("verify")
-@checkpoint_option("Also prove that the log extends this checkpoint.")
+@click.option(
+    "--checkpoint", metavar="PATH", help="Also prove that the log extends this checkpoint, or all in a folder."
+)
 @verifier_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @db_option
@@ -21,12 +26,20 @@ def command(checkpoint: str | None, verifier: str | None, as_json: bool) -> None
     """
     if verifier is not None and checkpoint is None:
         raise click.UsageError("--verifier goes with --checkpoint")
-    result = verify(open_as_it_is(), checkpoint=checkpoint, verifier=verifier)
+    log = open_as_it_is()
+    folder = coverage(log, Path(checkpoint), verifier) if checkpoint and Path(checkpoint).is_dir() else None
+    note = folder.newest if folder else None if checkpoint is None else read_text(checkpoint)
+    result = verify(log, checkpoint=note, verifier=verifier)
+    result = folder.added_to(result) if folder else result
     if as_json:
         rows = {name: [each._asdict() for each in getattr(result, name)] for name in ("problems", "redactions")}
-        print_json({"ok": result.ok, **attrs.asdict(result, recurse=False), **rows})
+        print_json(
+            {"ok": result.ok, **attrs.asdict(result, recurse=False), **rows, **(folder.figures() if folder else {})}
+        )
     else:
         _in_words(result, is_signed=verifier is not None)
+        if folder:
+            say(folder.in_words())
     if not result.ok:
         raise click.exceptions.Exit(1)
 
