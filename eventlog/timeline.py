@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import attrs
+
+from eventlog.alterations import alterations_in
 from eventlog.display import plural
 from eventlog.log import EventLog
 from eventlog.model.event import Event
@@ -23,6 +26,7 @@ class Entry(NamedTuple):
     payload: ConversationMessage | Marker
     items: tuple[ContentBlock | ToolCall, ...] = ()
     is_retracted: bool = False
+    alteration: str | None = None  # Which version it is, if its transcript later told it differently.
 
 
 def timeline(log: EventLog, session: Session) -> Iterator[Entry]:
@@ -30,7 +34,16 @@ def timeline(log: EventLog, session: Session) -> Iterator[Entry]:
     pairings = _pairings(log, session)
     events = {event.event_id: event for event in session.events}
     kept = {event.event_id for event in standing(reversed(session.events), events.get, whole=True)}
+    altered: dict[int, str] = {}
+    for found in alterations_in(log.store, session.events):
+        altered[found.position] = "original, later altered in the transcript"
+        altered.setdefault(found.altered_position, "altered version")
     for event, payload in session.with_payloads():
+        if isinstance(payload, Retraction) and payload.reason == "edit" and altered:  # Nothing was taken back there.
+            event_ids = [
+                name for name in payload.event_ids if name not in events or events[name].position not in altered
+            ]
+            payload = attrs.evolve(payload, event_ids=event_ids) if event_ids else None
         if isinstance(payload, ConversationMessage):
             items: list[ContentBlock | ToolCall] = []
             for index, block in enumerate(payload.blocks):
@@ -39,7 +52,8 @@ def timeline(log: EventLog, session: Session) -> Iterator[Entry]:
                 elif pairing := pairings.get((event.position, index)):
                     items.append(pairing)
             if items or not payload.blocks:
-                yield Entry(event, payload, tuple(items), event.event_id not in kept)
+                alteration = altered.get(event.position)
+                yield Entry(event, payload, tuple(items), event.event_id not in kept and not alteration, alteration)
         elif isinstance(payload, Marker):
             yield Entry(event, payload)
 

@@ -37,12 +37,16 @@ class Coverage(NamedTuple):
     covered_events: int  # By the largest checkpoint that the log extends, below any that it does not.
     uncovered_since: str | None  # When the first event after those was recorded. None if there is none.
     problems: Problems
+    sizes: list[int]  # Of the checkpoints that the log extends.
 
-    def added_to(self, result: Verification) -> Verification:
+    def added_to(self, result: Verification, *, allow_erased: bool) -> Verification:
+        """An erasure counts under every checkpoint, since `watch` would cover it with a new one within seconds."""
+        erasures = (each for each in result.redactions if any(map(each.erases_under, self.sizes)))
         return attrs.evolve(
             result,
             problem_count=result.problem_count + self.problems.count,
             problems=(*result.problems, *self.problems.listed)[:PROBLEMS_LISTED_MAX],
+            erasures=() if allow_erased else tuple(erasures),
         )
 
     def figures(self) -> dict[str, object]:
@@ -81,7 +85,8 @@ def coverage(log: EventLog, folder: Path, verifier: str | None = None) -> Covera
         if kept is not newest:  # `verify` reports that one.
             cause = "history was rewritten" if kept.checkpoint.size in roots else "events were removed"
             problems.add(f"the log does not extend {kept.file}, of {plural(kept.checkpoint.size, 'event')}: {cause}")
-    return Coverage(newest.note, len(found), covered, after and str(after[0]), problems)
+    sizes = [kept.checkpoint.size for kept in own if kept not in broken]
+    return Coverage(newest.note, len(found), covered, after and str(after[0]), problems, sizes)
 
 
 def _read_folder(folder: Path, verifier: str | None, problems: Problems) -> Iterator[_Kept]:

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import attrs
 
 from eventlog.audit.checkpoints import Checkpoint, origin_of
+from eventlog.audit.findings import PastRedaction
 from eventlog.audit.merkle import BadProof, Tree, check_consistency, check_inclusion
 from eventlog.audit.notes import SigningKey, from_base64, to_base64
 from eventlog.audit.related import speaks_of_others
@@ -41,6 +42,7 @@ class Evidence:
     withheld: tuple[int, ...]  # And of those that are given without their content.
     unproved: tuple[str, ...]
     subagents: tuple[str, ...] = ()  # Those whose events are included.
+    redactions: tuple[PastRedaction, ...] = ()  # The latest of each event that has one.
 
 
 class _Header(NamedTuple):
@@ -114,16 +116,23 @@ def _check_before_proving(position: int, walk: Walk, tree: Tree, head: Checkpoin
     refuse_damage(walk)
 
 
-def check(evidence: BinaryIO, *, verifier: str | None = None, checkpoint: str | None = None) -> Evidence:
+def check(
+    evidence: BinaryIO, *, verifier: str | None = None, checkpoint: str | None = None, allow_erased: bool = False
+) -> Evidence:
     """Check evidence, against a verifier key or a checkpoint that you already have.
 
-    Raises BadInput if any of them is malformed, and BadProof if a proof or signature fails.
+    Raises BadInput if any of them is malformed, and BadProof if a proof or signature fails or, unless `allow_erased`,
+    if content that your checkpoint covers was erased after it.
     """
-    return check_and_read(evidence, verifier, checkpoint, lambda _: None)
+    return check_and_read(evidence, verifier, checkpoint, allow_erased, lambda _: None)
 
 
 def check_and_read(
-    evidence: BinaryIO, verifier: str | None, checkpoint: str | None, on_event: Callable[[Event], None]
+    evidence: BinaryIO,
+    verifier: str | None,
+    checkpoint: str | None,
+    allow_erased: bool,
+    on_event: Callable[[Event], None],
 ) -> Evidence:
     """Like `check`, and passes on each event of the sessions. Trust none of them unless this returns."""
     lines = _lines(evidence)
@@ -149,7 +158,22 @@ def check_and_read(
     for reader in readers:
         if not 0 < reader.version == reader.header.events:
             raise BadProof(f"the evidence should have {reader.header.events:,} events, but has {reader.version:,}")
+    redactions = tuple(
+        each._replace(is_proved=each.position <= (own or head).size)
+        for reader in readers
+        for each in reader.redactions.values()
+        if each.positions
+    )
+    if not allow_erased and (
+        erasures := [each.in_words() for each in redactions if own and each.erases_under(own.size)]
+    ):
+        raise BadProof(
+            "\n".join(
+                ["content that your checkpoint covers was erased after it; --allow-erased accepts that", *erasures]
+            )
+        )
     return Evidence(
+        redactions=redactions,
         session_id=header.session_id,
         events=sum(reader.version for reader in readers),
         checkpoint=header.checkpoint,
@@ -177,6 +201,8 @@ class _Reader:
         self.header, self._session_id, self._head, self._on_event = header, header.session_id, head, on_event
         self.parent: object = None
         self._masked: dict[str, bytes] = {}
+        self._masked_at: dict[str, int] = {}
+        self.redactions: dict[int, PastRedaction] = {}  # By position.
         self.version = self.last_position = self.last_redaction = 0
         self.redacted: list[int] = []
         self.withheld: list[int] = []
@@ -202,13 +228,19 @@ class _Reader:
         _check_content(line, line.commitment)
         self.last_redaction = line.event.position
         try:
-            self._masked |= targets_of(line.event.data)
+            self._masked |= (targets := targets_of(line.event.data))
+            self._masked_at |= dict.fromkeys(targets, self.last_redaction)
+            self.redactions[self.last_redaction] = PastRedaction(
+                self.last_redaction, line.event.recorded_at, line.event.form.get("reason"), ()
+            )
         except (ValueError, TypeError, KeyError):
             raise BadInput("the redaction event is malformed") from None
 
     def _take_own(self, line: EventLine) -> None:
         event = line.event
         self.version, self.last_position = event.version, event.position
+        if redaction := self.redactions.get(self._masked_at.get(event.event_id, 0)):
+            self.redactions[redaction.position] = redaction._replace(positions=(*redaction.positions, event.position))
         if line == _without_content(line):
             self.withheld.append(event.position)
             return

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+from eventlog.display import plural
+
 PROBLEMS_LISTED_MAX = 100
+_POSITIONS_SHOWN_MAX = 8
 
 
 class Problem(NamedTuple):
@@ -37,3 +40,16 @@ class PastRedaction(NamedTuple):
     reason: str | None
     positions: tuple[int, ...]  # Of the events that it masked.
     is_proved: bool = False  # A checkpoint covers it, and so the content that it left.
+
+    def erases_under(self, checkpoint_size: int) -> bool:
+        """Whether it came after a checkpoint, and erased content that the checkpoint covers."""
+        return min(self.positions, default=self.position) <= checkpoint_size < self.position
+
+    def in_words(self) -> str:
+        shown = ", ".join(map(str, self.positions[:_POSITIONS_SHOWN_MAX])) + ", …" * (
+            len(self.positions) > _POSITIONS_SHOWN_MAX
+        )
+        what = f"{plural(len(self.positions), 'event')}{f' ({shown})' if shown else ''}"
+        return (
+            f"Redaction at position {self.position}, {self.recorded_at}, of {what}: {self.reason or 'no reason given'}"
+        )

@@ -11,6 +11,7 @@ from pathlib import Path
 import attrs
 import zstandard
 
+from eventlog.alterations import Alteration, alterations
 from eventlog.audit.checkpoints import Checkpoint, origin_of
 from eventlog.audit.findings import PROBLEMS_LISTED_MAX, PastRedaction, Problem, Problems
 from eventlog.audit.merkle import BadProof, Frontier, Tree
@@ -29,7 +30,7 @@ COMPRESSION_OVERHEAD_MAX = 22  # A tiny .zst file is larger than its content by 
 
 @attrs.frozen(kw_only=True)
 class Verification:
-    """What `verify` found. It is true only if the log is whole."""
+    """What `verify` found. It is true only if the log is whole, and nothing was erased unasked."""
 
     events: int
     checkpoint_size: int | None  # How many events the checkpoint covers; None without one.
@@ -37,20 +38,25 @@ class Verification:
     problems: tuple[Problem, ...]  # The first of them.
     redactions: tuple[PastRedaction, ...]
     unproved: tuple[str, ...]  # What this run could not show, in words.
+    erasures: tuple[PastRedaction, ...] = ()  # Those that erased what the checkpoint covers, unless they are allowed.
+    alterations: tuple[Alteration, ...] = ()
 
     @property
     def ok(self) -> bool:
-        return not self.problem_count
+        return not (self.problem_count or self.erasures)
 
     def __bool__(self) -> bool:
         return self.ok
 
 
-def verify(log: EventLog, *, checkpoint: str | None = None, verifier: str | None = None) -> Verification:
+def verify(
+    log: EventLog, *, checkpoint: str | None = None, verifier: str | None = None, allow_erased: bool = False
+) -> Verification:
     """Recompute every hash and projection, and change nothing.
 
-    With the text of a checkpoint, also prove that the log extends it. Raises BadInput if that or the
-    verifier key is malformed, and BadProof if the key did not sign it.
+    With the text of a checkpoint, also prove that the log extends it and, unless `allow_erased`, that nothing which it
+    covers was erased since. Raises BadInput if it or the verifier key is malformed, and BadProof if the key did not
+    sign it.
     """
     if checkpoint is None and verifier is not None:
         raise BadInput("a verifier key needs a checkpoint to verify")
@@ -66,6 +72,9 @@ def verify(log: EventLog, *, checkpoint: str | None = None, verifier: str | None
     found = (anchor_problems, layout_problems, walk.problems, file_check.result(), refold.problems)
     proved_size = anchor.size if anchor and not anchor_problems.count else 0
     redactions = tuple(each._replace(is_proved=each.position <= proved_size) for each in walk.redactions.past)
+    is_whole = not any(each.count for each in found)
+    if is_whole:
+        log.ready()
     return Verification(
         events=size,
         checkpoint_size=anchor.size if anchor else None,
@@ -73,6 +82,8 @@ def verify(log: EventLog, *, checkpoint: str | None = None, verifier: str | None
         problems=tuple(problem for each in found for problem in each.listed)[:PROBLEMS_LISTED_MAX],
         redactions=redactions,
         unproved=(*_unproved(size, anchor, verifier, redactions), *refold.unproved),
+        erasures=tuple(each for each in redactions if not allow_erased and each.erases_under(proved_size)),
+        alterations=tuple(alterations(log.store)) if is_whole else (),
     )
 
 

@@ -59,6 +59,9 @@ verifier_option = click.option(
     "--verifier", metavar="KEY", callback=_verifier, help="The verifier key that must have signed, or its file."
 )
 yes_option = click.option("--yes", "-y", is_flag=True, help="Redact without asking.")
+allow_erased_option = click.option(
+    "--allow-erased", is_flag=True, help="Accept content that was erased after the checkpoint."
+)
 reason_option = click.option("--reason", metavar="TEXT", help="Why; it stays in the log for good.")
 
 

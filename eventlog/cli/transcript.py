@@ -68,7 +68,7 @@ def _transcript(log: EventLog, session: Session, tz: tzinfo | None, full: bool, 
             last_speaker = None
             continue
         # The lines of one response read as one message.
-        speaker = (entry.payload.response_id, entry.payload.response_key, entry.is_retracted)
+        speaker = (entry.payload.response_id, entry.payload.response_key, entry.is_retracted, entry.alteration)
         if speaker != last_speaker or not (entry.payload.response_id or entry.payload.response_key):
             yield _heading(entry, entry.payload, session.session_id, tz, steps.get(entry.event.position))
         last_speaker = speaker
@@ -103,6 +103,7 @@ def _heading(entry: Entry, message: ConversationMessage, session_id: str, tz: tz
         message.model,
         "injected" if message.injected else None,
         "RETRACTED" if entry.is_retracted else None,
+        entry.alteration and entry.alteration.upper(),
     ]
     role = click.style(message.role, fg=ROLE_COLOURS[message.role], bold=True)
     return f"\n{role}  {click.style(printable(' · '.join(filter(None, notes))), dim=True)}"

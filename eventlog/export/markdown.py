@@ -50,7 +50,7 @@ def _paragraphs(log: EventLog, session: Session, tz: tzinfo | None, conceal: Con
             continue
         # The lines of one response read as one message.
         response = (entry.payload.response_key or entry.payload.response_id or entry.event.event_id, entry.is_retracted)
-        if response != last_response:
+        if response != last_response or entry.alteration:
             yield _heading(entry, entry.payload, tz)
         last_response = response
         for item in entry.items:
@@ -63,7 +63,7 @@ def _heading(entry: Entry, message: ConversationMessage, tz: tzinfo | None) -> s
         local_time(entry.event.occurred_at, tz, "%Y-%m-%d %H:%M:%S %Z"),
         message.model,
         "injected" if message.injected else None,
-        "retracted" if entry.is_retracted else None,
+        "retracted" if entry.is_retracted else entry.alteration,
     ]
     return f"## {_escaped(' · '.join(filter(None, notes)))}"
 

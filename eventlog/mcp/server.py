@@ -173,6 +173,7 @@ class History:
             if not confinement.shows(event):
                 continue
             where = {"position": event.position, "at": event.occurred_at, "retracted": entry.is_retracted or None}
+            where["alteration"] = entry.alteration
             if not isinstance(payload, ConversationMessage):
                 yield from [where | {"kind": "note", "text": describe(payload)}] * (event.position >= start)
                 continue

@@ -57,6 +57,7 @@ class PageStep:
     model: str | None = None
     is_retracted: bool = False
     is_inherited: bool = False
+    alteration: str | None = None
     redaction: str | None = None  # Its reason, which may be empty; None if nothing was redacted.
     attachments: tuple[ContentBlock, ...] = ()  # Of a call's result.
     polled: str | None = None  # For a slow command that failed: the output of the later poll that said so.
@@ -204,13 +205,23 @@ def _steps_of(entry: Entry, session_id: str) -> Iterator[PageStep]:
             kind = "injected" if message.injected else message.role
         else:
             kind = "attachment"
-        yield PageStep(kind, item, event, block, message.model, entry.is_retracted, is_shared or message.inherited)
+        yield PageStep(
+            kind,
+            item,
+            event,
+            block,
+            message.model,
+            entry.is_retracted,
+            is_shared or message.inherited,
+            entry.alteration,
+        )
 
 
 def _mark(db: Connection, steps: list[PageStep], session: Session) -> None:
     redactions = session_details.redactions(db, session.session_id)
     for step in steps:
         step.is_inherited |= step.event.event_id in session.copies or (step.kind == "call" and step.item.inherited)
+        step.is_inherited &= not step.alteration  # An altered version counts nowhere, but it is no fork's copy.
         if redactions and step.kind == "subagent":
             step.redaction = session_details.family_redaction(db, step.item.session_id, redactions)
         elif redactions and step.kind != "branch":

@@ -6,7 +6,14 @@ import attrs
 import click
 
 from eventlog.audit.evidence import Evidence, check_and_read
-from eventlog.cli.auditing import checkpoint_option, say, say_unproved, some_positions, verifier_option
+from eventlog.cli.auditing import (
+    allow_erased_option,
+    checkpoint_option,
+    say,
+    say_unproved,
+    some_positions,
+    verifier_option,
+)
 from eventlog.cli.output import print_json
 from eventlog.cli.transcript import print_transcript
 from eventlog.display import plural
@@ -20,9 +27,12 @@ from eventlog.store.rows import seal
 @click.argument("file")
 @verifier_option
 @checkpoint_option("A checkpoint that you already have, to which the evidence must be tied.")
+@allow_erased_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("--transcript", is_flag=True, help="If the evidence is sound, also print it as a transcript.")
-def command(file: str, verifier: str | None, checkpoint: str | None, as_json: bool, transcript: bool) -> None:
+def command(
+    file: str, verifier: str | None, checkpoint: str | None, allow_erased: bool, as_json: bool, transcript: bool
+) -> None:
     """Check a file that `eventlog prove` wrote. It needs no log.
 
     \b
@@ -33,9 +43,11 @@ def command(file: str, verifier: str | None, checkpoint: str | None, as_json: bo
     proved: list[Event] = []
     with click.open_file(file, "rb") as stream:
         on_event = proved.append if transcript else lambda _: None
-        evidence = check_and_read(cast("BinaryIO", stream), verifier, checkpoint, on_event)
+        evidence = check_and_read(cast("BinaryIO", stream), verifier, checkpoint, allow_erased, on_event)
     if as_json:
-        print_json(attrs.asdict(evidence))
+        print_json(
+            attrs.asdict(evidence, recurse=False) | {"redactions": [each._asdict() for each in evidence.redactions]}
+        )
         return
     events, signed = plural(evidence.events, "event"), "signed " * (verifier is not None)
     say(f"Proved {events} of {evidence.session_id} under a {signed}checkpoint of {evidence.checkpoint_size:,}.")
@@ -44,6 +56,8 @@ def command(file: str, verifier: str | None, checkpoint: str | None, as_json: bo
     for what, positions in (("Redacted", evidence.redacted), ("Given without content", evidence.withheld)):
         if positions:
             say(f"{what}: {plural(len(positions), 'event')}, at {some_positions(positions)}.")
+    for redaction in evidence.redactions:
+        say(redaction.in_words())
     say_unproved(evidence.unproved)
     if transcript:
         _print_sessions(evidence, proved)

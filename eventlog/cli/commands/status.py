@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from eventlog.alterations import alterations
 from eventlog.audit.their_erasures import undecided
 from eventlog.cli.opening import db_option, log_path, open_for_reading
 from eventlog.cli.options import tz_option
@@ -39,6 +40,8 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
         "remembered_texts": texts,
         "undecided": [{"log_id": name, "events": count} for name, count in erased_there.items()],
     }
+    altered = alterations(log.store) if log else []
+    about["alterations"] = [alteration._asdict() for alteration in altered]
     undelivered = FailedDelivery.of(log) if log else None
     if as_json:
         about["failed_delivery"] = undelivered and undelivered._asdict()
@@ -59,11 +62,17 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
             f"The log {log_id[:8]} has erased {plural(count, 'event')} that this one still holds."
             " Import it again at a terminal to decide, or with --yes to erase them."
         )
+    for alteration in altered[-_SESSIONS_SHOWN:]:
+        _say(alteration.in_words())
+    if len(altered) > _SESSIONS_SHOWN:
+        _say(f"These are the last of {len(altered):,} alterations; --json has all.")
     if log:
         _print_concerns(log, found)
     if undelivered:
         _say(undelivered.in_words(tz))
-    elif not (found.in_words() or erased_there) and not any(each.not_imported or each.unreadable for each in agents):
+    elif not (found.in_words() or erased_there or altered) and not any(
+        each.not_imported or each.unreadable for each in agents
+    ):
         _say("Nothing needs your attention.")
 
 
