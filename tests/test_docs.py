@@ -26,9 +26,9 @@ def pages_with(language):
 
 
 @pytest.fixture
-def run(tmp_path, request, monkeypatch):
+def run(tmp_path, is_long, monkeypatch):
     """Runs a command in a scratch folder that has docs/example and docs/demo, with the log in the scratch home."""
-    if not request.config.getoption("--long"):
+    if not is_long:
         monkeypatch.setenv("PATH", f"{warm.program().parent}{os.pathsep}{os.environ['PATH']}")
     for folder in (EXAMPLE, ROOT / "docs" / "demo"):
         shutil.copytree(folder, tmp_path / "docs" / folder.name)
@@ -51,8 +51,13 @@ def shell(run, script):
 
 
 @pages_with("python")
-def test_python_examples_run_in_order(page, run):
-    run(sys.executable, "-c", "\n".join(blocks(page, "python")))
+def test_python_examples_run_in_order(page, run, tmp_path, monkeypatch, is_long):
+    program = "\n".join(blocks(page, "python"))
+    if is_long:
+        run(sys.executable, "-c", program)
+    else:  # This process has loaded the SDKs already.
+        monkeypatch.chdir(tmp_path)
+        exec(compile(program, page.name, "exec"), {"__name__": "__main__"})
 
 
 @pages_with("bash")

@@ -56,12 +56,12 @@ def test_a_response_is_priced_at_its_own_date(log):
     assert priced(log) == [3_000_000, 1_500_000]
 
 
-def test_every_model_costs_what_genai_prices_says(log):
+def test_every_model_costs_what_genai_prices_says(log, is_long):
     chance, messages, expected = random.Random(1), [], {}
     for provider in providers:
         for info in provider.models:
             name = f"{provider.id}/{info.id}"
-            for _ in range(12 if isinstance(info.prices, list) else 2):
+            for _ in range((6 if isinstance(info.prices, list) else 1) * (2 if is_long else 1)):
                 moment = APRIL + timedelta(minutes=chance.randrange(-600_000, 400_000))
                 fresh, output, written, read = (chance.randrange(chance.choice((900, 150_000))) for _ in range(4))
                 hour = chance.randrange(written + 1) if provider.id == "anthropic" else 0
@@ -85,7 +85,7 @@ def test_every_model_costs_what_genai_prices_says(log):
         for message, moment in messages:
             fast.append("s", message, occurred_at=moment)
     log.catch_up("costs")
-    assert len(expected) > 3000
+    assert len(expected) > 1500
     assert rows(log, "SELECT count(*) FROM costs") == [(len(expected),)]
     assert dict(rows(log, "SELECT response_key, cost_microdollars FROM costs")) == pytest.approx(expected, abs=0.7)
 

@@ -79,7 +79,7 @@ def with_room(path, room, *arguments, stdin=""):
 
 
 @pytest.mark.parametrize("command", ["append", "import", "rebuild", "redact", "prune", "merge", "backup"])
-def test_a_full_disk_gives_a_clear_error_and_leaves_the_log_whole(command, db_path, tmp_path):
+def test_a_full_disk_gives_a_clear_error_and_leaves_the_log_whole(command, db_path, tmp_path, cli):
     with EventLog(db_path) as log:
         fill(log, tmp_path)
         before = checkpoint(log)
@@ -101,7 +101,7 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_the_log_whole(command, db_pa
     with EventLog(db_path) as log:
         assert verify(log, checkpoint=before).ok
         assert log.position == 8
-    assert with_room(db_path, 2**30, command, *arguments, stdin=stdin).returncode == 0
+    cli(command, *arguments, stdin=stdin)
 
 
 def test_a_redaction_with_no_room_to_erase_says_so_and_can_be_finished(db_path, tmp_path, cli):
