@@ -64,7 +64,8 @@ def test_redact_asks_the_terminal_when_the_secret_is_piped(filled):
     assert SECRET.encode() not in everything_in(filled)
 
 
-def test_redact_exits_1_under_an_open_reader(filled, cli):
+def test_redact_exits_1_under_an_open_reader(filled, cli, monkeypatch):
+    monkeypatch.setattr("eventlog.audit.erasure.READER_WAIT_S", 0)
     with closing(sqlite3.connect(filled.path, isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM events").fetchall()

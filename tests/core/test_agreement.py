@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import duckdb
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from eventlog import ConversationMessage, EventLog, TextBlock, TokenUsage, diff_sessions, import_transcripts
@@ -64,7 +64,7 @@ def statuses(calls):
     return Counter(call.status for call in calls)
 
 
-@settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings.get_profile("costly")
 @given(st.lists(payloads, max_size=14))
 @example([answer("a", 100, 1), answer("a", 10, 5)])
 @example([say("go"), Compaction(), say("again"), Retraction("pop", ["e3"])])

@@ -40,6 +40,7 @@ def keep(log, path, raw=b"kept\n", session="s"):
         log.write([opening, seal(session, generation.event_id(1), *encode(OtherRecord()), None, raw)])
 
 
+@pytest.mark.long
 def test_every_sample_comes_back_identical_after_its_copy_is_deleted(cli, samples, source, out):
     shutil.copytree(samples, source, ignore=shutil.ignore_patterns("SOURCES.md"))
     cli("import", source)

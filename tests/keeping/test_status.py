@@ -71,6 +71,7 @@ def test_it_names_unpriced_models_and_totals_that_differ(cli, log):
     assert "$0.0001 of the cost is as reported by the agent" in cli("tokens").stderr
 
 
+@pytest.mark.long
 def test_the_samples_have_nothing_that_is_not_understood(cli, samples):
     cli("import", samples)
     assert status(cli)["unknown_kinds"] == []

@@ -198,6 +198,7 @@ def test_any_session_gives_a_request_that_keeps_the_rules(resume, request):
     holds()
 
 
+@pytest.mark.long
 def test_every_sample_session_keeps_the_rules_and_all_its_calls_and_thinking(samples, tmp_path):
     with EventLog(tmp_path / "samples.db", synchronous="NORMAL") as log:
         import_transcripts(log, samples / "claude-code")
