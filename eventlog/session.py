@@ -19,6 +19,8 @@ class LoggedMessage(NamedTuple):
 class Session:
     """A session as it stood at one version. A fork begins with the history that it shares."""
 
+    events: tuple[Event, ...]
+
     def __init__(
         self, summary: SessionSummary, version: int, events: Sequence[Event], copies: Collection[str] = ()
     ) -> None:

@@ -103,7 +103,13 @@ def overtaken(
 def reset(db: Connection, projection: Projection) -> None:
     """Give a projection empty tables, and its cursor at the start."""
     db.execute(CURSORS)
-    drop(db, projection.name)
+    # Another projection may have taken one of its names in a release that did not use that name yet.
+    sql = (
+        "SELECT DISTINCT name FROM projections, json_each(objects) WHERE lower(json_extract(value, '$[1]')) = lower(?)"
+    )
+    owners = {owner for _, name in declared(projection) for (owner,) in db.execute(sql, (name,))}
+    for name in {projection.name, *owners}:
+        drop(db, name)
     before = set(db.execute(_OBJECTS))
     for statement in statements(projection.schema):
         db.execute(statement)

@@ -60,7 +60,8 @@ SELECT position, session_id, version, json_extract(data, '$.role') AS role,
      WHERE json_extract(value, '$.type') = 'text') AS text,
     occurred_at, json_extract(data, '$.model') AS model,
     coalesce(json_extract(data, '$.injected'), 0) AS injected
-FROM events WHERE type = 'message' AND position NOT IN withdrawn AND {IS_SHOWN};
+FROM events WHERE type = 'message' AND position NOT IN withdrawn AND {IS_SHOWN}
+    AND position <= (SELECT position FROM projections WHERE name = 'sessions');  -- It may lag during a reparse.
 """
 
 

@@ -8,7 +8,7 @@ from eventlog.log import EventLog
 from eventlog.model.event import Event
 from projections import projection, search, sessions
 from projections.actions import ACTION_TABLES
-from projections.copies import forks, refold
+from projections.copies import forks, proxied, refold
 from projections.events import Event as FoldedEvent
 from projections.turns import TURN_TABLES, TURNS
 
@@ -41,7 +41,8 @@ class Patch:
 
     def finish(self) -> list[str]:
         """Returns the names of the deferred projections that had to be emptied, to be folded again."""
-        if not self._is_possible or any(forks.goes_by_content(self._db, name) for name in self._session_ids):
+        changes_copies = (forks.goes_by_content, proxied.is_shown_beside_original)
+        if not self._is_possible or any(ask(self._db, name) for name in self._session_ids for ask in changes_copies):
             return reset_projections(self._db, self._log.projections)
         for session_id in self._with_forks():
             self._refold(session_id)

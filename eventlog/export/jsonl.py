@@ -29,4 +29,8 @@ def exported_events(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
         for session_id, version in ancestors:
             position = log.store.positions(session_id)[version - 1]
             parts.append(selected(log, filters._replace(session=session_id), through=position))
-    return merge(*parts, key=lambda stored: stored.event.position)
+    events = merge(*parts, key=lambda stored: stored.event.position)
+    # A withdrawal has no time, so an export by period could not say that an event was withdrawn.
+    sql = "SELECT position FROM withdrawn"
+    gone = {position for (position,) in log.store.fetch(sql)} if filters.since or filters.until else set()
+    return (stored for stored in events if stored.event.position not in gone)

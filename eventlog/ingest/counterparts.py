@@ -11,13 +11,12 @@ from eventlog.model.payloads import RESERVED_PREFIX, Source
 from eventlog.model.sameness import Fingerprint
 from eventlog.store.erasures import Erasures, data_fits, record_fits
 from eventlog.store.rows import ID_LENGTH_MAX, StoredEvent
-from eventlog.store.sources import Generation, record_number, source_key, sources_in
+from eventlog.store.sources import RENAMED, Generation, record_number, sessions_named, source_key, sources_in
 from eventlog.store.store import Store
 from projections.origins import origin_of
 
 # An id that an agent made at random or from the clock, which no unrelated session has: a UUID, for example.
 _UNIQUE_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{13}|(?=[A-Za-z]*\d)[A-Za-z0-9]{24}")
-_RENAMED = re.compile(r"~[0-9a-f]{8}$")
 
 
 class Counterparts:
@@ -45,13 +44,9 @@ class Counterparts:
         return self._ids.get(theirs, theirs)
 
     def _name_for(self, session_id: str) -> str:
-        stem = _RENAMED.sub("", session_id)
+        stem = RENAMED.sub("", session_id)
         apart = f"{stem[: ID_LENGTH_MAX - 9]}~{self._mark}"
-        sql = """
-            SELECT session_id FROM events
-            WHERE version = 1 AND (session_id = ?1 OR session_id BETWEEN ?1 || '~0' AND ?1 || '~g')
-        """
-        namesakes = [str(name) for (name,) in self._store.fetch(sql, (stem,)) if _RENAMED.sub("", name) == stem]
+        namesakes = sessions_named(self._store, stem)
         taken = set(self.names.values()) if namesakes else set()
         for name in sorted(namesakes, key=lambda name: (name != session_id, name != apart)):
             if self._shares_an_event(session_id, name) or (
@@ -86,7 +81,7 @@ class Counterparts:
         for event in (stored.event for stored in self._other.stored(theirs) if stored.event.type == "message"):
             found = Fingerprint.of("", event.type, event.data, event.occurred_at)
             if any(_are_alike(event, data) for data in said[found.shape]):
-                if found.is_unique:
+                if found.is_unique or (event.data in said[found.shape] and event.event_id not in self._other.masked):
                     return True
                 shares_a_count = True
             # A recording and a transcript of one run agree on little but the ids of its calls.

@@ -14,7 +14,7 @@ from eventlog.model.payloads import Source
 from eventlog.store.erasures import Erasures
 from eventlog.store.pruned import Stub
 from eventlog.store.rows import StoredEvent
-from eventlog.store.sources import Generation, recent_sources_in, record_number, source_key, sources_in
+from eventlog.store.sources import Generation, recent_sources_in, record_number, sessions_named, source_key, sources_in
 from eventlog.store.store import Store
 
 EDIT_PART = 1  # Of record 0: the retraction of the messages that a rewritten file no longer has.
@@ -93,6 +93,22 @@ def place_file(store: Store, identity: Identity, stream: BinaryIO, last_seen: st
     return Placement(
         State.REWRITTEN if had_records else State.NEW, Generation(key, number), source, (), was_seen, is_doubtful
     )
+
+
+def at_home(store: Store, identity: Identity, stream: BinaryIO, last_seen: str | None) -> Identity:
+    """A merge may have brought the file already, in a session that it had to rename."""
+    names = sessions_named(store, identity.session_id)
+    if names in ([], [identity.session_id]):
+        return identity
+    erasures, scores = Erasures(store), {identity.session_id: 0}
+    for generation, event, source in (found for name in names for found in sources_in(store, name)):
+        name = event.session_id
+        if generation.event_id() == last_seen:
+            return identity._replace(session_id=name)
+        if PurePosixPath(source.path).name == identity.path.name:
+            overlap = _overlap(store, erasures, generation, stream, identity.layout)
+            scores[name] = max(scores.get(name, 0), len(overlap.lengths) if overlap else 0)
+    return identity._replace(session_id=max(scores, key=scores.__getitem__))
 
 
 def restated_from(store: Store, generation: Generation) -> int:

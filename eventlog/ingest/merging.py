@@ -138,7 +138,7 @@ class MergeReader(Reader):
                 self._spills[spill] = f"{spill}~{self._other.log_id[:8]}"
         mine = {event.event_id: event for event in logged_events(self._store, [name]) if event.event_id not in gone}
         new = []
-        for event in events if mine else ():
+        for event in (event for event in events if mine and event.event_id not in self._other.withdrawn):
             shared = mine.get(self._pairs.event_id(event.event_id))
             if shared and shared.type == event.type:
                 del mine[shared.event_id]

@@ -1,6 +1,7 @@
 """The generations of imported files in a log. An event's id names its source, generation and record."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
@@ -10,9 +11,12 @@ from eventlog.store.rows import StoredEvent
 from eventlog.store.store import EVENT_COLUMNS, SELECT_STORED, Store
 from projections.origins import Origin, origin_of
 
+RENAMED = re.compile(r"~[0-9a-f]{8}$")  # The end of the name that a merge gives a session whose own is taken.
 _RECORDS_PER_PAGE = 50
 _IN_GENERATION = "event_id > :prefix AND event_id < :prefix || 'a'"  # A digit follows the prefix.
 _RECORDS = f"events JOIN sources USING (position) WHERE {_IN_GENERATION}"
+
+_WITHHELD = f"SELECT 1 FROM events JOIN erased_events USING (position) WHERE {_IN_GENERATION} AND is_withheld"
 
 
 class Generation(NamedTuple):
@@ -82,18 +86,22 @@ class Generation(NamedTuple):
 
     def lost_records(self, store: Store) -> set[int]:
         """The numbers of the records of which a salvage lost something that has not come back."""
-        lost = (name for loss in store.of_type("loss", LOSSES_STREAM) for name in loss.form["event_ids"])
-        return {
-            origin.record for name in lost if self.holds(name) and not store.find(name) and (origin := origin_of(name))
-        }
+        listed = (name for loss in store.of_type("loss", LOSSES_STREAM) for name in loss.form["event_ids"])
+        lost = {name for name in listed if not store.find(name)}
+        repeats = (event for event in (self.events(store) if lost else ()) if event.type == "repeat")
+        lost |= {event.event_id for event in repeats if not lost.isdisjoint(event.form["event_ids"])}
+        return {origin.record for name in lost if self.holds(name) and (origin := origin_of(name))}
 
     def has_gaps(self, store: Store) -> bool:
         return any(0 < number <= self.last_record(store) for number in self.lost_records(store))
 
     def is_withheld(self, store: Store) -> bool:
         """Whether the log was given some of it without content."""
-        sql = f"SELECT 1 FROM events JOIN erased_events USING (position) WHERE {_IN_GENERATION} AND is_withheld LIMIT 1"
-        return bool(store.fetch(sql, {"prefix": self.prefix}))
+        return bool(store.fetch(f"{_WITHHELD} LIMIT 1", {"prefix": self.prefix}))
+
+    def is_superseded(self, store: Store) -> bool:
+        """Whether the content that it lacked has come since, and taken its place."""
+        return bool(store.fetch(f"{_WITHHELD} AND position IN withdrawn LIMIT 1", {"prefix": self.prefix}))
 
     def events(self, store: Store, record: int | None = None) -> list[Event]:
         """The events that came from one record or from all, in log order. Withdrawn ones are included."""
@@ -140,3 +148,12 @@ def recent_sources_in(
 def _read_sources(events: Iterable[Event]) -> list[tuple[Generation, Event, Source]]:
     found = ((Generation.of_event(event.event_id), event) for event in events)
     return [(generation, event, cast(Source, event.payload)) for generation, event in found if generation]
+
+
+def sessions_named(store: Store, name: str) -> list[str]:
+    """The session of this name, and those that a merge renamed because the name was taken."""
+    sql = """
+        SELECT session_id FROM events
+        WHERE version = 1 AND (session_id = ?1 OR session_id BETWEEN ?1 || '~0' AND ?1 || '~g')
+    """
+    return [found for (found,) in store.fetch(sql, (name,)) if name in (found, RENAMED.sub("", found))]

@@ -2,7 +2,7 @@
 
 The account that is nearer to the program is the original, since it tells a prompt from what was put around it. The
 other answer is the copy, with what its request added. Only ids, counters and times are compared, so erasing changes
-nothing.
+no count.
 """
 
 from datetime import datetime, timedelta
@@ -99,6 +99,12 @@ def find_copies(db: Connection, report: Event) -> list[Event]:
     return list(copies.values())
 
 
+def is_shown_beside_original(db: Connection, session_id: str) -> bool:
+    """Whether pruning the session would hide one of its copies."""
+    sql = "SELECT 1 FROM copied_events WHERE session_id = ?1 AND original_session_id = ?1 AND NOT is_hidden"
+    return bool(db.execute(sql, (session_id,)).fetchone())
+
+
 def _is_same(call: Event, account: _Account) -> bool:
     """For a call and an account that have the same id, or else the same output at about the same time."""
     own, counters = account.event, usage_in(call.form).counters
@@ -115,10 +121,12 @@ def _is_same(call: Event, account: _Account) -> bool:
 def _pair(db: Connection, call: Event, account: _Account, found_at: int) -> None:
     db.execute("UPDATE proxied_calls SET original_key = ? WHERE position = ?", (account.key, call.position))
     original, copies = account.event, [call]
-    is_hidden = original.session_id == call.session_id
+    is_beside = original.session_id == call.session_id
+    # An original that came without content must not hide a copy that has it.
+    is_hidden = is_beside and ("pruned" in call.form or "pruned" not in original.form)
     if call.session_id == PLAYBACKS_STREAM:
         return
-    if origin_of(original.event_id) or not is_hidden:  # Two recorders in one session share the request.
+    if origin_of(original.event_id) or not is_beside:  # Two recorders in one session share the request.
         left_out: set[str] = set()  # What the session had that the request did not.
         for event in own_events(db, call.session_id, call.position, backwards=True):
             if event.type == "message" and call_flags(event.form) is not None:

@@ -1,9 +1,12 @@
 import json
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from eventlog import (
+    BadInput,
     ConversationMessage,
     EventLog,
     SessionDetails,
@@ -189,12 +192,21 @@ def test_turns_add_up_on_the_samples(log, samples):
 
 
 @pytest.mark.parametrize(("name", "table"), [("turns", "my_turns"), ("mine", "actions"), ("tags", "tags")])
-def test_a_programs_own_projection_keeps_a_name_that_is_now_ours(db_path, name, table):
-    def fold(db, events):
-        db.executemany(f"INSERT INTO {table} VALUES (?)", [(event.position,) for event in events])
+def test_a_programs_own_projection_may_not_take_one_of_our_names(db_path, name, table):
+    own = Projection(name, 1, f"create table {table} (mine);", lambda db, events: None)
+    with pytest.raises(BadInput, match=f"the projection {name} needs another name"):
+        EventLog(db_path, projections=[own])
 
-    with EventLog(db_path, projections=[Projection(name, 1, f"create table {table} (mine);", fold)]) as log:
-        log.append("s", say("Hello"), *call("1", "Bash", command="ls"))
-        log.catch_up()
-        assert (log.lag(), rows(log, f"SELECT mine FROM {table}")) == ({}, [(1,), (2,), (3,)])
+
+@pytest.mark.parametrize("name", ["tags", "mine"])
+def test_a_log_in_which_a_program_took_one_of_our_names_opens(db_path, name):
+    with EventLog(db_path) as log:
+        log.append("s", say("Hello"), Tag("team", "search"))
+    with closing(sqlite3.connect(db_path)) as db:
+        db.executescript(f"""
+            DROP TABLE tags; CREATE TABLE tags (mine); INSERT INTO tags VALUES (1);
+            UPDATE projections SET version = 1, name = '{name}' WHERE name = 'tags';
+        """)
+    with EventLog(db_path) as log:
+        assert rows(log, "SELECT key, value FROM tags") == [("team", "search")]
         assert verify(log).ok

@@ -168,7 +168,9 @@ def check_after_kill(path, before, name, tag, done, moment):
     checking = "the log as the kill left it"
     try:
         with EventLog(path, read_only=True) as log:
-            assert (result := verify(log, checkpoint=before)).ok, f"it does not verify: {result.problems}"
+            assert (result := verify(log, checkpoint=before, allow_erased=True)).ok, (
+                f"it does not verify: {result.problems}"
+            )
         with EventLog(path) as log:
             for number in range(done + 1):
                 checking = f"session {tag}-{number}, which was {'' if number < done else 'not '}acknowledged"

@@ -20,9 +20,9 @@ def test_from_a_new_key_to_checked_evidence(filled, cli, tmp_path):
     assert "never overwritten" in cli("keygen", key, code=1).stderr
     note = write(tmp_path / "checkpoint", cli("checkpoint", "--key", key).stdout.encode())
     cli("redact", "--position", 7, "--yes", "--reason", "asked \x1b[31m")
-    verified = cli("verify", "--checkpoint", note, "--verifier", verifier).stdout
+    verified = cli("verify", "--checkpoint", note, "--verifier", verifier, code=1).stdout
     assert "extends the signed checkpoint of 8 events" in verified
-    assert "(7), after the checkpoint, so unproved content: asked \\x1b[31m" in verified
+    assert "(7): asked \\x1b[31m (after the checkpoint)" in verified
     cli("prove", "s1", "--key", key, "--to", evidence)
     absent = tmp_path / "absent.db"
     assert "Proved 6 events of s1" in cli("check", evidence, "--verifier", f"{key}.pub", db=absent).stdout

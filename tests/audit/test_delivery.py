@@ -28,7 +28,7 @@ def until(condition):
 
 def checked(log, folder, verifier=KEY.verifier):
     found = coverage(log, folder, verifier)
-    return found, found.added_to(verify(log, checkpoint=found.newest, verifier=verifier))
+    return found, found.added_to(verify(log, checkpoint=found.newest, verifier=verifier), allow_erased=False)
 
 
 @pytest.fixture(autouse=True)

@@ -69,7 +69,7 @@ def test_redacted_events_are_proved_by_their_redactions(filled):
     redact(filled, text=SECRET)
     redact(filled, positions=[4])
     raw = evidence(filled, "s1", checkpoint=before)
-    result = checked(raw, checkpoint=before)
+    result = checked(raw, checkpoint=before, allow_erased=True)
     assert result.redacted == (2, 3, 4, 5)
     assert "redacted after your checkpoint" in result.unproved[0]
     assert SECRET.encode() not in revealed(raw)

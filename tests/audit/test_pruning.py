@@ -197,7 +197,7 @@ def test_a_copy_without_content_has_no_planted_text(log, path, tmp_path, project
         assert b"wombat" not in everything_in(copy)
         assert (b"/app" in everything_in(copy)) == projects
         assert figures(copy)[:4] == figures(log)[:4]
-        assert verify(copy, checkpoint=note).ok
+        assert verify(copy, checkpoint=note, allow_erased=True).ok
     assert log.search("wombat")
 
 

@@ -60,7 +60,7 @@ def test_verify_lists_redactions_and_tells_those_after_the_checkpoint(filled):
     redact(filled, text=SECRET, reason="leaked")
     between = checkpoint(filled)
     redact(filled, positions=[3, 7])
-    result = verify(filled, checkpoint=between)
+    result = verify(filled, checkpoint=between, allow_erased=True)
     assert result.ok
     listed = [(each.position, each.reason, each.positions, each.is_proved) for each in result.redactions]
     assert listed == [(9, "leaked", (2, 3, 4, 5), True), (10, None, (2, 3, 7), False)]

@@ -68,7 +68,8 @@ def salvaged(original, folder, raw):
     with EventLog(copy, read_only=True) as log:
         assert SECRET.encode() not in everything_in(log)
         for name, size in (("early", 8), ("whole", EVENTS)):
-            assert verify(log, checkpoint=original.with_name(name).read_text()).ok == (size <= result.unchanged)
+            note = original.with_name(name).read_text()
+            assert verify(log, checkpoint=note, allow_erased=True).ok == (size <= result.unchanged)
     return result
 
 

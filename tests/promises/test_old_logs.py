@@ -61,7 +61,7 @@ def old(request, copy):
 
 def verified(log, release, name):
     note, verifier = ((release / each).read_text() for each in (f"{name}.checkpoint", "verifier.pub"))
-    return verify(log, checkpoint=note, verifier=verifier.strip())
+    return verify(log, checkpoint=note, verifier=verifier.strip(), allow_erased=True)
 
 
 def test_every_event_is_read(release, old):

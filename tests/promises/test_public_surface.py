@@ -1,4 +1,4 @@
-"""What is public is kept for good. Add to public_surface.txt when you add to the product; never take from it."""
+"""What the manual shows is kept for good. Add to public_surface.txt when you add to it; never take from it."""
 
 import inspect
 import json
@@ -20,9 +20,8 @@ OPTIONAL = {
     "eventlog.adapters.openai_agents": ("EventLogHooks", "EventLogSession"),
     "eventlog.adapters.claude_agent_sdk": ("EventLogSessionStore",),
 }
-# Other parts of the package use these; programs should not.
-INTERNAL = {f"EventLog.{name}" for name in ("transaction", "fold", "write", "ready")}
-INTERNAL |= {"Filters.where", "Filters.parameters", "Session.with_payloads", "Session.logged_messages"}
+INTERNAL = {"python eventlog.EventLog.write"}  # The manual has this word, but for another thing.
+UNNAMED = ("eventlog.EventLog.", "eventlog.Session.")
 REPORTS = (
     "sessions",
     "tokens --by session,day,week,month,model,project,agent,branch",
@@ -46,9 +45,9 @@ def python_names():
         for name in names:
             value = getattr(import_module(module), name)
             yield from _with_arguments(f"{module}.{name}", value)
-            for member in vars(value) if inspect.isclass(value) else ():
-                if not member.startswith("_") and f"{name}.{member}" not in INTERNAL:
-                    yield from _with_arguments(f"{module}.{name}.{member}", getattr(value, member))
+            for member in {*vars(value), *inspect.get_annotations(value)} if inspect.isclass(value) else ():
+                if not member.startswith("_"):
+                    yield from _with_arguments(f"{module}.{name}.{member}", getattr(value, member, None))
 
 
 def _with_arguments(name, value):
@@ -84,13 +83,32 @@ def json_keys(cli):
         yield from (f"json {name} {key}" for key in (printed[0] if isinstance(printed, list) else printed))
 
 
+def shown(surface):
+    """The entries that the manual shows: one of its pages has each of their names, written as code."""
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+    manual = [page.read_text() for page in pages if page.name not in ("architecture.md", "changelog.md")]
+    code = [set(re.findall(r"[\w-]+", " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", text)))) for text in manual]
+    return {entry for entry in surface - INTERNAL if any(_names_in(entry) <= words for words in code)}
+
+
+def _names_in(entry):
+    """An object is often shown without its class, as in `log.session(id)`."""
+    kind, _, rest = entry.partition(" ")
+    names = re.findall(r"[\w-]+", rest)
+    if kind == "python":
+        is_member = len(re.findall(r"\.\w+", rest.replace(".adapters.", ""))) > 1
+        names = names[-2:] if "(" in rest or (is_member and not rest.startswith(UNNAMED)) else names[-1:]
+    return set(names)
+
+
 def test_nothing_public_is_gone_and_nothing_new_is_unpinned(cli, db_path):
     with EventLog(db_path) as log:
         import_transcripts(log, EXAMPLE)
         surface = {*python_names(), *commands(), *documented_columns(log), *json_keys(cli)}
     pinned = set(PINNED.read_text().splitlines())
     assert not pinned - surface, "these are gone:\n" + "\n".join(sorted(pinned - surface))
-    assert not surface - pinned, "pin these:\n" + "\n".join(sorted(surface - pinned))
+    assert not (new := shown(surface) - pinned), "pin these:\n" + "\n".join(sorted(new))
+    assert not (extra := pinned - shown(surface)), "the manual does not show these:\n" + "\n".join(sorted(extra))
 
 
 def test_type_checkers_see_every_export():

@@ -11,7 +11,7 @@ from eventlog.formats.base import Draft
 from eventlog.formats.tiling import read_record, tiles
 from eventlog.ingest.align import UNMATCHED_TYPES, Aligner, Alignment, logged_events
 from eventlog.ingest.files import SeenFile
-from eventlog.ingest.generations import EDIT_PART, Placement, State, place_file, restated_from
+from eventlog.ingest.generations import EDIT_PART, Placement, State, at_home, place_file, restated_from
 from eventlog.ingest.readers.records import Bookmark, Identity, ParsedRecord, Part, refuse_if_excluded
 from eventlog.ingest.readers.transcript import Transcript
 from eventlog.ingest.reconcile import Change, change_for
@@ -40,15 +40,12 @@ class FileReader(Reader):
     def __init__(
         self, log: EventLog, identity: Identity, stream: BinaryIO, seen: SeenFile | None, notify: Notify
     ) -> None:
+        identity = at_home(log.store, identity, stream, seen and seen.source_event_id)
         super().__init__(log.store, identity.session_id)
         self._log, self._store, self._identity = log, log.store, identity
         self._stream, self._seen, self._notify = stream, seen, notify
-        self._alignment, self._is_older_copy, self._retracts, self._predates_compaction = (
-            Alignment(),
-            False,
-            False,
-            False,
-        )
+        self._alignment = Alignment()
+        self._is_older_copy = self._retracts = self._predates_compaction = False
         refuse_if_excluded(log.store, identity, identity.reader().read(stream))
         self._has_skipped = self._skip_to_bookmark()
         if not self._has_skipped:

@@ -22,7 +22,7 @@ from eventlog.ingest.write import Reader
 from eventlog.model.event import Event
 from eventlog.model.jsontext import readable
 from eventlog.model.masking import is_stub
-from eventlog.model.payloads import Source
+from eventlog.model.payloads import Retraction, Source
 from eventlog.store.erasures import Erasures
 from eventlog.store.rows import SealedEvent, StoredEvent, check_session_id, seal
 from eventlog.store.sources import Generation, record_number, sources_in
@@ -32,6 +32,7 @@ from projections.matching import LoggedMessages, already_logged
 from projections.origins import CORRECTION_MARK, origin_of
 
 FORMATS_BY_NAME: dict[str, type[Format]] = {found.name: found for found in FORMATS} | {SdkEntries.name: SdkEntries}
+_LATE_EDIT_PART = 4  # Of record 0.
 _FIXED = ("source", "fork", "withdrawal")  # These must stay where they are.
 
 
@@ -92,7 +93,7 @@ class Rereader(Reader):
             is_whole = stored and generation.last_record(self._store) == len(stored)
             if (
                 is_whole
-                and not generation.is_withheld(self._store)
+                and not generation.is_superseded(self._store)
                 and not any(is_stub(each.record) for each in stored)
             ):
                 transcripts[generation] = self._transcript(generation, stored)
@@ -116,6 +117,25 @@ class Rereader(Reader):
             wanted, self._wanted = self._wanted, []
             self._keep(self._logged[name])
             self._wanted += wanted
+        self._wanted += list(self._late_retractions(transcripts))
+
+    def _late_retractions(self, transcripts: dict[Generation, Transcript | None]) -> Iterator[Event]:
+        """A rewrite of the file took back only the messages that the old parser had found in it."""
+        latest = {key.source_key: key for key in sorted(transcripts) if key.number > 1}
+        known, gone = set(self._successors.values()), defaultdict(list)
+        for event in self._wanted if latest else ():
+            own = Generation.of_event(event.event_id)
+            if own is None or own not in self.sources or (last := latest.get(own.source_key, own)) == own:
+                continue
+            is_dropped = self._aligner.by_id.get(event.event_id) not in self._taken[last]
+            is_new = event.type == "message" and event.event_id not in known
+            if is_new and is_dropped and self.sources[own].origin == self.sources[last].origin:
+                gone[last, event.session_id].append(event.event_id)
+        compacted = {Generation.of_event(event.event_id) for event in self._wanted if event.type == "compaction"}
+        for (last, session_id), event_ids in gone.items():
+            if last not in compacted and (transcript := transcripts[last]):
+                part = Part.of(Draft(Retraction("edit", tuple(event_ids))), session_id, (0, _LATE_EDIT_PART))
+                yield _as_event(part, transcript)
 
     def _left_alone(
         self, session_id: str, reread: dict[Generation, Transcript | None]
@@ -209,19 +229,7 @@ class Rereader(Reader):
             added = _with_links(logged, added, record.number) or [
                 Part.of(Draft(KNOWN), transcript.session_id, (record.number, 0))
             ]
-            wanted = [
-                Event(
-                    0,
-                    part.session_id,
-                    0,
-                    transcript.event_id(part.place),
-                    part.type,
-                    part.draft.occurred_at,
-                    "",
-                    part.data,
-                )
-                for part in added
-            ]
+            wanted = [_as_event(part, transcript) for part in added]
             for part in added:
                 self._load(part.session_id)
             self._successors |= self._pair_messages(logged, wanted)
@@ -248,6 +256,11 @@ class Rereader(Reader):
             reason = IN_ANOTHER_LOG.format("that it came from") if erasure.is_withheld else ON_ARRIVAL
             return sealed._replace(commitment=stored.commitment, masked_because=reason)
         return sealed
+
+
+def _as_event(part: Part, transcript: Transcript) -> Event:
+    event_id = transcript.event_id(part.place)
+    return Event(0, part.session_id, 0, event_id, part.type, part.draft.occurred_at, "", part.data)
 
 
 def _with_links(logged: Sequence[Event], parts: list[Part], record: int) -> list[Part]:

@@ -37,7 +37,7 @@ class Ledger:
     def __init__(self):
         self.entries = {}
         self.remembered = set()  # Redacted texts, which are masked on the way in.
-        self.excluded = set()  # Families.
+        self.excluded, self.salvaged = set(), set()  # Families.
 
     def held(self):
         return [message for message, entry in self.entries.items() if entry.state == "held"]
@@ -118,11 +118,13 @@ class Ledger:
     def lose(self, word):
         for message, entry in self.entries.items():
             if message.word == word and entry.state != "erased":
+                self.salvaged.add(message.family)
                 entry.state, entry.texts, entry.counts = "hollow", set(), {0, *entry.counts}
 
     def reparse(self):
-        for entry in self.entries.values():
-            entry.is_misread &= entry.was_erased
+        for message, entry in self.entries.items():
+            # A parser needs every line of a file, so one that a salvage left with a gap is not read again.
+            entry.is_misread &= entry.was_erased or message.family in self.salvaged
 
     def unreadable(self):
         """Every text that must be nowhere in the log's files."""
