@@ -153,14 +153,15 @@ class Gate:
             return
         restated = [stored.event.data for stored in map(self._store.find, carrier.sealed.restates) if stored]
         session_id, traces = carrier.sealed.session_id, [arrival.trace for arrival in arrivals if arrival.trace]
-        if all(arrival.sealed.type != "message" for arrival in arrivals):
-            whole = (
-                Trace(True, None) if any(map(is_pruned, restated)) else self._trace(session_id, carrier.record.strip())
-            )
-            if whole:
+        messages = [arrival for arrival in arrivals if arrival.sealed.type == "message"]
+        # With no id or time, an equal line may be a new message.
+        if all(identity_in(from_data(message.data), message.sealed.occurred_at) for message in messages):
+            is_of_pruned = not messages and any(map(is_pruned, restated))
+            if whole := Trace(True, None) if is_of_pruned else self._trace(session_id, carrier.record.strip()):
                 traces.append(whole)
                 for arrival in arrivals:
                     self._erase(arrival, whole)
+        if not messages:
             # Agents write a message again for their screens and queues.
             texts = strings_in(carrier.record) - {ANY} if self._traced(session_id) else ()
             echoes = (trace for text in texts if (trace := self._trace(session_id, text)) and text not in shown())

@@ -18,6 +18,7 @@ from eventlog.audit.merkle import BadProof, Frontier, Tree
 from eventlog.audit.notes import SigningKey
 from eventlog.audit.refold import Refold
 from eventlog.audit.walk import Walk, snapshot, sync
+from eventlog.display import plural
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
 from eventlog.store.connection import SALVAGE_ADVICE
@@ -73,15 +74,18 @@ def verify(
     proved_size = anchor.size if anchor and not anchor_problems.count else 0
     redactions = tuple(each._replace(is_proved=each.position <= proved_size) for each in walk.redactions.past)
     is_whole = not any(each.count for each in found)
+    unproved = _unproved(size, anchor, verifier, redactions)
     if is_whole:
         log.ready()
+        if anchor and (count := log.store.fetch("SELECT count(*) FROM withdrawn")[0][0]):
+            unproved.append(f"that it was a reparse that withdrew {plural(count, 'event')}, which reports now skip")
     return Verification(
         events=size,
         checkpoint_size=anchor.size if anchor else None,
         problem_count=sum(each.count for each in found),
         problems=tuple(problem for each in found for problem in each.listed)[:PROBLEMS_LISTED_MAX],
         redactions=redactions,
-        unproved=(*_unproved(size, anchor, verifier, redactions), *refold.unproved),
+        unproved=(*unproved, *refold.unproved),
         erasures=tuple(each for each in redactions if not allow_erased and each.erases_under(proved_size)),
         alterations=tuple(alterations(log.store)) if is_whole else (),
     )

@@ -7,7 +7,7 @@ from itertools import accumulate
 from pathlib import PurePosixPath
 from typing import BinaryIO, NamedTuple
 
-from eventlog.formats.tiling import next_tile
+from eventlog.formats.tiling import next_tile, tiles
 from eventlog.ingest.readers.records import Identity
 from eventlog.model.jsontext import RECORD_BYTES_MAX, readable
 from eventlog.model.payloads import Source
@@ -107,8 +107,15 @@ def at_home(store: Store, identity: Identity, stream: BinaryIO, last_seen: str |
             return identity._replace(session_id=name)
         if PurePosixPath(source.path).name == identity.path.name:
             overlap = _overlap(store, erasures, generation, stream, identity.layout)
-            scores[name] = max(scores.get(name, 0), len(overlap.lengths) if overlap else 0)
+            shared = len(overlap.lengths) if overlap else _records_in_common(store, generation, stream, identity.layout)
+            scores[name] = max(scores.get(name, 0), shared)
     return identity._replace(session_id=max(scores, key=scores.__getitem__))
+
+
+def _records_in_common(store: Store, generation: Generation, stream: BinaryIO, layout: str) -> int:
+    stream.seek(0)
+    logged = {hash(stored.record) for stored in generation.stored_records(store)}
+    return len(logged.intersection(map(hash, tiles(stream, layout))))
 
 
 def restated_from(store: Store, generation: Generation) -> int:

@@ -13,7 +13,7 @@ from eventlog.ingest.align import Aligner, Alignment, logged_events
 from eventlog.ingest.counterparts import Counterparts
 from eventlog.ingest.readers.other_log import OtherLog
 from eventlog.ingest.readers.records import Part
-from eventlog.ingest.reconcile import REFERRING, Change, additions, change_for
+from eventlog.ingest.reconcile import KNOWN, REFERRING, Change, additions, change_for
 from eventlog.ingest.summary import Notify
 from eventlog.ingest.write import Reader
 from eventlog.log import EventLog
@@ -113,13 +113,21 @@ class MergeReader(Reader):
         """What a reparse has withdrawn there since it was merged is withdrawn here too."""
         found = filter(None, (self._store.find(self._pairs.event_id(event_id)) for event_id in self._other.withdrawn))
         events = [
-            mine.event
-            for mine in found
-            if mine.event.data != '{"kind":"known"}' and self._is_only_theirs(mine.event.event_id)
+            mine.event for mine in found if mine.event.payload != KNOWN and self._is_only_theirs(mine.event.event_id)
         ]
         with self._store.connection() as db:
             gone = {name: withdrawn(db, name) for name in {event.session_id for event in events}}
+        needed = {
+            self._names[name] for name in self.sessions if self._names[name] in gone and self._leans_on_ours(name)
+        }
+        events = [event for event in events if event.session_id not in needed]
         return sorted(event for event in events if event.event_id not in gone[event.session_id])
+
+    def _leans_on_ours(self, session_id: str) -> bool:
+        """Whether one of their records came in as known, so that only an earlier event here says what it said."""
+        theirs = (stored.event for stored in self._other.stored(session_id))
+        pairs = ((event, self._store.find(self._pairs.event_id(event.event_id))) for event in theirs)
+        return any(mine and mine.event.payload == KNOWN != event.payload for event, mine in pairs)
 
     def _is_only_theirs(self, event_id: str) -> bool:
         """Whether all that the log has from this event's record came from them, and no reparse here added to it."""

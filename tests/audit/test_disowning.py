@@ -5,9 +5,12 @@ import json
 
 import pytest
 
-from eventlog import BadProof, check, checkpoint, import_transcripts, prove, prune, redact, verify
+from eventlog import BadProof, check, checkpoint, import_transcripts, prove, prune, redact, reparse, verify
 from eventlog.alterations import alterations
+from eventlog.model.payloads import Withdrawal
+from eventlog.store.rows import seal_payload
 from eventlog.web.export import session_html
+from projections.events import withdrawal_prefix
 from tests.formats import builders as b
 from tests.formats.corpus import CORPUS
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, jsonl, rows, write
@@ -53,6 +56,16 @@ def test_an_erasure_after_a_checkpoint_fails_until_it_is_allowed_or_covered(log,
         )
         assert "tidy" in cli(*command, "--allow-erased").stdout
     assert "tidy" in cli("verify", "--checkpoint", after).stdout
+
+
+def test_a_forged_withdrawal_is_named_and_a_reparse_undoes_it(log, file):
+    note = checkpoint(log)
+    [(event_id,)] = rows(log, "SELECT event_id FROM events JOIN actions USING (position)")
+    log.write([seal_payload("s1", Withdrawal((event_id,)), None, withdrawal_prefix("s1") + "1")])
+    assert rows(log, "SELECT target FROM actions") == []
+    assert "withdrew 1 event" in verify(log, checkpoint=note).unproved[-1]
+    reparse(log)
+    assert rows(log, "SELECT target FROM actions") == [("rm -rf build",)]
 
 
 def test_erasing_what_is_newer_than_the_checkpoint_is_no_failure(log, file, tmp_path):

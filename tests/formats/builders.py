@@ -25,8 +25,8 @@ def stamped(start, *records, step=1):
     return [{"timestamp": at(start + index * step), **record} for index, record in enumerate(records)]
 
 
-def meta(thread="t1", **fields):
-    return line("session_meta", id=thread, cwd="/app", **fields)
+def meta(thread="t1", cwd="/app", **fields):
+    return line("session_meta", id=thread, cwd=cwd, **fields)
 
 
 def spawned(thread, parent, **fields):

@@ -223,7 +223,7 @@ class Rereader(Reader):
             is_older_copy = bool(alignment.same) and [event.payload for event in logged if event.type == "record"] == [
                 KNOWN
             ]
-            if is_older_copy or types & {"message", "repeat"}:  # Otherwise it goes the way of the record before it.
+            if is_older_copy or "repeat" in types:  # Otherwise it goes the way of the record before it.
                 repeats_after = compaction if "repeat" in types else None
             added = transcript.additions(record, alignment, repeats_after, is_older_copy=is_older_copy)
             added = _with_links(logged, added, record.number) or [

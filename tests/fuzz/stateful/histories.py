@@ -27,10 +27,12 @@ WRITING = ("grow", "grow", "grow", "rewrite", "import_file", "append", "push", "
 ERASING = ("redact_text", "redact_word", "lift_text", "redact_message", "redact_sessions", "prune")
 MERGING = ("merge", "merge", "merge_with_erasures", "merge_without_content", "import_export", "import_export_since")
 MENDING = ("misread", "reparse", "reparse", "interrupt_reparse", "salvage", "rebuild", "restore")
+AUDITING = ("checkpoint", "checkpoint", "alter", "verify")
 THEMES = {
     "erasing": WRITING + ERASING,
     "merging": WRITING + MERGING,
     "mending": WRITING + MENDING,
+    "auditing": WRITING + ERASING + AUDITING + ("merge", "merge_with_erasures", "reparse"),
     "doors": ("grow", "grow", "grow", "rewrite", "compare_doors"),
     "everything": WRITING + ERASING + MERGING + MENDING,
 }
@@ -69,6 +71,7 @@ def _steps(move, name, file, chance):
     arguments = {
         "append": (name, own_family.replace("run-", "live"), shape, chance.choice(EVENT_IDS)),
         "import_export_since": (name, own_family, choice),
+        "alter": (name, file, choice),
         "redact_text": (name, chance.choice(SECRETS)),
         "compare_doors": (chance.choice(DOORS),),
         **dict.fromkeys(("import_file", "push", "restore"), (name, file)),

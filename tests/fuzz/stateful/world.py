@@ -4,6 +4,7 @@ The product is driven only as its manual shows. A step's arguments are plain val
 message counts round those that there are, so that any list of steps can be run.
 """
 
+import json
 import re
 import shutil
 from contextlib import contextmanager, nullcontext, suppress
@@ -53,6 +54,7 @@ class Machine:
         self.imported = {}  # By file: the contents that the log has been given and must not take again.
         self.stored = {}  # The same, but a salvage doesn't forget them.
         self.is_salvaged = False
+        self.checkpoints = {}  # By file: the events that it covers, as they were then.
 
     def command(self, *arguments, **options):
         return run_command(self.path, *arguments, **options)
@@ -60,6 +62,9 @@ class Machine:
     def column(self, sql, *parameters):
         with evidence.opened(self.path) as db:
             return evidence.column(db, sql, *parameters)
+
+    def contents(self):
+        return self.column("SELECT hex(salt) || data FROM events ORDER BY position")
 
     def sessions_of(self, family):
         return self.column("SELECT DISTINCT session_id FROM events WHERE instr(session_id, ?) ORDER BY 1", family)
@@ -80,6 +85,7 @@ class World:
         self.folder, self.numbers = folder, count(1)
         self.machines = {name: Machine(folder / name) for name in ("desk", "laptop")}
         self.files, self.versions, self.rewritten = new_transcripts(), {}, set()
+        self.has_alterations = False
         for name in self.machines:  # An export would turn an empty log into the other one.
             self.append(name, f"{name}-start", "plain")
 
@@ -135,6 +141,27 @@ class World:
             del messages[index + 1 :]
         elif MASK in old.text:
             messages[index] = replace(new, word=old.word, text=old.text.replace(MASK, "production"))
+
+    def alter(self, name, file, choice):
+        """Someone edits a prompt in a transcript that the log has, and leaves its id and time as they were."""
+        machine, transcript = self.machines[name], self.files[file]
+        self.import_file(name, file)
+        entries = machine.ledger.entries
+        prompts = [
+            message
+            for message in transcript.messages
+            if message.role == "user" and entries.get(message) and not entries[message].was_erased
+        ]
+        prompts = [message for message in prompts if entries[message].texts == {message.text}]
+        if file != "one" or not prompts or self.files["resumed"].messages:
+            return
+        old, word = prompts[choice % len(prompts)], f"word{next(self.numbers):04}x"
+        transcript.messages[transcript.messages.index(old)] = replace(old, word=word, text=f"say {word}")
+        self.rewritten.add(file)
+        self.has_alterations = True
+        self.import_file(name, file)
+        listed = json.loads(machine.command("status", "--json").stdout)["alterations"]
+        assert any(found["now"] == f"say {word}" for found in listed), f"SILENT: an altered prompt, among {listed}"
 
     def resume(self):
         if not self.files["resumed"].messages:
@@ -345,6 +372,7 @@ class World:
         shutil.move(saved, machine.path)
         machine.log, machine.leaves, machine.is_salvaged = new_log(machine.path), [], True
         machine.imported.clear()
+        machine.checkpoints.clear()
         machine.ledger.lose(word)
 
     def reparse(self, name):
@@ -389,9 +417,20 @@ class World:
         has_said_so = machine.is_salvaged and (done.returncode or re.search("lost|salvag", done.stdout + done.stderr))
         assert is_whole or has_said_so, f"RESTORED SHORT: {[*map(len, restored)]} of {len(imported)} bytes: {done}"
 
+    def checkpoint(self, name):
+        machine = self.machines[name]
+        note = write(self._scratch("checkpoint"), machine.command("checkpoint").stdout.encode())
+        machine.checkpoints[note] = machine.contents()
+
     def verify(self, name):
-        report = verify(self.machines[name].log)
-        assert report.ok, f"DAMAGED: {report.problems}"
+        """A checkpoint fails exactly if something that it covers has changed, and then only for the erasure."""
+        machine = self.machines[name]
+        assert (report := verify(machine.log)).ok, f"DAMAGED: {report.problems}"
+        assert self.has_alterations or not report.alterations, f"FALSE ALARM: {report.alterations}"
+        for note, covered in machine.checkpoints.items():
+            is_erased = machine.contents()[: len(covered)] != covered
+            machine.command("verify", "--checkpoint", note, code=int(is_erased))
+            assert verify(machine.log, checkpoint=note.read_text(), allow_erased=True).ok, "REWRITTEN: a checkpoint"
 
     def compare_doors(self, door):
         # Which of two unrelated sessions keeps their name does depend on the order.
