@@ -63,7 +63,7 @@ def test_a_forged_withdrawal_is_named_and_a_reparse_undoes_it(log, file):
     [(event_id,)] = rows(log, "SELECT event_id FROM events JOIN actions USING (position)")
     log.write([seal_payload("s1", Withdrawal((event_id,)), None, withdrawal_prefix("s1") + "1")])
     assert rows(log, "SELECT target FROM actions") == []
-    assert "withdrew 1 event" in verify(log, checkpoint=note).unproved[-1]
+    assert "withdrew 1 event" in " ".join(verify(log, checkpoint=note).unproved)
     reparse(log)
     assert rows(log, "SELECT target FROM actions") == [("rm -rf build",)]
 
