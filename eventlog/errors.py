@@ -9,6 +9,10 @@ class BadInput(EventLogError, ValueError):
     """A value, a record or a file that can't be taken as it is."""
 
 
+class WrongType(EventLogError, TypeError):
+    """An argument is not of the type that the library takes. It is never coerced."""
+
+
 class PastLimit(BadInput):
     """Input that is too large or too deeply nested."""
 

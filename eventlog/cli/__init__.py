@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import time
 from contextlib import suppress
 from copy import copy
 from importlib import import_module
@@ -17,11 +18,22 @@ from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
 from eventlog.reports.filters import BadFilter
 
 _SECTIONS = {
+    "Start here": ("setup", "sessions", "replay", "tokens", "search"),
     "Record": ("run", "proxy", "import", "watch", "status", "reparse", "append", "fork", "tag"),
-    "Read": ("sessions", "replay", "diff", "tail", "search", "serve", "mcp"),
-    "Count": ("actions", "turns", "tokens", "prices", "tools", "calls", "sql"),
+    "Read": ("diff", "tail", "serve", "mcp"),
+    "Count": ("actions", "turns", "prices", "tools", "calls", "sql"),
     "Prove and redact": ("verify", "keygen", "checkpoint", "prove", "check", "secrets", "redact"),
     "Keep": ("backup", "prune", "restore", "export", "rebuild"),
+}
+# What people type who know other tools. These are only suggested, so that each command has one name.
+_GUESSES = {
+    **dict.fromkeys(("show", "view", "cat"), "replay"),
+    **dict.fromkeys(("cost", "costs", "usage", "stats", "daily"), "tokens"),
+    **dict.fromkeys(("list", "ls", "log"), "sessions"),
+    **dict.fromkeys(("install", "init"), "setup"),
+    **dict.fromkeys(("find", "grep"), "search"),
+    "sync": "import",
+    "help": "--help",
 }
 # These can print a great deal and have nothing else to finish, so they stop when their reader does.
 _PRINTERS = ("export", "tail", "sql", "calls", "replay", "mcp")
@@ -44,6 +56,7 @@ def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
 
 class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["began"] = time.perf_counter()
         _refuse_repeats(self, args)
         return super().parse_args(ctx, args)
 
@@ -70,8 +83,8 @@ class _Commands(click.Group):
         if args[0] not in names and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            if meant := get_close_matches(args[0], names, 1):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {meant[0]!r}?")
+            if meant := get_close_matches(args[0].lower(), [*names, *_GUESSES], 1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {_GUESSES.get(meant[0], meant[0])!r}?")
         name, command, rest = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
             prepare_streams(stop_when_unread=name in _PRINTERS)

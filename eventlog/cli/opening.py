@@ -1,7 +1,10 @@
 """Finding and opening the log that a command names."""
 
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +16,9 @@ if TYPE_CHECKING:
     from eventlog.log import EventLog
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_NO_REPORTS = ("status", "tail", "mcp", "serve", "run", "proxy")
+_SHARE_FOR_STALENESS = 0.1  # Of the time that the command has taken.
 
 
 def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
@@ -29,9 +35,12 @@ def db_option(command: F) -> F:
     return option("--db", metavar="FILE", help=text)(command)
 
 
+def _named_path() -> object:
+    return click.get_current_context().meta.get("db", os.environ.get("EVENTLOG_DB") or None)
+
+
 def log_path() -> str:
-    path = click.get_current_context().meta.get("db", os.environ.get("EVENTLOG_DB") or None)
-    if path is None:
+    if (path := _named_path()) is None:
         import platformdirs
 
         return str(platformdirs.user_data_path("eventlog") / "eventlog.db")
@@ -64,4 +73,25 @@ def open_for_reading(*needs: str) -> "EventLog":
     lag, cause = catch_up(log, *needs, wait=context.meta.get("wait"))
     for name, events in lag.items():
         warn(f"{name} lags {events:,} events behind, and the log can't be written to catch up: {cause}")
+    if context.info_name not in _NO_REPORTS:
+        context.call_on_close(partial(_say_if_stale, log, context.meta["began"]))
     return log
+
+
+def _say_if_stale(log: "EventLog", began: float) -> None:
+    from eventlog.reports.staleness import ImportNote, staleness
+
+    if _named_path() is None and not ImportNote.of(log.store).folders:
+        _follow_usual_folders(log)
+
+    if line := staleness(log.store, (time.perf_counter() - began) * _SHARE_FOR_STALENESS):
+        warn(line)
+
+
+def _follow_usual_folders(log: "EventLog") -> None:
+    """The user's own log follows the agents once it has any transcript, even if no import has left a note of that."""
+    if log.store.fetch("SELECT 1 FROM seen_files LIMIT 1") and (last := log.store.at(log.position)):
+        from eventlog.ingest.discovery import note_as_read, usual_folders
+
+        with suppress(OSError):
+            note_as_read(log.store, usual_folders(), datetime.fromisoformat(last.event.recorded_at).timestamp())

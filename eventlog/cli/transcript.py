@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from datetime import tzinfo
+from itertools import takewhile
 from typing import Any
 
 import click
@@ -24,6 +25,7 @@ from eventlog.replay.steps import step_numbers
 from eventlog.session import Session
 from eventlog.timeline import Entry, describe, timeline
 from projections import Filters
+from projections.conversation import is_in_tags
 from projections.tool_calls import ToolCall
 
 ENTRIES_AROUND = 3  # On each side.
@@ -62,7 +64,14 @@ def _transcript(log: EventLog, session: Session, tz: tzinfo | None, full: bool, 
     last_speaker = None
     if start:
         yield _styled(f"\n… {start:,} earlier", dim=True)
+    folded = {index for index, entry in enumerate(entries) if not (full or index == found) and _is_foldable(entry)}
     for index, entry in enumerate(entries[start:end], start):
+        if index in folded:
+            if index == start or index - 1 not in folded:
+                run = sum(1 for _ in takewhile(folded.__contains__, range(index, end)))
+                yield _styled(f"\n… {plural(run, 'injected message')} (--full shows all)", dim=True)
+            last_speaker = None
+            continue
         if not isinstance(entry.payload, ConversationMessage):
             yield _styled(f"\n── {describe(entry.payload)} ──", fg="magenta")
             last_speaker = None
@@ -76,11 +85,24 @@ def _transcript(log: EventLog, session: Session, tz: tzinfo | None, full: bool, 
             if isinstance(item, ToolCall):
                 yield from _call(item, full or index == found)
             else:
-                yield from _block(item, full or index == found or not entry.payload.injected)
+                is_context = entry.payload.role == "user" and len(entry.items) > 1 and _is_in_tags(item)
+                yield from _block(item, full or index == found, is_injected=entry.payload.injected or is_context)
     if end < len(entries):
         yield _styled(f"\n… {len(entries) - end:,} later", dim=True)
     for subagent in log.sessions(Filters(session.session_id, subagents=True))[1:]:
         yield _styled(f"\nsubagent {subagent.session_id}: {subagent.title or 'no title'}", dim=True)
+
+
+def _is_foldable(entry: Entry) -> bool:
+    """What a harness put in, as long as that hides no call, no answer and no alteration."""
+    message = entry.payload
+    if not isinstance(message, ConversationMessage) or entry.alteration or message.role == "assistant":
+        return False
+    return message.injected and not any(isinstance(item, ToolCall) for item in entry.items)
+
+
+def _is_in_tags(block: ContentBlock) -> bool:
+    return isinstance(block, TextBlock) and is_in_tags(block.text)
 
 
 def _index_of(position: int, entries: list[Entry], session: Session) -> int:
@@ -109,10 +131,10 @@ def _heading(entry: Entry, message: ConversationMessage, session_id: str, tz: tz
     return f"\n{role}  {click.style(printable(' · '.join(filter(None, notes))), dim=True)}"
 
 
-def _block(block: ContentBlock, full: bool) -> Iterator[str]:
+def _block(block: ContentBlock, full: bool, *, is_injected: bool) -> Iterator[str]:
     match block:
         case TextBlock():
-            yield _styled(block.text.strip("\n") if full else _preview(block.text), "  ")
+            yield _styled(_preview(block.text, 1) if is_injected and not full else block.text.strip("\n"), "  ")
         case ThinkingBlock() if block.thinking:
             yield _styled(f"(thinking) {block.thinking.strip()}", "  ", dim=True)
         case ImageBlock():
@@ -131,8 +153,8 @@ def _call(call: ToolCall, full: bool) -> Iterator[str]:
         yield _styled(shown(call.output).rstrip("\n"), "    │ ", dim=True)
 
 
-def _preview(text: str) -> str:
-    start = "\n".join(text[:PREVIEW_CHARACTERS_MAX].split("\n")[:PREVIEW_LINES_MAX])
+def _preview(text: str, lines: int = PREVIEW_LINES_MAX) -> str:
+    start = "\n".join(text[:PREVIEW_CHARACTERS_MAX].split("\n")[:lines])
     left_out = len(text.rstrip()) - len(start)
     return f"{start}\n… {plural(left_out, 'more character')} (--full shows all)" if left_out > 0 else text
 

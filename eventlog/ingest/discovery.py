@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from eventlog.formats.registry import AGENTS
 from eventlog.ingest.files import SourceFile, files_under, import_order
+from eventlog.reports.staleness import ImportNote, patterns_after
+from eventlog.store.store import Store
+
+_CLOCK_SLACK_S = 0.01  # Files get their times from a coarser clock.
 
 OnError = Callable[[OSError], None]
 
@@ -24,7 +27,7 @@ class TranscriptFolder(NamedTuple):
         if self.patterns is not None:
             patterns = [pattern.split("/") for pattern in self.patterns]
             for name in at.relative_to(self.path).parts:
-                patterns = _after(name, patterns)
+                patterns = patterns_after(name, patterns)
             yield from (SourceFile(path, self.root) for path in _matching(at, patterns, on_error))
         elif ".git" not in at.relative_to(self.path).parts:
             if os.path.isdir(at):  # noqa: PTH112 (unlike Path's, it never raises)
@@ -42,9 +45,10 @@ def usual_folders() -> list[TranscriptFolder]:
     ]
 
 
-def _after(name: str, patterns: list[list[str]]) -> list[list[str]]:
-    """What is left of the patterns that begin with this name."""
-    return [pattern[1:] for pattern in patterns if pattern and fnmatchcase(name, pattern[0])]
+def note_as_read(store: Store, folders: Sequence[TranscriptFolder], began: float) -> None:
+    """Note that some agents' folders were imported whole, so that reports can tell when they gain more."""
+    if read := {str(folder.path): (began - _CLOCK_SLACK_S, folder.patterns) for folder in folders if folder.patterns}:
+        ImportNote({**ImportNote.of(store).folders, **read}).save(store)
 
 
 def _matching(path: Path, patterns: list[list[str]], on_error: OnError) -> Iterator[Path]:
@@ -60,4 +64,4 @@ def _matching(path: Path, patterns: list[list[str]], on_error: OnError) -> Itera
     except OSError as error:
         on_error(error)
     for name in sorted(names, key=import_order):
-        yield from _matching(path / name, _after(name, patterns), on_error)
+        yield from _matching(path / name, patterns_after(name, patterns), on_error)

@@ -1,10 +1,7 @@
-"""Finding the files to import, and remembering which of them have nothing new."""
+"""Finding the files to import, and the order to take them in."""
 
-import hashlib
 import os
-import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -16,12 +13,12 @@ from eventlog.errors import BadInput
 from eventlog.formats.base import Format
 from eventlog.formats.detect import detect, records
 from eventlog.formats.registry import AGENTS, FORMATS
+from eventlog.store.seen import SeenFile
 from eventlog.store.store import Store
 
-# A file written this recently could change again without its times changing.
-_SETTLED_AFTER_NS = 2 * 10**9
 _PACKED_CHUNK_BYTES = 4096  # Small, since a chunk can unpack to many thousand times its size.
 _BUFFER_BYTES = 2**17
+_DAY_S = 24 * 3600
 DATABASE_FORMATS = [each for each in FORMATS if "read_database" in vars(each)]
 _CREDENTIALS = {".env", *(name for agent in AGENTS for name in agent.credentials)}
 
@@ -113,48 +110,21 @@ def reason_not_to_open(path: Path, store: Store) -> str | None:
     return None if path.is_file() else "it is not a regular file; to import a pipe, use -"
 
 
-def path_hash(path: Path) -> bytes:
-    return hashlib.sha256(os.fsencode(path)).digest()[:16]
-
-
-class SeenFile(NamedTuple):
-    """How a file looked when it was imported. It only saves reading the file again, and can be dropped."""
-
-    path_hash: bytes
-    signature: str
-    source_event_id: str | None = None
-    read_to: tuple[str, tuple[int, int, int, str]] | None = None  # Its session and a bookmark, to save with it.
-
-    @classmethod
-    def of(cls, path: Path, status: os.stat_result) -> "SeenFile":
-        is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_AFTER_NS
-        signature = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        return cls(path_hash(path), signature if is_settled else "")
-
-    def previous(self, store: Store) -> "SeenFile | None":
-        rows = store.fetch("SELECT * FROM seen_files WHERE path_hash = ?", (self.path_hash,))
-        return SeenFile(*rows[0]) if rows else None
-
-    def save(self, store: Store) -> None:
-        store.fetch("INSERT OR REPLACE INTO seen_files VALUES (?, ?, ?)", self[:3])
-        if self.read_to:  # A bookmark has a row of its own. It is good while the session stays at this version.
-            text = " ".join(map(str, ("read", store.version(self.read_to[0]), *self.read_to[1])))
-            SeenFile(self._bookmark_key, text, self.source_event_id).save(store)
-
-    def bookmark(self, store: Store, version: int) -> tuple[int, int, int, str] | None:
-        row = self._replace(path_hash=self._bookmark_key).previous(store)
-        is_current = row and row.source_event_id == self.source_event_id
-        found = row and re.fullmatch(rf"read {version} (\d{{1,15}}) (\d{{1,15}}) (\d{{1,15}}) (\w+)", row.signature)
-        return (int(found[1]), int(found[2]), int(found[3]), found[4]) if found and is_current else None
-
-    @property
-    def _bookmark_key(self) -> bytes:
-        return hashlib.sha256(self.path_hash).digest()[:16]
-
-
 class ChangedFile(NamedTuple):
     """A file that may have something new."""
 
     file: SourceFile
     seen: SeenFile  # As it looks now, with the source event that it matched before.
     size: int
+    written_at: float
+
+
+def newest_first(files: Sequence[ChangedFile]) -> list[ChangedFile]:
+    """By day, so that today's reports are whole first. What lies in a transcript's own folder stays after it."""
+    groups: dict[Path, list[ChangedFile]] = {}
+    for changed in files:
+        path = changed.file.path
+        own = path.with_name(path.name.partition(".")[0] or path.name)  # Its rotated files have that name too.
+        groups.setdefault(next((folder for folder in path.parents if folder in groups), own), []).append(changed)
+    by_day = sorted(groups.values(), key=lambda group: -(max(changed.written_at for changed in group) // _DAY_S))
+    return [changed for group in by_day for changed in group]

@@ -3,10 +3,11 @@
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
@@ -16,11 +17,10 @@ from eventlog.errors import BadInput, Excluded, StorageError, VersionConflict
 from eventlog.formats.base import DatabaseSession, Format
 from eventlog.ingest.files import (
     ChangedFile,
-    SeenFile,
     SourceFile,
     database_format,
     files_of,
-    path_hash,
+    newest_first,
     reason_not_to_open,
 )
 from eventlog.ingest.readers.export import CopyReader, Export, is_export
@@ -31,16 +31,18 @@ from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, 
 from eventlog.ingest.write import Writer
 from eventlog.log import EventLog
 from eventlog.model.payloads import MASK
+from eventlog.reports.staleness import ImportNote
 from eventlog.store.connection import explained
 from eventlog.store.exclusions import Exclusions
+from eventlog.store.seen import SeenFile, path_hash
 
 if TYPE_CHECKING:
     from eventlog.ingest.ahead import Task
     from eventlog.ingest.merging import MergeOptions
     from eventlog.ingest.readers.other_log import OtherLog
 
-# Below this, starting other processes takes longer than it saves.
-PARALLEL_BYTES_MIN = 8 * 2**20
+# Below this, starting other processes takes longer than it saves, and nobody waits for the newest files.
+LARGE_BYTES_MIN = 8 * 2**20
 # How many of the files that it read last an Importer can go on with, rather than read again.
 OPEN_READERS_MAX = 16
 
@@ -130,21 +132,39 @@ class Importer:
         self.import_files(file for path in absolute for file in files_of(path, self._store, self.unreadable))
 
     def import_files(self, files: Iterable[SourceFile]) -> None:
-        changed = [found for file in {file.path: file for file in files}.values() if (found := self._if_changed(file))]
+        files = {file.path: file for file in files}.values()
+        changed = [found for file in files if (found := self._if_changed(file))]
         size = sum(each.size for each in changed)
         self._tally.expect(size)
-        # A session's side files are known to be excluded only once its transcript has been read.
-        if self._workers and len(changed) > 1 and size >= PARALLEL_BYTES_MIN and not Exclusions(self._store):
-            from eventlog.ingest.ahead import read_ahead
-
-            for task in read_ahead(self._log.path, changed, self._workers):
-                self._import_task(task)
-        else:
-            for each in changed:
-                self._import_file(each)
+        is_large = len(changed) > 1 and size >= LARGE_BYTES_MIN
+        changed = newest_first(changed) if is_large else changed
+        # For each number of files done: the time of the newest that is left.
+        left = list(accumulate((found.written_at for found in reversed(changed)), max))[::-1] if is_large else []
+        for done in self._import_in_steps(changed, is_large):
+            if done < len(left):
+                ImportNote.of(self._store)._replace(reached=left[done]).save(self._store)
+        if (note := ImportNote.of(self._store)).reached is not None and (
+            left or not any(file.is_named for file in files)
+        ):
+            note._replace(reached=None).save(self._store)
         if self._writer.has_withdrawn:
             self._log.catch_up()
             self._writer.has_withdrawn = False
+
+    def _import_in_steps(self, files: list[ChangedFile], is_large: bool) -> Iterator[int]:
+        """Before each step, yields how many files are done."""
+        # A session's side files are known to be excluded only once its transcript has been read.
+        if self._workers and is_large and not Exclusions(self._store):
+            from eventlog.ingest.ahead import read_ahead
+
+            yield (done := 0)
+            for task in read_ahead(self._log.path, files, self._workers):
+                self._import_task(task)
+                yield (done := done + len(task))
+        else:
+            for done, changed in enumerate(files):
+                yield done
+                self._import_file(changed)
 
     def import_stream(self, stream: BinaryIO, session: str | None) -> None:
         with TemporaryFile() as copy:  # Telling a format and comparing with the log both read it twice.
@@ -234,7 +254,7 @@ class Importer:
                 self._tally.skip(file, reason)
             return None
         last_seen = previous.source_event_id if previous else None
-        return ChangedFile(file, seen._replace(source_event_id=last_seen), status.st_size)
+        return ChangedFile(file, seen._replace(source_event_id=last_seen), status.st_size, status.st_mtime)
 
     def _import_task(self, task: "Task") -> None:
         """Commit together the files that were read ahead. Any whose session has moved since is read again."""

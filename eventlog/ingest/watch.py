@@ -10,11 +10,12 @@ from string import digits
 import watchfiles
 from watchfiles._rust_notify import WatchfilesRustInternalError
 
-from eventlog.ingest.discovery import TranscriptFolder
+from eventlog.ingest.discovery import TranscriptFolder, note_as_read, usual_folders
 from eventlog.ingest.files import import_order
 from eventlog.ingest.importer import Importer
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice
 from eventlog.log import EventLog
+from eventlog.store.locking import watching
 
 # The longest that a change waits for others, and how often missing folders are looked for.
 TICK_MS = 300
@@ -37,15 +38,19 @@ def watch(
     """Import what the folders hold and then what they gain, until `stop` is set. Yields what each round did."""
     importer = Importer(log, _once_each(on_notice), workers=workers)
     has_added = False
-    for changes in _changes(folders, stop or threading.Event()):
-        if changes:
-            importer.import_files(file for folder, at in changes for file in folder.files(importer.unreadable, at))
-            summary = importer.take_summary()
-            has_added |= summary.events > 0
-            yield summary
-        elif has_added:  # Deferred projections wait for a quiet moment, so that new lines don't wait for them.
-            log.catch_up()
-            has_added = False
+    usual = [found for found in usual_folders() if any(folder.path == found.path for folder in folders)]
+    with watching(log.path):
+        for changes in _changes(folders, stop or threading.Event()):
+            if changes:
+                began = time.time() - 2 * TICK_MS / 1000  # A change is reported a little after it is made.
+                importer.import_files(file for folder, at in changes for file in folder.files(importer.unreadable, at))
+                note_as_read(log.store, usual, began)
+                summary = importer.take_summary()
+                has_added |= summary.events > 0
+                yield summary
+            elif has_added:  # Deferred projections wait for a quiet moment, so that new lines don't wait for them.
+                log.catch_up()
+                has_added = False
 
 
 def _once_each(on_notice: Callable[[Notice], None]) -> Callable[[Notice], None]:

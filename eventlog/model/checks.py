@@ -6,6 +6,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
+from eventlog.errors import WrongType
+
 # Far above any real count or duration, and low enough that sums stay within SQLite's 64 bits.
 INTEGER_MAX = 10**12
 SIGNED = {"least": -INTEGER_MAX}  # The metadata of a whole number that may be negative.
@@ -44,10 +46,10 @@ def _one_of(choices: tuple[str, ...]) -> Validator:
 def _tuple_of(kind: type) -> Validator:
     def validate(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
         if type(value) is not tuple:
-            raise TypeError(f"{field.name} must be a list, not {type(value).__name__}")
+            raise WrongType(f"{field.name} must be a list, not {type(value).__name__}")
         for item in value:
             if not isinstance(item, kind):
-                raise TypeError(f"{field.name} must hold {kind.__name__}, not {type(item).__name__}")
+                raise WrongType(f"{field.name} must hold {kind.__name__}, not {type(item).__name__}")
 
     return validate
 
@@ -57,7 +59,7 @@ def _exactly(kinds: tuple[type, ...]) -> Validator:
 
     def validate(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
         if not isinstance(value, kinds):
-            raise TypeError(f"{field.name} must be {wanted}, not {type(value).__name__}")
+            raise WrongType(f"{field.name} must be {wanted}, not {type(value).__name__}")
 
     def validate_integer(owner: object, field: "attrs.Attribute[Any]", value: Any) -> None:
         least = field.metadata.get("least", 0)

@@ -1,5 +1,6 @@
 """Payloads to the `type` and `data` columns of an event, and back."""
 
+from eventlog.errors import WrongType
 from eventlog.model.jsontext import from_data, to_data
 from eventlog.model.messages import FORMS
 from eventlog.model.payloads import EVENT_TYPES, PAYLOAD_CLASSES, Payload
@@ -10,7 +11,7 @@ structure, unstructure = FORMS.structure, FORMS.unstructure
 def encode(payload: Payload) -> tuple[str, str]:
     """The `type` and `data` columns for a payload."""
     if type(payload) not in EVENT_TYPES:
-        raise TypeError(f"expected a ConversationMessage, not {type(payload).__name__}")
+        raise WrongType(f"expected a ConversationMessage, not {type(payload).__name__}")
     return EVENT_TYPES[type(payload)], to_data(unstructure(payload))
 
 

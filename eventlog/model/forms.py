@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
 
-from eventlog.errors import BadInput
+from eventlog.errors import BadInput, WrongType
 
 if TYPE_CHECKING:
     import cattrs
@@ -113,5 +113,5 @@ def _is_plain(annotation: Any) -> bool:
 
 def _expect(kind: type[T], value: Any, what: str) -> T:
     if not isinstance(value, kind):
-        raise TypeError(f"expected {what}, not {'null' if value is None else type(value).__name__}")
+        raise WrongType(f"expected {what}, not {'null' if value is None else type(value).__name__}")
     return value

@@ -32,9 +32,7 @@ class WriterLock:
 
     def _open(self) -> FileIO:
         # A file of its own: closing any other descriptor of the log would drop SQLite's locks on it.
-        file = FileIO(f"{self._path}-lock", "a", opener=lambda path, flags: os.open(path, flags, 0o600))
-        _lock_files.add(file)
-        return file
+        return _lock_file(f"{self._path}-lock")
 
     def __enter__(self) -> None:
         if not self._try():
@@ -123,6 +121,29 @@ class WriterLock:
             f"another process is still writing to {self._path} after {self._wait_s:g} seconds;"
             " resume it or end it if it is stopped, or allow more time with --wait"
         )
+
+
+@contextmanager
+def watching(path: Path) -> Iterator[None]:
+    """Show that a watcher of this log is running. The system lets go of the lock however the process ends."""
+    with _lock_file(f"{path}-watch") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield
+
+
+def is_watched(path: Path) -> bool:
+    try:
+        with FileIO(f"{path}-watch") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _lock_file(name: str) -> FileIO:
+    file = FileIO(name, "a", opener=lambda path, flags: os.open(path, flags, 0o600))
+    _lock_files.add(file)
+    return file
 
 
 def _close_in_child() -> None:

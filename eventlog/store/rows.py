@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from eventlog.errors import BadInput, PastLimit
+from eventlog.errors import BadInput, PastLimit, WrongType
 from eventlog.model.codec import unstructure
 from eventlog.model.event import Event
 from eventlog.model.jsontext import RECORD_BYTES_MAX, readable, to_data
@@ -96,7 +96,7 @@ def seal_payload(
 ) -> SealedEvent:
     """Encode and seal a payload. It gets a new event id unless one is given."""
     if type(payload) not in EVENT_TYPES:
-        raise TypeError(f"expected a ConversationMessage, not {type(payload).__name__}")
+        raise WrongType(f"expected a ConversationMessage, not {type(payload).__name__}")
     form, event_id = unstructure(payload), new_event_id() if event_id is None else event_id
     return seal(session_id, event_id, EVENT_TYPES[type(payload)], to_data(form), occurred_at, record, form)
 
@@ -122,7 +122,7 @@ def check_session_id(session_id: str) -> None:
 
 def check_id(what: str, value: str) -> None:
     if not isinstance(value, str):
-        raise TypeError(f"the {what} must be str, not {type(value).__name__}")
+        raise WrongType(f"the {what} must be str, not {type(value).__name__}")
     if not 0 < len(value) <= ID_LENGTH_MAX:
         raise BadInput(f"the {what} must have 1 to {ID_LENGTH_MAX} characters")
     if not value.isprintable() and readable(value) != value:

@@ -34,6 +34,8 @@ _SELECT_EVENTS = f"SELECT {EVENT_COLUMNS} FROM events"
 SELECT_STORED = f"SELECT {EVENT_COLUMNS}, salt, commitment, leaf, record FROM events LEFT JOIN sources USING (position)"
 _INSERT = f"INSERT INTO events ({EVENT_COLUMNS}, salt, commitment, leaf) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
 
+_BESIDE = ("-wal", "-shm", "-lock", "-watch", "-imported", "-undelivered", SUFFIX)  # How their names end.
+
 
 class Condition(NamedTuple):
     """SQL that an event must satisfy, with its named parameters."""
@@ -104,7 +106,7 @@ class Store:
 
     def owns(self, path: Path) -> bool:
         """Whether this is the log, or one of the files beside it."""
-        return os.path.realpath(path) in {f"{self.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock", SUFFIX)}
+        return os.path.realpath(path) in {f"{self.path}{suffix}" for suffix in ("", *_BESIDE)}
 
     @property
     def private(self) -> PrivateFile:

@@ -55,7 +55,7 @@ def test_an_unchanged_moved_copied_or_shortened_file_adds_nothing(log, source, t
 
 
 def test_a_file_that_looks_as_it_did_is_not_opened(log, source, monkeypatch):
-    monkeypatch.setattr(files, "_SETTLED_AFTER_NS", 0)
+    monkeypatch.setattr("eventlog.store.seen._SETTLED_AFTER_NS", 0)
     import_transcripts(log, write(source, ONE).parent)
     with monkeypatch.context() as patch:
         patch.delattr(files.SourceFile, "open")
@@ -293,7 +293,7 @@ def test_two_processes_importing_one_file_store_it_once(db_path, source):
 
 
 def test_workers_give_what_one_process_gives(log, source, tmp_path, monkeypatch):
-    monkeypatch.setattr(importer, "PARALLEL_BYTES_MIN", 0)
+    monkeypatch.setattr(importer, "LARGE_BYTES_MIN", 0)
     write(source, ONE, b"broken\n", TWO)
     write(source.with_name("t.jsonl"), ONE, TWO, THREE)  # The same session, so it must wait for the first.
     write(source.with_name("u.txt"), b"notes")

@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from eventlog.cli.opening import db_option, open_for_writing
 from eventlog.cli.options import one_value_each
 from eventlog.cli.output import warn
 from eventlog.display import plural
-from eventlog.ingest.discovery import usual_folders
+from eventlog.ingest.discovery import note_as_read, usual_folders
 from eventlog.ingest.files import SourceFile
 from eventlog.ingest.importer import Importer, import_transcripts
 from eventlog.ingest.status import NEEDS, concerns
@@ -98,15 +99,22 @@ def _import_named(paths: tuple[str, ...], options: dict[str, Any]) -> ImportSumm
                 tally.unreadable(error)
         return tally.summary
     with _log_to_import_into() as log, progress_bar("Importing") as on_progress:
-        return import_transcripts(
+        began = time.time()
+        summary = import_transcripts(
             log, *inputs, **options, workers=WORKERS, on_notice=say_notice, on_progress=on_progress
         )
+        named = [Path(path).absolute() for path in paths]
+        note_as_read(
+            log.store, [found for found in usual_folders() if any(map(found.path.is_relative_to, named))], began
+        )
+        return summary
 
 
 def _import_usual() -> ImportSummary:
     folders = usual_folders()
     files: list[SourceFile] = []
     errors: list[OSError] = []
+    began = time.time()
     for folder in folders:
         if found := list(folder.files(errors.append)):
             warn(f"Found {plural(len(found), f'{folder.agent} file')} in {folder.path}")
@@ -121,5 +129,6 @@ def _import_usual() -> ImportSummary:
         for error in errors:
             importer.unreadable(error)
         importer.import_files(files)
+        note_as_read(log.store, folders, began)
         log.catch_up()
     return importer.summary

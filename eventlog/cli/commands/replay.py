@@ -18,7 +18,7 @@ from eventlog.session import Session
 @click.option(
     "--around", type=click.IntRange(1), metavar="POSITION", help="Only what is near this position of a search hit."
 )
-@click.option("--full", is_flag=True, help="Show all of each tool input and output, not only the start.")
+@click.option("--full", is_flag=True, help="Show injected text, and all of each tool input and output.")
 @click.option("--json", "as_json", is_flag=True, help="Print the array of messages.")
 @click.option("--as", "api", type=click.Choice(list(APIS)), help="Print a request that resumes it.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="With --as: at most the last N messages.")

@@ -16,6 +16,7 @@ from eventlog.log import EventLog
 from eventlog.reports.deliveries import FailedDelivery
 from eventlog.reports.gaps import damaged_records
 from eventlog.store.exclusions import Exclusions
+from eventlog.store.locking import is_watched
 
 _SESSIONS_SHOWN = 10
 
@@ -42,6 +43,7 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
     }
     altered = alterations(log.store) if log else []
     about["alterations"] = [alteration._asdict() for alteration in altered]
+    about["watching"] = bool(log and is_watched(log.path))
     undelivered = FailedDelivery.of(log) if log else None
     if as_json:
         about["failed_delivery"] = undelivered and undelivered._asdict()
@@ -50,6 +52,7 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
         print_json(about | as_dicts | {"reparse_due": found.reparse_due, "exclusions": exclusions})
         return
     _print_log(about, tz)
+    click.echo("A watcher is running." if about["watching"] else "No watcher is running; `eventlog setup` starts one.")
     _print_agents(agents)
     for each, since in excluded.items():
         _say(f"A project is excluded since {local_time(since, tz)}{f': {each.reason}' if each.reason else ''}.")

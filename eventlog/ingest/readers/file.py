@@ -10,7 +10,6 @@ from eventlog.errors import BadInput
 from eventlog.formats.base import Draft
 from eventlog.formats.tiling import read_record, tiles
 from eventlog.ingest.align import UNMATCHED_TYPES, Aligner, Alignment, logged_events
-from eventlog.ingest.files import SeenFile
 from eventlog.ingest.generations import EDIT_PART, Placement, State, at_home, place_file, restated_from
 from eventlog.ingest.readers.records import Bookmark, Identity, ParsedRecord, Part, refuse_if_excluded
 from eventlog.ingest.readers.transcript import Transcript
@@ -23,6 +22,7 @@ from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import Compaction, DamagedRecord, Payload, Repeat, Retraction
 from eventlog.store.erasures import Erasures
+from eventlog.store.seen import SeenFile
 from eventlog.store.sources import Generation, record_number
 from eventlog.store.store import Condition
 from projections.conversation import standing

@@ -21,13 +21,14 @@ from eventlog.formats.tiling import (
     spliced_records,
     tiles,
 )
-from eventlog.ingest.files import SourceFile, is_rotated, path_hash
+from eventlog.ingest.files import SourceFile, is_rotated
 from eventlog.model.codec import unstructure
 from eventlog.model.fields import Record, text_at
 from eventlog.model.jsontext import from_data, readable, to_data
 from eventlog.model.payloads import EVENT_TYPES, DamagedRecord, OtherRecord, Payload, SessionDetails
 from eventlog.store.exclusions import Exclusions
 from eventlog.store.rows import check_session_id, check_size
+from eventlog.store.seen import path_hash
 from eventlog.store.store import Store
 
 _CHUNK_BYTES = 2**20
