@@ -9,10 +9,11 @@ import attrs
 
 from eventlog.errors import BadInput, EventLogError
 from eventlog.log import EventLog
-from eventlog.recording.exchange import Recording
 from eventlog.recording.http_clients import wrapped
+from eventlog.recording.recording import Recording
 from eventlog.recording.sessions import OneSession, new_session_id
 from eventlog.replay.player import LiveFrom, Player
+from eventlog.replay.runs import latest_run
 
 Client = TypeVar("Client")
 
@@ -52,6 +53,7 @@ def playback(
     It uses the network only with `live_from`: from that step on, or from the first "mismatch", it calls the model and
     records a fork of the session, whose id is `into`.
     """
+    session_id = latest_run(log, session_id)
     player, sessions = Player(log, session_id, live_from=live_from, ignore=ignore), None
     if live_from is not None:
         sessions = OneSession(log, new_session_id("fork") if into is None else into)

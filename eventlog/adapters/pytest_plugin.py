@@ -50,4 +50,4 @@ def _recording_of(item: pytest.Item) -> Path:
     safe = re.sub(r"[^\w.\[\]-]", "_", name, flags=re.ASCII)[:_NAME_LENGTH_MAX]
     if safe != name:  # Two tests must not share a file.
         safe += f"-{zlib.crc32(name.encode(errors='replace')):08x}"
-    return item.path.parent / "recordings" / item.path.stem / f"{safe}.jsonl"
+    return item.path.parent / "recordings" / item.path.stem / f"{safe}.yaml"

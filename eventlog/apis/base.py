@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 
 import attrs
 
+from eventlog.errors import BadInput
 from eventlog.model.fields import Record, text_at
+from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import ContentBlock, ConversationMessage, OpaqueBlock, Role, ThinkingBlock
 from eventlog.model.payloads import UsageReport
 
@@ -68,8 +70,21 @@ class Api:
 
     # Requests
 
+    def is_called(self, path: str, content: bytes) -> bool:
+        """Whether this is a call of the API. A tool's server can have a path such as /messages too."""
+        return bool(self.path.search(path))
+
+    def parse_request(self, content: bytes) -> Record:
+        try:
+            body = json.loads(content)  # Unlike parse_json it checks no limits, which writing a message does anyway.
+        except (ValueError, RecursionError):
+            body = parse_json(content)
+        if not isinstance(body, dict):
+            raise BadInput("the request is not a JSON object")
+        return body
+
     def split_request(self, url: str, body: Record) -> tuple[Record, list[Any]]:
-        """A request's settings and its forms. Raises BadInput for a call that can't be recorded."""
+        """A request's settings and its forms."""
         forms = body.get(self.messages_key, [])
         return without(body, self.messages_key), forms if type(forms) is list else [forms]
 
@@ -79,6 +94,16 @@ class Api:
     def continued_response(self, settings: Record) -> str | None:
         """The id of the response that a request goes on from, where the server keeps the conversation."""
         return None
+
+    def conversation(self, settings: Record) -> str | None:
+        """The id of a conversation that the server keeps, and whose last response a request goes on from."""
+        return None
+
+    def forces_a_tool(self, settings: Record) -> bool:
+        """Whether the model must call one tool and no other, which is how programs ask for structured output."""
+        choice, tools = settings.get("tool_choice"), settings.get("tools")
+        is_named = text_at(choice, "name") or text_at(choice, "function", "name")
+        return bool(is_named) or (choice in ("required", {"type": "any"}) and len(listed(tools)) == 1)
 
     def read_message(self, form: Record) -> ConversationMessage:
         return self._read_exactly(self.tidy(form))
@@ -98,7 +123,7 @@ class Api:
 
     # Responses
 
-    def read_response(self, body: Record) -> ConversationMessage:
+    def read_response(self, body: Any) -> ConversationMessage:
         raise NotImplementedError
 
     def extra_calls(self, answer: ConversationMessage) -> Sequence[UsageReport]:

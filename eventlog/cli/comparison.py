@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from eventlog.cli.tables import Number, print_table
+from eventlog.apis.base import without
+from eventlog.cli.tables import Dollars, Number, print_table
 from eventlog.display import plural, printable_line
 from eventlog.replay.alignment import shared_length
 from eventlog.replay.diff import CallChange, SessionDiff, Side
@@ -12,6 +13,8 @@ from projections.tool_calls import ToolCall
 
 EXCERPT_CHARACTERS_MAX = 160
 _CHARACTERS_BEFORE_CHANGE = 40
+_SETTINGS_SHOWN_MAX = 10
+_NOT_SET = "(not set)"
 _COLOURS = {"A": "red", "B": "green"}
 _CALL_KEYS = ("tool_use_id", "name", "input", "output", "status")
 _TOKEN_ROWS = {
@@ -25,10 +28,10 @@ _TOKEN_ROWS = {
 }
 
 
-def json_form(diff: SessionDiff, steps: list[int | None]) -> dict[str, Any]:
-    def run(side: Side, step: int | None) -> dict[str, Any]:
-        return side._asdict() | {
-            "parts_at": side.parts_at and side.parts_at._asdict() | {"step": step},
+def json_form(diff: SessionDiff) -> dict[str, Any]:
+    def run(side: Side) -> dict[str, Any]:
+        return without(side._asdict(), "parting_step") | {
+            "parts_at": side.parts_at and side.parts_at._asdict() | {"step": side.parting_step},
             "tokens": side.tokens._asdict(),
         }
 
@@ -36,15 +39,23 @@ def json_form(diff: SessionDiff, steps: list[int | None]) -> dict[str, Any]:
         return {key: getattr(side, key) for key in _CALL_KEYS} if side else None
 
     calls = [{"a": call(change.a), "b": call(change.b)} for change in diff.calls]
-    return diff._asdict() | {"a": run(diff.a, steps[0]), "b": run(diff.b, steps[1]), "calls": calls}
+    changes = [change._asdict() for change in diff.setting_changes]
+    return diff._asdict() | {"a": run(diff.a), "b": run(diff.b), "calls": calls, "setting_changes": changes}
 
 
-def print_comparison(diff: SessionDiff, steps: list[int | None]) -> None:
+def print_comparison(diff: SessionDiff) -> None:
     for label, run in (("A", diff.a), ("B", diff.b)):
         _print_side(label, f"{run.session_id} · {plural(run.tokens.responses, 'model call')}")
-    _print_parting(diff, steps)
+    _print_parting(diff)
     if diff.settings:
         click.echo(f"\nTheir request settings differ in: {printable_line(', '.join(diff.settings))}")
+    for setting in diff.setting_changes[:_SETTINGS_SHOWN_MAX]:
+        for label, excerpt in zip(
+            "AB", _excerpts(*(_NOT_SET if text is None else text for text in setting[1:])), strict=True
+        ):
+            _print_side(label, f"{setting.path}: {excerpt}")
+    if (more := len(diff.setting_changes) - _SETTINGS_SHOWN_MAX) > 0:
+        click.echo(f"… and {more:,} more, which --json lists")
     if diff.calls:
         click.secho("\nTool calls that differ", bold=True)
     for change in diff.calls:
@@ -53,8 +64,9 @@ def print_comparison(diff: SessionDiff, steps: list[int | None]) -> None:
     _print_counts(diff.a, diff.b)
 
 
-def _print_parting(diff: SessionDiff, steps: list[int | None]) -> None:
+def _print_parting(diff: SessionDiff) -> None:
     sides = diff.a, diff.b
+    steps = [side.parting_step for side in sides]
     if not any(steps):
         click.secho("\nThey say and do the same at every step", bold=True)
         return
@@ -83,7 +95,13 @@ def _print_counts(a: Side, b: Side) -> None:
     for name, label in _TOKEN_ROWS.items():
         if name != "unknown_responses" or a.tokens.unknown_responses or b.tokens.unknown_responses:
             counts.append((label, getattr(a.tokens, name), getattr(b.tokens, name)))
-    print_table(("", "A", "B", "B - A"), [(*row, _change(*row[1:])) for row in counts])
+    rows: list[tuple[Any, ...]] = [(*row, _change(*row[1:])) for row in counts]
+    if any(costs := [a.cost_microdollars, b.cost_microdollars]):
+        dollars, (one, other) = Dollars(costs), costs
+        amount = None if one is None or other is None else dollars(abs(other - one))
+        sign = "" if one == other else "+" if (other or 0) > (one or 0) else "-"
+        rows.append(("cost", dollars(one), dollars(other), amount and Number(sign + amount.text)))
+    print_table(("", "A", "B", "B - A"), rows)
 
 
 def _change(a: int | None, b: int | None) -> Number | None:

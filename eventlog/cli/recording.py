@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -12,13 +14,18 @@ from eventlog.cli.options import one_value_each
 from eventlog.cli.output import warn
 from eventlog.cli.tables import Dollars
 from eventlog.display import plural, printable
+from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.model.payloads import SessionDetails
 from eventlog.replay.player import LiveFrom, Player
+from eventlog.replay.runs import HOSTS_TAG, Hosts, latest_run
 from eventlog.reports.filters import read_tag, resolve_session
+from projections import Filters
+from projections.token_report import token_totals
 
 if TYPE_CHECKING:
-    from eventlog.recording.exchange import Recording
+    from eventlog.recording.recording import Recording
+    from eventlog.recording.sessions import OneSession
 
 _SESSIONS_SHOWN_MAX = 20
 
@@ -34,7 +41,9 @@ def _read_step(_context: click.Context, _parameter: click.Parameter, text: str |
 _OPTIONS = (
     click.option("--session", metavar="ID", help="The session to record in, or with --live-from the new fork's id."),
     click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Label the sessions."),
-    click.option("--play", metavar="SESSION", help="Answer from this session, with no model. Tools still really run."),
+    click.option(
+        "--play", metavar="RUN", help="Answer from this session or file. Shell commands and local tools still run."
+    ),
     click.option(
         "--live-from",
         metavar="STEP",
@@ -74,31 +83,49 @@ class Choices:
     ignore: tuple[str, ...]
     on_error: str
 
-    def recording(self, details: SessionDetails, tags: dict[str, str], *, is_one_run: bool) -> "Recording":
+    def recording(
+        self, details: SessionDetails, tags: dict[str, str], *, is_one_run: bool, hosts: Hosts, allowed: Hosts
+    ) -> "Recording":
         """`details` and `tags` are what the command itself knows about the sessions."""
-        from eventlog.recording.exchange import Recording
+        from eventlog.recording.recording import Recording
         from eventlog.recording.sessions import SortedSessions, new_session_id
 
         handler = logging.StreamHandler()
         handler.setFormatter(_Formatter())
         logging.getLogger("eventlog").addHandler(handler)
+        click.get_current_context().call_on_close(lambda: logging.getLogger("eventlog").removeHandler(handler))
         if self.play is None and (self.live_from or self.ignore):
             raise click.UsageError("--live-from and --ignore go with --play")
-        if self.play is not None and not self.live_from:
-            if self.session or self.tags:
-                raise click.UsageError("--play records nothing, so --session and --tag need --live-from too")
-            log = open_for_reading()
-            return Recording(player=Player(log, resolve_session(log, self.play), ignore=self.ignore))
-        log, player, session_id = open_for_writing(create=self.play is None), None, self.session
-        if self.play is not None:
-            player = Player(log, resolve_session(log, self.play), live_from=self.live_from, ignore=self.ignore)
-            session_id = session_id or new_session_id("fork")
+        if self.play is not None and not self.live_from and (self.session or self.tags):
+            raise click.UsageError("--play records nothing, so --session and --tag need --live-from too")
+        player = None if self.play is None else self._player(self.play, allowed)
+        hosts = Hosts.of(*hosts.names, *(player.hosts.names if player else ()))
+        if player and not self.live_from:
+            return Recording(player=player, hosts=hosts)
+        tags = tags | ({HOSTS_TAG: " ".join(hosts.names)} if hosts.names else {})
+        session_id = self.session or (new_session_id("fork") if player else self.session)
         sessions = SortedSessions(
-            log, session_id, tags | one_value_each(map(read_tag, self.tags)), details, is_one_run=is_one_run
+            open_for_writing(),
+            session_id,
+            tags | one_value_each(map(read_tag, self.tags)),
+            details,
+            is_one_run=is_one_run,
         )
-        if player:
+        if player and not Path(self.play or "").is_file():
             sessions.fork_of(player.session_id)
-        return Recording(sessions, player, raises=self.on_error == "raise")
+        return Recording(sessions, player, raises=self.on_error == "raise", hosts=hosts)
+
+    def _player(self, recording: str, allowed: Hosts) -> Player:
+        player = partial(Player, live_from=self.live_from, ignore=self.ignore, allowed=allowed)
+        if Path(recording).is_file():
+            from eventlog.adapters.run_files import loaded
+
+            with loaded(Path(recording)) as (log, session_id):
+                return player(log, session_id, name=recording)
+        if Path(recording).suffix in (".yaml", ".yml"):
+            raise BadInput(f"there is no file {recording}; `eventlog run --to {recording}` records one")
+        log = open_for_reading()
+        return player(log, latest_run(log, recording if recording.endswith("~1") else resolve_session(log, recording)))
 
 
 class _Formatter(logging.Formatter):
@@ -106,29 +133,48 @@ class _Formatter(logging.Formatter):
         return f"eventlog: {printable(record.getMessage())}"
 
 
-def print_summary(recording: "Recording") -> None:
+def print_summary(recording: "Recording", no_call_advice: str) -> None:
     """Raises PlaybackMismatch if the program did not ask what was recorded."""
     player, sessions = recording.player, recording.sessions
     if player:
-        warn(f"eventlog: played {len(player.played)} of {plural(len(player.steps), 'step')} from {player.session_id}")
-    opened = sessions.opened if sessions else []
-    for session_id in opened[:_SESSIONS_SHOWN_MAX]:
-        assert sessions
-        warn(f"eventlog: recorded {session_id}: {_totals(sessions.log, session_id)}")
-    if len(opened) > _SESSIONS_SHOWN_MAX:
-        warn(f"eventlog: and {len(opened) - _SESSIONS_SHOWN_MAX:,} more, which `eventlog sessions` lists")
+        fetches = f" and {plural(len(player.played_fetches), 'HTTP exchange')}" if player.played_fetches else ""
+        warn(
+            f"eventlog: played {len(player.played)} of {plural(len(player.steps), 'step')}{fetches} from {player.name}"
+        )
+        for fetch in player.sent_again:
+            warn(
+                f"eventlog: sent {fetch.request.method} {fetch.request.url} again, as it had failed or had no response"
+            )
+    if sessions:
+        _print_recorded(sessions)
     if failures := recording.failures:
         warn(f"eventlog: {plural(len(failures), 'call')} could not be recorded; the last because {failures[-1]}")
     if not recording.has_seen_a_call:
-        warn("eventlog: saw no model call. A program that ignores the base-URL variables goes round the proxy.")
-    elif player and sessions and not player.is_live:
+        warn(f"eventlog: saw no model call. {no_call_advice}")
+    elif player and sessions and not sessions.opened:
         warn("eventlog: no call went to the model, so no fork was made")
     if player:
         player.finish()
 
 
+def _print_recorded(sessions: "OneSession") -> None:
+    """Each session that has no parent among them, with those beneath it."""
+    log = sessions.log
+    families = {
+        session_id: [member.session_id for member in log.sessions(Filters(session_id, subagents=True))]
+        for session_id in sessions.tops()
+    }
+    for session_id, family in list(families.items())[:_SESSIONS_SHOWN_MAX]:
+        beneath = f", in {len(family):,} sessions" if len(family) > 1 else ""
+        warn(f"eventlog: recorded {session_id}: {_totals(log, session_id)}{beneath}")
+    if len(families) > _SESSIONS_SHOWN_MAX:
+        warn(f"eventlog: and {len(families) - _SESSIONS_SHOWN_MAX:,} more, which `eventlog sessions` lists")
+
+
 def _totals(log: EventLog, session_id: str) -> str:
-    totals = log.token_totals(session=session_id)
+    log.ready("costs")
+    with log.store.snapshot() as db:
+        totals = token_totals(db, Filters(session_id, subagents=True))
     parts = [plural(totals.responses, "call")]
     parts += [] if totals.total_tokens is None else [plural(totals.total_tokens, "token")]
     parts += [f"{plural(totals.unknown_responses, 'call')} of unknown usage"] if totals.unknown_responses else []

@@ -1,14 +1,22 @@
 """HTTP clients that stand in for another one. They send through it, and record or play back what goes by."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
 
+import anyio
 import httpx2
 from anyio.to_thread import run_sync
 
-from eventlog.recording.exchange import Exchange, Recording
+from eventlog.recording.exchange import Exchange
+from eventlog.recording.playing import DELAY_S
+from eventlog.recording.recording import Recording
+
+# How long the last event of a stream waits for the stream's end, so that every byte is kept.
+_TRAILING_BYTES_S = 1
 
 
 def wrapped(inner: Any, recording: Recording, *, finishes: bool = False) -> Any:
@@ -48,10 +56,13 @@ class _Relay:
 
 class _Client(_Relay, httpx2.Client):
     def send(self, request: httpx2.Request, **options: Any) -> Any:
+        if _is_upload_to_model(request):
+            request.read()
         exchange = self._recording.begin(request)
         if exchange is None:
             return self._inner.send(request, **options)
         if isinstance(exchange, httpx2.Response):
+            time.sleep(exchange.extensions.get(DELAY_S, 0))
             return exchange
         try:
             response = self._inner.send(request, **options)
@@ -60,7 +71,7 @@ class _Client(_Relay, httpx2.Client):
                 return _tapped(response, _Tap(response, exchange))
             response.read()
         except BaseException as error:
-            exchange.fail(error)
+            exchange.end(error)
             raise
         exchange.end_with(response)
         return response
@@ -72,10 +83,13 @@ class _Client(_Relay, httpx2.Client):
 
 class _AsyncClient(_Relay, httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> Any:
-        exchange = await run_sync(self._recording.begin, request)
+        if _is_upload_to_model(request):
+            await request.aread()
+        exchange = await run_sync(self._recording.arrive(request))
         if exchange is None:
             return await self._inner.send(request, **options)
         if isinstance(exchange, httpx2.Response):
+            await anyio.sleep(exchange.extensions.get(DELAY_S, 0))
             return exchange
         try:
             response = await self._inner.send(request, **options)
@@ -84,7 +98,7 @@ class _AsyncClient(_Relay, httpx2.AsyncClient):
                 return _tapped(response, _AsyncTap(response, exchange))
             await response.aread()
         except BaseException as error:
-            await _end(exchange, exchange.fail, error)
+            await _end(exchange, exchange.end, error)
             raise
         await _end(exchange, exchange.end_with, response)
         return response
@@ -92,6 +106,11 @@ class _AsyncClient(_Relay, httpx2.AsyncClient):
     async def aclose(self) -> None:
         if not self._finish_playing():
             await self._inner.aclose()
+
+
+def _is_upload_to_model(request: httpx2.Request) -> bool:
+    """Such a form names its model. Other uploads, which can be large, stay streams."""
+    return any(part in request.url.path for part in ("/audio/", "/images/", "/videos"))
 
 
 async def _end(exchange: Exchange, end: Callable[..., None], *arguments: object) -> None:
@@ -125,17 +144,24 @@ class _Watching:
 
 class _Tap(_Watching, httpx2.SyncByteStream):
     def __iter__(self) -> Iterator[bytes]:
-        exchange = self._exchange
+        exchange, held = self._exchange, b""
         try:
-            for chunk in self._response.iter_bytes():
-                exchange.stream.feed(chunk)
-                if exchange.stream.has_ended:
-                    exchange.end_stream()
+            chunks = self._response.iter_bytes()
+            for chunk in chunks:
+                exchange.feed(chunk)
+                if exchange.has_last_event:
+                    held = chunk
+                    with suppress(httpx2.RequestError):
+                        for trailing in chunks:
+                            exchange.feed(trailing)
+                            held += trailing
+                    break
                 yield chunk
         except BaseException as error:
-            exchange.fail(error)
+            exchange.end(error)
             raise
-        exchange.end_stream()
+        exchange.end()
+        yield held
 
     def close(self) -> None:
         self._response.close()
@@ -152,13 +178,18 @@ class _AsyncTap(_Watching, httpx2.AsyncByteStream):
     async def __anext__(self) -> bytes:
         exchange = self._exchange
         try:
-            chunk = await anext(self._chunks, None)
+            chunk = None if exchange.has_ended else await anext(self._chunks, None)
+            exchange.feed(chunk or b"")
+            if chunk and exchange.has_last_event:
+                with anyio.move_on_after(_TRAILING_BYTES_S), suppress(httpx2.RequestError):
+                    while (trailing := await anext(self._chunks, None)) is not None:
+                        exchange.feed(trailing)
+                        chunk += trailing
         except BaseException as error:
-            await _end(exchange, exchange.fail, error)
+            await _end(exchange, exchange.end, error)
             raise
-        exchange.stream.feed(chunk or b"")
-        if chunk is None or exchange.stream.has_ended:
-            await _end(exchange, exchange.end_stream)
+        if chunk is None or exchange.has_last_event:
+            await _end(exchange, exchange.end)
         if chunk is None:
             raise StopAsyncIteration
         return chunk

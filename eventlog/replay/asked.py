@@ -7,12 +7,10 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from eventlog.apis.base import Api, parse_arguments, without
-from eventlog.apis.registry import masked_settings
-from eventlog.errors import BadInput
+from eventlog.apis.base import Api, parse_arguments, text_blocks, without
+from eventlog.apis.credentials import Credentials
 from eventlog.model.event import Event
 from eventlog.model.fields import text_at
-from eventlog.model.jsontext import parse_json
 from eventlog.model.messages import (
     ContentBlock,
     ConversationMessage,
@@ -44,24 +42,28 @@ class Asked(NamedTuple):
 
     @property
     def continued_response(self) -> str | None:
-        return self.api.continued_response(self.settings.settings)
+        """The id of the response, or of the conversation, that the server is to go on from."""
+        return self.api.continued_response(self.settings.settings) or self.conversation
+
+    @property
+    def conversation(self) -> str | None:
+        return self.api.conversation(self.settings.settings)
 
 
 class RequestReader:
     """A request mostly repeats an earlier one, so this remembers the last few, and reads only what is new."""
 
     def __init__(self) -> None:
+        self.credentials = Credentials()
         self._recent: list[tuple[list[Any], Asked]] = []  # Each with its forms.
         self._mutex = threading.Lock()
 
     def read(self, api: Api, url: str, content: bytes) -> Asked:
-        try:
-            body = json.loads(content)  # Unlike parse_json it checks no limits, which writing a message does anyway.
-        except (ValueError, RecursionError):
-            body = parse_json(content)
-        if not isinstance(body, dict):
-            raise BadInput("the request is not a JSON object")
-        settings, forms = api.split_request(url, body)
+        settings, forms = api.split_request(url, api.parse_request(content))
+        settings = self.credentials.masked_fields(settings)
+        if (masked := self.credentials.masked_bytes(content)) != content:
+            _, forms = api.split_request(url, api.parse_request(masked))
+            settings = self.credentials.masked_texts(settings)
         with self._mutex:
             lengths = [shared_length(forms, each) if asked.api is api else 0 for each, asked in self._recent]
             messages, identities, shared = [], [], max(lengths, default=0)
@@ -71,7 +73,7 @@ class RequestReader:
                 if shared * 2 > len(earlier_forms):
                     del self._recent[index]
             new = [_read(api, form) for form in forms[shared:]]
-            asked = Asked(api, masked_settings(api, settings), messages + new, [*identities, *map(identity, new)])
+            asked = Asked(api, RequestSettings(api.name, settings), messages + new, [*identities, *map(identity, new)])
             self._recent = [(forms, asked), *self._recent[: _CONVERSATIONS_REMEMBERED_MAX - 1]]
         return asked
 
@@ -80,11 +82,14 @@ def in_full(asked: Asked, history: Sequence[tuple[Event, Payload | None]]) -> As
     """A request that continues an earlier response, with the conversation up to that response put before it."""
     if not (response_id := asked.continued_response):
         return asked
-    end, settings, inherited = None, {}, {}
+    end, settings, inherited, conversation = None, {}, {}, asked.conversation
     for number, (_, payload) in enumerate(history, 1):
         if isinstance(payload, RequestSettings):
             settings = payload.settings
-        elif isinstance(payload, ConversationMessage) and payload.response_id == response_id:
+        elif isinstance(payload, ConversationMessage) and (
+            payload.response_id == response_id
+            or (conversation and payload.response_id and asked.api.conversation(settings) == conversation)
+        ):
             end, inherited = number, {key: settings[key] for key in asked.api.inherited_settings if key in settings}
     if end is None:
         return asked
@@ -125,6 +130,9 @@ def _spelt_out(speaker: str, block: ContentBlock) -> Iterator[tuple[str, str]]:
             yield label, block.output
             for attachment in block.attachments:
                 yield from _spelt_out(label, attachment)
+        case OpaqueBlock(kind="thinking"):  # As earlier recordings have Mistral's.
+            thinking = "".join(part["text"] for part in text_blocks(block.value.get("thinking")))
+            yield from _spelt_out(speaker, ThinkingBlock(thinking))
         case OpaqueBlock():
             # Codex gives what it adds to a conversation a new id on every run. A reference has nothing but its id.
             value = without(block.value, "id") if speaker == "system" and len(block.value) > 2 else block.value

@@ -8,7 +8,8 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from eventlog.apis.registry import APIS
+from eventlog.apis.credentials import Credentials
+from eventlog.apis.registry import RECORDED_APIS
 from eventlog.errors import BadInput
 from eventlog.model.messages import ConversationMessage
 from eventlog.model.payloads import RequestSettings
@@ -23,6 +24,19 @@ _DIFF_WIDTH = 110
 _SUGGESTIONS_MAX = 8
 _WORD = r"[\w./-]+"  # Also an id, a date or a path.
 _CONTEXT_PIECES = 4  # Each is a word or one other character.
+_WORDS = re.compile(_WORD)
+# Unlike an amount or a count, these change from run to run with no change to the program.
+_TIME_OR_ID = re.compile(
+    r"""
+    \d+[-/:]\d+ | \d\.\d{3} | \d{5} | \d\ ?(ms|s|secs?|seconds|[ap]m)\b   # a date, a time or a duration
+    | [a-z]\d+[a-z] | \d[a-z]+\d | /(tmp|var)/                              # a random name
+    | (\b|_|(?-i:(?=[A-Z])))((uu)?ids?|pid|seed|nonce|trace|time(stamp)?|date|today|duration(_ms)?|took|elapsed|port)
+      \W{1,5}(is\ )?\S*$                                                     # a value under such a name
+    | \b((mon|tues|wednes|thurs|fri|satur|sun)day|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\ \d+)\S*$
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_RECORD_AGAIN = "If the change is meant, record the run again."
 
 
 class Wording(NamedTuple):
@@ -35,9 +49,10 @@ class Wording(NamedTuple):
     def of(cls, request: RequestSettings | None, messages: Iterable[ConversationMessage]) -> "Wording":
         settings: dict[str, str] = {}
         if request:
-            left_out = (*METADATA, *APIS[request.api].delivery_settings)
-            for key, value in sorted(({"api": request.api} | request.settings).items()):
-                settings |= {} if key in left_out else dict(_by_path(key, value))
+            left_out = (*METADATA, *RECORDED_APIS[request.api].delivery_settings)
+            # An older recording may hold a credential that today's rule masks.
+            for key, value in sorted(({"api": request.api} | Credentials().masked_fields(request.settings)).items()):
+                settings |= {} if key in left_out else dict(by_path(key, value))
         return cls(settings, [pair for message in messages for pair in spelt_out(message)])
 
     def lines(self) -> list[str]:
@@ -80,12 +95,14 @@ def _without_matches(pattern: Pattern, side: Wording) -> Wording:
 
 
 def explained(recorded: Wording, asked: Wording) -> list[str]:
-    """The diff of two requests, and then the ignores that would make them equal, if we can find some."""
+    """The diff of two requests, and what to do. Ignores are offered only where all that differs is times and ids."""
     lines = shortened(
         list(difflib.unified_diff(recorded.lines(), asked.lines(), "recorded", "asked", lineterm="", n=2))
     )
+    lines.append(_RECORD_AGAIN)
     ignores = list(dict.fromkeys(_suggestions(recorded, asked)))
-    if len(ignores) <= _SUGGESTIONS_MAX and all(map(str.isprintable, ignores)):
+    is_noise = all(map(_is_time_or_id, _changes(recorded, asked)))
+    if is_noise and len(ignores) <= _SUGGESTIONS_MAX and all(map(str.isprintable, ignores)):
         one, other = ignoring(ignores, (recorded, asked))
         if one == other:
             lines.append(f"This would pass with: {' '.join(f'--ignore {shlex.quote(each)}' for each in ignores)}")
@@ -95,6 +112,35 @@ def explained(recorded: Wording, asked: Wording) -> list[str]:
 def shortened(lines: list[str]) -> list[str]:
     more = len(lines) - DIFF_LINES_MAX
     return lines[:DIFF_LINES_MAX] + [f"… {more:,} more lines"] * (more > 0)
+
+
+def _changes(recorded: Wording, asked: Wording) -> Iterator[tuple[str, str]]:
+    """Each stretch of words that differs, on both sides, with the words before it on its line."""
+    paths = recorded.settings | asked.settings
+    sides = [
+        [*(f"{path}: {side.settings.get(path, '')}" for path in paths), *(text for _, text in side.messages)]
+        for side in (recorded, asked)
+    ]
+    for one, other in zip(*("\n".join(side).split("\n") for side in sides), strict=False):
+        a, b = (list(_WORDS.finditer(line)) if one != other else [] for line in (one, other))
+        matcher = difflib.SequenceMatcher(None, [word[0] for word in a], [word[0] for word in b])
+        for change, start, end, other_start, other_end in matcher.get_opcodes():
+            if change != "equal":
+                yield _around(one, a[start:end]), _around(other, b[other_start:other_end])
+
+
+def _around(line: str, words: list[re.Match[str]]) -> str:
+    """With the name before the words, and a unit or the rest of a time after them."""
+    if not words:
+        return ""
+    before = re.search(r"[\w.]*\W{0,5}(is )?$", line[max(0, words[0].start() - 40) : words[0].start()])
+    after = re.match(r"(:\d+| ?(ms|s|secs?|seconds|[AaPp][Mm])\b)?", line[words[-1].end() :])
+    assert before and after
+    return before[0] + line[words[0].start() : words[-1].end()] + after[0]
+
+
+def _is_time_or_id(change: tuple[str, str]) -> bool:
+    return all(map(_TIME_OR_ID.search, change))
 
 
 def _suggestions(recorded: Wording, asked: Wording) -> Iterator[str]:
@@ -158,10 +204,10 @@ def _literal(pieces: list[str]) -> str:
     return re.sub(r"\d+", r"\\d+", re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", "".join(pieces)))
 
 
-def _by_path(path: str, value: Any) -> Iterator[tuple[str, str]]:
+def by_path(path: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict | list) and value:
         for key, item in sorted(value.items()) if isinstance(value, dict) else enumerate(value):
-            yield from _by_path(f"{path}.{key}", item)
+            yield from by_path(f"{path}.{key}", item)
     else:
         yield path, value if isinstance(value, str) else json.dumps(value)
 

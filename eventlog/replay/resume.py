@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from eventlog.apis.anthropic.content import read_content
 from eventlog.apis.base import Api, without, without_nulls
-from eventlog.apis.registry import APIS, api_named, without_credentials
+from eventlog.apis.credentials import without_credentials
+from eventlog.apis.registry import APIS, api_named
 from eventlog.errors import BadInput
 from eventlog.model.fields import Record
 from eventlog.model.jsontext import map_strings

@@ -3,8 +3,9 @@
 import keyword
 import threading
 from collections import defaultdict
-from collections.abc import Callable
-from inspect import Parameter, Signature
+from collections.abc import Callable, Mapping
+from functools import wraps
+from inspect import Parameter, Signature, isawaitable, iscoroutinefunction, signature
 from typing import Any
 
 from eventlog.apis.anthropic.api import write_result_content
@@ -18,28 +19,57 @@ from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUs
 from eventlog.model.payloads import RequestSettings
 from eventlog.replay.asked import same_arguments
 from eventlog.replay.player import PlaybackMismatch
+from eventlog.replay.runs import latest_run
+from eventlog.replay.steps import sessions_of_run
 
 _CALLS_SHOWN_MAX = 5
 _PLAIN_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool}
+_JSON_SCALARS = (*_PLAIN_TYPES.values(), type(None))
 
 
 class RecordedToolError(EventLogError):
     """The tool failed when it was recorded. The message is its output."""
 
 
-def recorded_tools(log: EventLog, session_id: str) -> dict[str, Callable[..., Any]]:
-    """A function for each tool that the session has a result of, by name.
+def recorded_tools(
+    log: EventLog, session_id: str, *, fallback: Mapping[str, Callable[..., Any]] | None = None
+) -> dict[str, Callable[..., Any]]:
+    """A function for each tool that the run has a result of, by name.
 
     It returns the result that was recorded for its arguments, and equal calls get their results in turn. It has the
     name, description and parameters of the recorded tool, so that a framework can make the tool's definition from it.
+
+    `fallback` has real functions, by name. A call that has no unused result goes to the real function.
     """
     results = ToolResults(log, session_id)
     definitions: dict[str, Record] = {}
-    for _, request in log.recording(session_id).with_payloads():
-        if isinstance(request, RequestSettings) and (api := APIS.get(request.api)):
-            tools = [tool for tool in request.settings.get("tools") or () if isinstance(tool, dict)]
-            definitions |= {function["name"]: function for function in api.read_tools(tools) if function}
-    return {name: _function(name, definitions.get(name, {}), results) for name in list(results.unused)}
+    for session in results.sessions:
+        for _, request in session.with_payloads():
+            if isinstance(request, RequestSettings) and (api := APIS.get(request.api)):
+                tools = [tool for tool in request.settings.get("tools") or () if isinstance(tool, dict)]
+                definitions |= {function["name"]: function for function in api.read_tools(tools) if function}
+    recorded = {name: _function(name, definitions.get(name, {}), results) for name in list(results.unused)}
+    return recorded | {name: stand_in(name, tool, results, falls_back=True) for name, tool in (fallback or {}).items()}
+
+
+def stand_in(name: str, tool: Callable[..., Any], results: "ToolResults", *, falls_back: bool) -> Callable[..., Any]:
+    """It is called like the real tool, and looks like it: programs make their tool definitions from the functions."""
+    parameters = signature(tool).parameters
+    defaults = {key: given.default for key, given in parameters.items() if type(given.default) in _JSON_SCALARS}
+
+    def call(*values: Any, **arguments: Any) -> Any:
+        try:
+            return results.take(name, dict(zip(parameters, values, strict=False)) | arguments, defaults)
+        except PlaybackMismatch:
+            if not falls_back:
+                raise
+        return tool(*values, **arguments)
+
+    async def call_async(*values: Any, **arguments: Any) -> Any:
+        result = call(*values, **arguments)
+        return await result if isawaitable(result) else result
+
+    return wraps(tool)(call_async if iscoroutinefunction(tool) else call)
 
 
 def _function(name: str, definition: Record, results: "ToolResults") -> Callable[..., Any]:
@@ -101,19 +131,26 @@ def _inlined(value: Any, definitions: Record) -> Any:
 
 
 class ToolResults:
-    """A session's results by tool, each with the arguments of its call. Safe to share between threads."""
+    """A run's results by tool, each with the arguments of its call. Safe to share between threads."""
 
     def __init__(self, log: EventLog, session_id: str) -> None:
         self.unused: dict[str, list[tuple[str, ToolResultBlock]]] = defaultdict(list)
-        self._session_id, self._mutex = session_id, threading.Lock()
-        history = log.recording(session_id).with_payloads()
+        self._session_id, self._mutex = latest_run(log, session_id), threading.Lock()
+        self.sessions = list(map(log.recording, sessions_of_run(log, self._session_id)))
+        history = [pair for session in self.sessions for pair in session.with_payloads()]
         blocks = {event.position: each.blocks for event, each in history if type(each) is ConversationMessage}
-        for pairing in log.tool_calls(session=session_id):
-            if pairing.call_position in blocks and pairing.result_position in blocks:
-                call = blocks[pairing.call_position][pairing.call_block or 0]
-                result = blocks[pairing.result_position][pairing.result_block or 0]
-                assert isinstance(call, ToolUseBlock) and isinstance(result, ToolResultBlock)
-                self.unused[call.name].append((same_arguments(call.input), result))
+        pairings = {
+            (pairing.call_position, pairing.call_block): pairing
+            for session_id in dict.fromkeys(event.session_id for event, _ in history)
+            for pairing in log.tool_calls(session=session_id)
+            if pairing.call_position in blocks and pairing.result_position in blocks
+        }
+        for _, pairing in sorted(pairings.items()):
+            assert pairing.call_position and pairing.result_position
+            call = blocks[pairing.call_position][pairing.call_block or 0]
+            result = blocks[pairing.result_position][pairing.result_block or 0]
+            assert isinstance(call, ToolUseBlock) and isinstance(result, ToolResultBlock)
+            self.unused[call.name].append((same_arguments(call.input), result))
 
     def take(self, name: str, arguments: Record, defaults: Record | None = None) -> Any:
         """A framework passes the `defaults` of arguments that the model left out."""

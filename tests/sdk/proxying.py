@@ -3,9 +3,10 @@
 import os
 from contextlib import contextmanager
 
-from eventlog.adapters.proxy import routes_for, serving
+from eventlog.adapters.proxy.routes import routes_for
+from eventlog.adapters.proxy.server import Proxy
 from eventlog.model.payloads import SessionDetails
-from eventlog.recording.exchange import Recording
+from eventlog.recording.recording import Recording
 from eventlog.recording.sessions import SortedSessions
 from tests.agents.mock_model import COUNTERS
 
@@ -14,9 +15,17 @@ RULES = {"STALL": {"fault": "stall"}, "DROP": {"fault": "hang up"}, "FAIL": {"st
 
 
 @contextmanager
+def serving(recording):
+    """The proxy at its base URLs, in this process."""
+    proxy = Proxy(recording, routes_for(os.environ), os.environ)
+    with proxy.serving():
+        yield proxy.base_urls
+
+
+@contextmanager
 def proxied(log, session_id=None, *, raises=True):
     sessions = SortedSessions(log, session_id, {}, SessionDetails(), is_one_run=True)
-    with serving(Recording(sessions, raises=raises), routes_for(os.environ)) as variables:
+    with serving(Recording(sessions, raises=raises)) as variables:
         yield variables
 
 

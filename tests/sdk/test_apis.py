@@ -22,12 +22,11 @@ from eventlog import (
     recorded_tools,
     to_request,
 )
-from eventlog.adapters.proxy import routes_for, serving
-from eventlog.recording.exchange import Recording
+from eventlog.recording.recording import Recording
 from eventlog.replay.player import Player
 from tests.agents.mock_model import FINAL_TEXT, totals
 from tests.sdk.models import assistant, user
-from tests.sdk.proxying import errors, logged_totals, proxied, say
+from tests.sdk.proxying import errors, logged_totals, proxied, say, serving
 from tests.support import live_texts, rows, write
 
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}}
@@ -203,7 +202,7 @@ def test_a_gemini_tool_loop_is_stored_once_plays_back_and_resumes(gpt, ledger, l
     session = log.session(log.sessions()[0].session_id)
     assert [message.text for message in session.messages] == ["Weather?", "", "", FINAL_TEXT]
     assert [(call.name, call.output) for call in log.tool_calls()] == [("weather", "Snow")]
-    with serving(Recording(player=Player(log, session.session_id)), routes_for(os.environ)) as variables:
+    with serving(Recording(player=Player(log, session.session_id))) as variables:
         assert run(variables) == recorded
     assert (logged_totals(log), len(ledger)) == (totals(ledger), 2)
     body, repairs = to_request(session, "gemini")

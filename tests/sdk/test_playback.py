@@ -61,7 +61,7 @@ def test_a_changed_prompt_fails_with_the_step_and_a_diff(api, responses, player,
     assert caught.value.step == pickle.loads(pickle.dumps(caught.value)).step == 1
     lines = str(caught.value).splitlines()
     assert lines[:3] == ["s1, step 1 of 3: the request is not the recorded one:", "--- recorded", "+++ asked"]
-    assert lines[-3:] == ["-user: Weather?", "+user: Climate?", r"This would pass with: --ignore 'Weather\?|Climate\?'"]
+    assert lines[-3:] == ["-user: Weather?", "+user: Climate?", "If the change is meant, record the run again."]
 
 
 def test_a_changed_tool_result_fails_at_the_step_that_sends_it(api, responses, player):
@@ -330,7 +330,7 @@ def test_the_fixture_records_on_request_and_plays_back_otherwise(server, pyteste
     assert "2 failed, 3 passed, 1 error" in report
     assert "step 1 of 1: the request is not the recorded one" in report
     assert "step 2 of 2: 1 step was left unused" in report
-    assert "test_new.jsonl; make it with: pytest --eventlog-record" in report
+    assert "test_new.yaml; make it with: pytest --eventlog-record" in report
 
 
 def test_the_plugin_loads_nothing_heavy():

@@ -15,7 +15,7 @@ import openai
 import pytest
 
 from eventlog import EventLog, import_transcripts, reparse, verify
-from eventlog.adapters.proxy import routes_for
+from eventlog.adapters.proxy.routes import routes_for
 from eventlog.model.times import now
 from tests.agents.mock_model import FINAL_TEXT, totals
 from tests.sdk.models import assistant, user
@@ -75,13 +75,10 @@ def test_a_run_is_recorded_and_plays_back_with_no_model_and_no_key(run, model, l
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
 
     recorded = run("--session", "r", "--tag", "team=a=b", asks=["Q1,Q2", "Other"])
-    assert recorded.stderr.splitlines() == [
-        "eventlog: recorded r: 2 calls, 2,273 tokens, $0.0012",
-        "eventlog: recorded r.2: 1 call, 1,153 tokens, $0.0006",
-    ]
+    assert recorded.stderr == "eventlog: recorded r: 3 calls, 3,426 tokens, $0.0018, in 2 sessions\n"
     assert logged_totals(log) == totals(model.ledger)
     assert live_texts(log, "r") == ["Q1", FINAL_TEXT, "Q2", FINAL_TEXT]
-    assert rows(log, "SELECT key, value FROM tags WHERE session_id = 'r.2'") == [("commit", commit), ("team", "a=b")]
+    assert rows(log, "SELECT key, value FROM tags WHERE session_id = 'r'") == [("commit", commit), ("team", "a=b")]
     details = next(log.read(session="r")).payload
     assert (details.project, details.branch) == (str(tmp_path), "trunk")
 
@@ -170,13 +167,11 @@ def test_a_request_and_its_response_pass_unchanged_and_no_credential_is_stored(p
     assert b"-secret" not in b"".join(each.read_bytes() for each in log.path.parent.iterdir())
 
 
-def test_other_endpoints_pass_but_a_model_call_that_cannot_be_recorded_does_not(proxy, model, log):
+def test_other_endpoints_pass_but_a_model_call_that_cannot_be_read_does_not(proxy, model, log):
     client = openai.OpenAI(base_url=proxy["OPENAI_BASE_URL"])
     assert client.models.list().data == []
-    with pytest.raises(openai.BadRequestError, match="can be recorded"):
-        client.post("/completions", body={"prompt": "Hi"}, cast_to=object)
-    with pytest.raises(openai.BadRequestError, match="background"):
-        client.responses.create(model="m", input="Hi", background=True)
+    with pytest.raises(openai.BadRequestError, match="not a JSON object"):
+        client.post("/chat/completions", body=["Hi"], cast_to=object)
     assert (len(model.seen), log.position) == (1, 0)
 
 
@@ -278,7 +273,7 @@ def test_an_agents_headers_name_its_sessions_subagents_and_side_calls(claude, lo
         "c1": (None, "claude-code", "Fix it"),
         "side-calls@c1": ("c1", "claude-code", "Give it a title"),
         "agent-a1@c1": ("c1", "claude-code", "Look"),
-        "t1": (None, "codex", None),
+        "t1": ("c1", "codex", None),
         "t2": ("t1", "codex", "Help"),
     }
 

@@ -387,10 +387,10 @@ def test_warn_goes_on_and_the_next_call_catches_up(api, server, log, caplog):
     assert live_texts(log, "s1") == ["Q1", "ok", "Q2", "ok"]
 
 
-def test_other_endpoints_go_by_but_a_model_call_that_cannot_be_recorded_does_not(api, server, client, log):
-    client.post("/v1/messages/count_tokens", body={"messages": []}, cast_to=object)
-    with pytest.raises(BadInput, match="can be recorded"):
-        client.post("/model/m/invoke", body={"input": "Hi"}, cast_to=object)
+def test_other_endpoints_go_by_but_a_model_call_that_cannot_be_read_does_not(api, server, client, log):
+    client.post("/v1/batches", body={"input_file_id": "f"}, cast_to=object)
+    with pytest.raises(BadInput, match="not a JSON object"):
+        client.post("/chat/completions", body=["Hi"], cast_to=object)
     assert (len(server.requests), log.position) == (1, 0)
 
 
@@ -398,6 +398,7 @@ def test_other_endpoints_go_by_but_a_model_call_that_cannot_be_recorded_does_not
 def test_a_stream_that_cannot_be_recorded_still_arrives_chunk_by_chunk_under_warn(api, server, log, caplog, is_async):
     server.will(Reply("Hello there", stop_after=2, then="wait"))
     client = record(api.client(server.url, is_async, timeout=5), log, "s1", on_error="warn")
+    log.db.execute("CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT raise(ABORT, 'disk full'); END")
     stream_class = api.sdk.AsyncStream if is_async else api.sdk.Stream
     sent = client.post(
         "/model/m/invoke", body={"stream": True}, cast_to=object, stream=True, stream_cls=stream_class[object]
@@ -408,7 +409,7 @@ def test_a_stream_that_cannot_be_recorded_still_arrives_chunk_by_chunk_under_war
             return await anext(stream)
 
     assert asyncio.run(first()) if is_async else next(sent)
-    assert "can be recorded" in caplog.text and log.position == 0
+    assert "disk full" in caplog.text and log.position == 0
 
 
 def test_wrong_arguments_are_refused_at_once(api, server, log):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
+from urllib.parse import unquote, urlsplit
 
 import attrs
 
@@ -31,20 +32,32 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _OPAQUE_KINDS = re.compile(
     r"redacted_thinking|document|image|search_result|container_upload|compaction|\w+_tool_(use|result)"
 )
+# Bedrock and Vertex name the model in the path, and Bedrock also says there whether to stream.
+_ON_A_CLOUD = re.compile(r"/model/(.+)/invoke(-with-response-stream)?$|/models/([^/]+):(?:raw|streamRaw)Predict$")
 
 
 class AnthropicApi(Api):
     name = "anthropic"
-    path = re.compile(r"^(?!.*/threads/).*/messages$")  # OpenAI's assistants have messages too, under a thread.
+    path = re.compile(rf"/messages$|{_ON_A_CLOUD.pattern}")
     assembler = stream.MessageAssembler
     model_names = re.compile(r".*claude")
-    delivery_settings = ("stream", "thread")
+    delivery_settings = ("stream", "thread", "amazon_stream", "anthropic_version", "anthropic_beta")
     inherited_settings = ("system", "tools", "thread")
     request_id_header = "request-id"
     # The API demands a bound on the answer, and most transcripts don't say what theirs was.
     default_settings: ClassVar[Record] = {"max_tokens": 4096}
     alternates = needs_object_input = takes_attachments_in_results = True
     call_id_length_max = 128
+
+    def is_called(self, path: str, content: bytes) -> bool:
+        is_own = b'"anthropic_version"' in content or (path.endswith("/messages") and b'"model"' in content)
+        return super().is_called(path, content) and is_own and b'"messages"' in content
+
+    def split_request(self, url: str, body: Record) -> tuple[Record, list[Any]]:
+        settings, forms = super().split_request(url, body)
+        if call := _ON_A_CLOUD.search(unquote(urlsplit(url).path)):
+            settings |= {"model": call[1] or call[3]} | ({"stream": True, "amazon_stream": True} if call[2] else {})
+        return settings, forms
 
     def continued_response(self, settings: Record) -> str | None:
         return text_at(settings, "thread", "previous_message_id")

@@ -6,11 +6,12 @@ from typing import Any
 
 import attrs
 
-from eventlog.apis.base import Api, function_of, tidy_part, without_nulls
+from eventlog.apis.base import Api, function_of, text_blocks, tidy_part, without_nulls
 from eventlog.apis.chat_completions import stream
 from eventlog.apis.content import as_text, result_of
 from eventlog.apis.counters import counter, disjoint_usage, has_counters, tier_of
 from eventlog.apis.responses.items import image_url, read_image
+from eventlog.apis.usage import checked_usage, with_stated_total
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
@@ -26,6 +27,7 @@ from eventlog.model.messages import (
 )
 
 _ROLES: dict[str, Any] = {"developer": "system", "function": "user"}
+_OTHER_CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")  # DeepSeek, Moonshot, Mistral.
 
 
 class ChatCompletionsApi(Api):
@@ -62,13 +64,17 @@ class ChatCompletionsApi(Api):
         choices = list(objects(required(body, "choices", list)))
         first = dict(choices[0]) if choices else {}
         form = {"role": "assistant"} | (first.pop("message", None) or {})
-        return attrs.evolve(
+        # Groq puts a stream's usage under a key of its own.
+        counted = body | {"usage": body.get("usage") or (optional(body, "x_groq", dict) or {}).get("usage")}
+        usage = _read_usage(optional(counted, "usage", dict), body.get("service_tier"))
+        answer = attrs.evolve(
             self._read_exactly(form, response=body | {"choices": [first, *choices[1:]] if choices else []}),
-            usage=_read_usage(optional(body, "usage", dict), body.get("service_tier")),
+            usage=checked_usage(usage, counted, "chat"),
             model=text_at(body, "model"),
             response_id=text_at(body, "id"),
             stop_reason=text_at(first, "finish_reason"),
         )
+        return with_stated_total(answer, counted)
 
     def write_response(self, message: ConversationMessage, settings: Record) -> Record:
         form = self.write_message(message)
@@ -107,7 +113,7 @@ def _read_usage(usage: Record | None, tier: object) -> TokenUsage | None:
     return disjoint_usage(
         counter(usage, "prompt_tokens"),
         counter(usage, "completion_tokens"),
-        cache_read=counter(details, "cached_tokens"),
+        cache_read=counter(details, "cached_tokens") or max(counter(usage, key) for key in _OTHER_CACHE_READS),
         cache_write=counter(details, "cache_write_tokens"),
         audio_input_tokens=counter(details, "audio_tokens"),
         audio_output_tokens=counter(optional(usage, "completion_tokens_details", dict) or {}, "audio_tokens"),
@@ -140,6 +146,8 @@ def _read_part(part: Record) -> ContentBlock:
         return TextBlock(optional(part, kind, str) or "")
     if kind == "image_url" and (url := text_at(part, "image_url", "url")):
         return read_image(url)
+    if kind == "thinking":  # Mistral's.
+        return ThinkingBlock("".join(block["text"] for block in text_blocks(part.get("thinking"))))
     return OpaqueBlock(kind, part)
 
 

@@ -25,6 +25,7 @@ from eventlog.apis.base import (
 from eventlog.apis.content import as_text, role_of
 from eventlog.apis.counters import counter, disjoint_usage, has_counters, tier_of
 from eventlog.apis.gemini.content import output_of, parts_of, read_parts
+from eventlog.apis.usage import with_stated_total
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
@@ -52,6 +53,7 @@ class _CandidateAssembler(Assembler):
         self._candidates: dict[int, Record] = {}
 
     def add(self, event: Record) -> None:
+        event = _unwrapped(event)
         self.body |= event
         for candidate in event.get("candidates") or ():
             so_far = self._candidates.get(candidate.get("index", 0), {})
@@ -76,23 +78,32 @@ class GeminiApi(Api):
     model_names = re.compile(r".*gemini")
     messages_key = "contents"
     system_key = "systemInstruction"
-    delivery_settings = ("stream", "as_array")
+    delivery_settings = ("stream", "as_array", "code_assist")
     alternates = needs_object_input = True
     call_id_length_max = None
 
     def split_request(self, url: str, body: Record) -> tuple[Record, list[Any]]:
         """The URL names the model, and says whether to stream: as events, or else as one JSON array."""
-        settings, contents = super().split_request(url, _in_camel_case(body))
+        if isinstance(body.get("request"), dict):  # With a Google login, Gemini CLI calls Code Assist, which wraps it.
+            body = without(body["request"], "session_id") | {"model": body.get("model"), "code_assist": True}
+        settings, contents = super().split_request(url, _in_camel_case(without(body, "code_assist")))
         address = urlsplit(url)
         if call := self.path.search(unquote(address.path)):
             delivery = "stream" if parse_qs(address.query).get("alt") == ["sse"] else "as_array"
-            settings |= {"model": call[1]} | ({delivery: True} if call[2] == "streamGenerate" else {})
+            settings |= {"code_assist": True} if body.get("code_assist") else {"model": call[1]}
+            settings |= {delivery: True} if call[2] == "streamGenerate" else {}
         forms: list[Any] = []
         for form in contents:  # A client may keep each chunk of a streamed answer as a message of its own.
             if forms and _is_answer(form) and _is_answer(forms[-1]):
                 form = form | {"parts": forms.pop()["parts"] + form["parts"]}
             forms.append(form)
         return settings, forms
+
+    def forces_a_tool(self, settings: Record) -> bool:
+        if text_at(settings, "toolConfig", "functionCallingConfig", "mode") != "ANY":
+            return False
+        allowed = settings["toolConfig"]["functionCallingConfig"].get("allowedFunctionNames")
+        return len(allowed if isinstance(allowed, list) else self.read_tools(listed(settings.get("tools")))) == 1
 
     def tidy(self, form: Record) -> Record:
         parts = list(map(_tidy_part, parts_of(form.get("parts"))))
@@ -117,17 +128,19 @@ class GeminiApi(Api):
             for event in objects(body):
                 assembler.add(event)
             body = assembler.finished_body()
+        body = _unwrapped(body)
         blocked = text_at(body, "promptFeedback", "blockReason")
         candidates = [] if blocked else list(objects(required(body, "candidates", list)))
         first = candidates[0] if candidates else {}
         envelope = body | ({"candidates": [without(first, "content"), *candidates[1:]]} if candidates else {})
-        return attrs.evolve(
+        answer = attrs.evolve(
             self._read_exactly(self.tidy(first.get("content", {}) | {"role": "model"}), response=envelope),
             usage=_read_usage(optional(body, "usageMetadata", dict)),
             model=text_at(body, "modelVersion"),
             response_id=text_at(body, "responseId"),
             stop_reason=text_at(first, "finishReason") or blocked,
         )
+        return with_stated_total(answer, body)
 
     def write_response(self, message: ConversationMessage, settings: Record) -> Any:
         body = self.native(message, "response") or {
@@ -137,6 +150,7 @@ class GeminiApi(Api):
         }
         if candidates := body.get("candidates"):
             body["candidates"] = [candidates[0] | {"content": self.write_message(message)}, *candidates[1:]]
+        body = {"response": body} if settings.get("code_assist") else body
         return [body] if settings.get("as_array") else body
 
     def write_stream(self, response: Record, settings: Record, *, is_whole: bool) -> Iterator[Record]:
@@ -171,6 +185,10 @@ class GeminiApi(Api):
             without(each, "parameters") | {"parametersJsonSchema": each.get("parameters")} for each in functions
         ]
         return [{"functionDeclarations": list(map(without_nulls, declared))}]
+
+
+def _unwrapped(body: Record) -> Record:
+    return optional(body, "response", dict) or body
 
 
 def _is_answer(form: Any) -> bool:

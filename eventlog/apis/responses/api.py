@@ -6,7 +6,6 @@ One response is several items, such as reasoning and two calls, and the log keep
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import Any
 
 import attrs
@@ -15,13 +14,14 @@ from eventlog.apis.base import Api, function_of, without
 from eventlog.apis.counters import counter, disjoint_usage, has_counters, tier_of
 from eventlog.apis.responses import stream
 from eventlog.apis.responses.exact_items import API, to_items, to_one_message
-from eventlog.apis.responses.items import is_from_the_model, write_items
-from eventlog.errors import BadInput
+from eventlog.apis.responses.items import by_author, write_items
+from eventlog.apis.usage import checked_usage, with_stated_total
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import ConversationMessage, OpaqueBlock, ThinkingBlock, TokenUsage
 
 # A response repeats these from its request. They are long, and a tool can hold a credential, so they are not stored.
 _REPEATED_SETTINGS = ("instructions", "tools")
+_TELLING_KEYS = (b'"model"', b'"input"', b'"prompt"')
 
 
 class ResponsesApi(Api):
@@ -35,15 +35,14 @@ class ResponsesApi(Api):
     call_id_length_max = 64
     takes_attachments_in_results = True
 
+    def is_called(self, path: str, content: bytes) -> bool:
+        return super().is_called(path, content) and any(key in content for key in _TELLING_KEYS)
+
     def split_request(self, url: str, body: Record) -> tuple[Record, list[Any]]:
-        if body.get("background") and not body.get("stream"):
-            raise BadInput("a background response can be recorded only if it is streamed")
         settings, items = super().split_request(url, body)
         if isinstance(body.get("input"), str):
             items = [{"role": "user", "content": body["input"]}]
-        forms = []
-        for is_answer, run in groupby(items, is_from_the_model):
-            forms += [{"items": each} for each in ([list(run)] if is_answer else ([item] for item in run))]
+        forms = [{"items": run} for run in by_author(items)]
         return settings | ({"compact": True} if url.partition("?")[0].endswith("/compact") else {}), forms
 
     def join_request(self, settings: Record, forms: list[Record]) -> Record:
@@ -51,6 +50,9 @@ class ResponsesApi(Api):
 
     def continued_response(self, settings: Record) -> str | None:
         return text_at(settings, "previous_response_id")
+
+    def conversation(self, settings: Record) -> str | None:
+        return text_at(settings, "conversation") or text_at(settings, "conversation", "id")
 
     def read_message(self, form: Record) -> ConversationMessage:
         return to_one_message(list(objects(form["items"])))
@@ -61,15 +63,17 @@ class ResponsesApi(Api):
         is_compaction = body.get("object") == "response.compaction"
         said = [item for item in output if item.get("type") == "compaction"] if is_compaction else output
         message = to_one_message(output, said)
-        return attrs.evolve(
+        usage = _read_usage(optional(body, "usage", dict), body.get("service_tier"))
+        answer = attrs.evolve(
             message,
             role="assistant",
-            usage=_read_usage(optional(body, "usage", dict), body.get("service_tier")),
+            usage=checked_usage(usage, body, "responses"),
             model=text_at(body, "model"),
             response_id=text_at(body, "id"),
             stop_reason=text_at(body, "incomplete_details", "reason") or _ending(text_at(body, "status")),
             native=(message.native or {}) | {"response": without(body, "output", *_REPEATED_SETTINGS)},
         )
+        return with_stated_total(answer, body)
 
     def write_response(self, message: ConversationMessage, settings: Record) -> Record:
         repeated = {"instructions": settings.get("instructions"), "tools": settings.get("tools") or []}

@@ -21,7 +21,10 @@ from eventlog.model.messages import (
 )
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
-_SERVER_ITEMS = ("reasoning", "compaction", "mcp_list_tools", "mcp_approval_request")
+_SERVER_ITEMS = (
+    *("reasoning", "reasoning_deadline", "compaction", "mcp_list_tools", "mcp_approval_request"),
+    *("program", "program_output", "current_time_reminder"),
+)
 _DATA_URL = re.compile(r"data:([^;,]+);base64,")
 
 # The built-in tools that the client runs, each with the key of its input. The server runs the others, and
@@ -113,6 +116,28 @@ def is_from_the_model(item: Any) -> bool:
         return item.get("role") == "assistant"
     is_server_search = kind == "tool_search_output" and item.get("execution") == "server"
     return kind in _SERVER_ITEMS or kind.endswith("_call") or is_server_search
+
+
+def by_author(items: list[Any]) -> list[list[Any]]:
+    """Each run of items that one response could have given, and each other item alone."""
+    runs: list[list[Any]] = []
+    is_in_answer = False
+    for item in items:
+        is_models = is_from_the_model(item) or (is_in_answer and any(_ran_on_server(call, item) for call in runs[-1]))
+        if is_models and is_in_answer:
+            runs[-1].append(item)
+        else:
+            runs.append([item])
+        is_in_answer = is_models
+    return runs
+
+
+def _ran_on_server(call: Record, output: Any) -> bool:
+    kind = text_at(call, "type")
+    if text_at(output, "type") != f"{kind}_output" or call.get("call_id") != output.get("call_id"):
+        return False
+    is_in_container = (text_at(call, "environment", "type") or "").startswith("container")
+    return is_in_container or kind not in (*_CLIENT_CALLS, "function_call", "custom_tool_call")
 
 
 def write_items(role: Role, blocks: Sequence[ContentBlock]) -> list[Record]:

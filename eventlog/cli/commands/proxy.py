@@ -8,6 +8,7 @@ import click
 from eventlog.cli.output import warn
 from eventlog.cli.recording import Choices, print_summary, recording_options
 from eventlog.model.payloads import SessionDetails
+from eventlog.replay.runs import Hosts
 
 USUAL_PORT = 8412
 
@@ -29,14 +30,16 @@ def command(port: int, **options: Any) -> None:
 
     Example: eventlog proxy --tag team=billing
     """
-    from eventlog.adapters.proxy import routes_for, serving
+    from eventlog.adapters.proxy.routes import routes_for
+    from eventlog.adapters.proxy.server import Proxy
 
     routes = routes_for(os.environ)
-    recording = Choices(**options).recording(SessionDetails(), {}, is_one_run=False)
+    recording = Choices(**options).recording(SessionDetails(), {}, is_one_run=False, hosts=Hosts(), allowed=Hosts())
+    proxy = Proxy(recording, routes, os.environ)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with serving(recording, routes, port) as variables, suppress(KeyboardInterrupt):
-        click.echo("\n".join(f"export {name}={address}" for name, address in variables.items()))
+    with proxy.serving(port), suppress(KeyboardInterrupt):
+        click.echo("\n".join(f"export {name}={address}" for name, address in proxy.base_urls.items()))
         warn("Set these where your program runs. Ctrl-C stops the proxy.")
         while True:
             signal.pause()
-    print_summary(recording)
+    print_summary(recording, "A program that ignores the base-URL variables goes round the proxy.")

@@ -1,48 +1,150 @@
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from eventlog.cli.output import warn
 from eventlog.cli.recording import Choices, print_summary, recording_options
+from eventlog.errors import BadInput, EventLogError
 from eventlog.model.jsontext import readable
 from eventlog.model.payloads import SessionDetails
+from eventlog.replay.runs import Hosts
+
+if TYPE_CHECKING:
+    from eventlog.adapters.proxy.server import Proxy
+    from eventlog.recording.recording import Recording
 
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_HOSTS_SHOWN_MAX = 10
+_NO_CALL = "Name your model's host with --host or, for a client that ignores proxies, use --base-urls."
+
+
+def _read_hosts(_context: click.Context, _parameter: click.Parameter, names: tuple[str, ...]) -> Hosts:
+    try:
+        return Hosts.of(*names)
+    except BadInput as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _read_dollars(_context: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
+    if text is not None and not re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", text):
+        raise click.BadParameter(f"{text!r} is not an amount in dollars, such as 2.50")
+    return None if text is None else float(text.removeprefix("$"))
+
+
+_hosts_option = partial(click.option, metavar="HOST", multiple=True, callback=_read_hosts)
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True)
+@_hosts_option("--host", "hosts", help="Also record this host: a model's gateway, or the server of a tool.")
+@_hosts_option("--allow", "allowed", help="With --play: let the program really reach this host.")
+@click.option("--to", type=click.Path(dir_okay=False, path_type=Path), help="Also write the run as a file to review.")
+@click.option("--max-cost", metavar="DOLLARS", callback=_read_dollars, help="Refuse model calls once they cost this.")
+@click.option("--max-calls", type=click.IntRange(0), metavar="N", help="Refuse model calls after this many.")
+@click.option(
+    "--base-urls", is_flag=True, help="Set the providers' base-URL variables, for clients that ignore proxies."
+)
 @recording_options
-def command(program: tuple[str, ...], **options: Any) -> None:
-    """Run a program and record its model calls, or answer them from the log.
+def command(
+    program: tuple[str, ...],
+    hosts: Hosts,
+    allowed: Hosts,
+    to: Path | None,
+    max_cost: float | None,
+    max_calls: int | None,
+    base_urls: bool,
+    **options: Any,
+) -> None:
+    """Run a program and record its model calls, or answer them from a recording.
 
-    The program is pointed at a proxy on this machine by ANTHROPIC_BASE_URL, OPENAI_BASE_URL and
-    GOOGLE_GEMINI_BASE_URL. Calls go on to where those pointed before, or else to the provider.
+    The program is put behind a proxy on this machine, by HTTPS_PROXY and the variables that name trusted
+    certificates. Each request goes where the program addressed it. In playback none goes out, but the program's
+    shell commands and local tools still run.
 
     \b
     eventlog run -- python agent.py
-    eventlog run --play SESSION -- python agent.py
-    eventlog run --play SESSION --live-from 7 -- python agent.py
+    eventlog run --host tools.example.com --to run.yaml -- python agent.py
+    eventlog run --play run.yaml -- python agent.py
+    eventlog run --play SESSION --live-from mismatch -- python agent.py
     """
-    from eventlog.adapters.proxy import bypassing_web_proxy, placeholder_keys, routes_for, serving
+    from eventlog.adapters.proxy.program import behind_proxy
+    from eventlog.adapters.proxy.routes import local_routes, routes_for
+    from eventlog.recording.limits import Limits
 
-    routes, commit = routes_for(os.environ), _git("rev-parse", "--verify", "HEAD")
+    choices = Choices(**options)
+    if allowed.names and choices.play is None:
+        raise click.UsageError("--allow goes with --play")
+    if to and choices.play is not None and not choices.live_from:
+        raise click.UsageError("--play records nothing, so --to needs --live-from too")
+    routes, commit = (routes_for if base_urls else local_routes)(os.environ), _git("rev-parse", "--verify", "HEAD")
     details = SessionDetails(project=readable(str(Path.cwd())), branch=_git("branch", "--show-current"))
-    recording = Choices(**options).recording(details, {"commit": commit} if commit else {}, is_one_run=True)
-    logging.getLogger("eventlog.playback").disabled = True  # A mismatch is shown once, at the end.
-    with serving(recording, routes) as variables:
-        keys = {} if recording.sessions else placeholder_keys(os.environ)
-        exit_code = _run(program, os.environ | variables | keys | bypassing_web_proxy(os.environ))
-    print_summary(recording)
-    sys.exit(exit_code or int(bool(recording.failures) and recording.raises))
+    tags = {"commit": commit} if commit else {}
+    recording = choices.recording(details, tags, is_one_run=True, hosts=hosts, allowed=allowed)
+    if recording.sessions:
+        recording.limits = Limits(recording.sessions, dollars=max_cost, calls=max_calls)
+        if to:
+            _check_destination(to, recording.sessions.log.path)
+    for route in routes if base_urls else ():
+        warn(f"eventlog: calls to {route.variable} go to {recording.credentials.masked_url(str(route.upstream))}")
+    logging.getLogger("eventlog.refusals").disabled = True  # A mismatch or a limit is shown once, at the end.
+    with behind_proxy(recording, routes, os.environ) as (proxy, environment):
+        exit_code = _run(program, environment)
+    exit_code = exit_code or int(bool(recording.failures) and recording.raises)
+    try:
+        print_summary(recording, _NO_CALL)
+    finally:
+        _print_hosts(proxy, is_playing=not recording.is_live)
+    stopped = recording.limits and recording.limits.reached
+    if to:
+        _write_file(recording, to, has_passed=not exit_code and not stopped)
+    if stopped:
+        raise EventLogError(f"stopped the program's model calls: {stopped}")
+    sys.exit(exit_code)
+
+
+def _check_destination(path: Path, log_path: Path) -> None:
+    from eventlog.recording.run_file import is_run_file
+
+    if path.resolve() == log_path.resolve() or (path.exists() and path.stat().st_size and not is_run_file(path)):
+        raise BadInput(f"{path} is not a recorded run, so --to won't replace it")
+
+
+def _write_file(recording: "Recording", path: Path, *, has_passed: bool) -> None:
+    """A run that failed, perhaps for want of a key, must not replace a good recording."""
+    from eventlog.recording.run_file import write_run
+
+    assert recording.sessions
+    if not (tops := recording.sessions.tops()):
+        warn(f"eventlog: nothing was recorded, so {path} was not written")
+    elif has_passed or not (path.exists() and path.stat().st_size):
+        write_run(recording.sessions.log, tops[0], path)
+        warn(f"eventlog: wrote {path}")
+    else:
+        warn(f"eventlog: the program failed, so {path} is as it was")
+
+
+def _print_hosts(proxy: "Proxy", *, is_playing: bool) -> None:
+    def listed(hosts: Collection[str]) -> str:
+        more = len(hosts) - _HOSTS_SHOWN_MAX
+        return ", ".join(list(hosts)[:_HOSTS_SHOWN_MAX]) + (f" and {more:,} more" if more > 0 else "")
+
+    if unread := proxy.unread:
+        advice = "" if is_playing else f" If one serves a model or a tool, record it too: --host {next(iter(unread))}"
+        warn(f"eventlog: also reached, and not recorded: {listed(unread)}.{advice}")
+    if refused := proxy.outside.refused:
+        warn(f"eventlog: refused in playback: {listed(refused)}. To let one through: --allow {next(iter(refused))}")
+    if hosts := proxy.distrustful:
+        warn(f"eventlog: the program did not accept this run's certificate for {listed(hosts)}. Try --base-urls.")
 
 
 def _git(*arguments: str) -> str | None:

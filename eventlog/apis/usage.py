@@ -1,0 +1,81 @@
+"""The usage of servers that speak an API in their own way. A response's own total tells which reading is right."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from eventlog.apis.counters import counter, disjoint_usage
+from eventlog.model.fields import Record
+from eventlog.model.messages import ConversationMessage, TokenUsage
+
+_TOTALS = (("usage", "total_tokens"), ("usage", "totalTokens"), ("usageMetadata", "totalTokenCount"))
+# Where a server says what a call cost, each with the microdollars in its unit: OpenRouter, Perplexity and xAI.
+_COSTS = ((("cost",), 1e6), (("cost", "total_cost"), 1e6), (("cost_in_usd_ticks",), 1e-4))
+_DOLLARS_MAX = 1e6
+_GENERAL_FLAVORS = ("default", "embeddings", "chat", "anthropic", "images")
+
+
+def checked_usage(usage: TokenUsage | None, body: Record, flavor: str) -> TokenUsage | None:
+    """The usage as its API defines it, or as a provider in genai-prices does, if only that gives the stated total."""
+    total = _stated_total(body)
+    if usage and total and usage.total_tokens() != total:
+        agreeing = (other for other in _readings(body, flavor) if other.total_tokens() == total)
+        if other := next(agreeing, None):
+            usage = attrs.evolve(other, tier=usage.tier)
+    return usage and attrs.evolve(usage, reported_microdollars=_stated_microdollars(body.get("usage")))
+
+
+def any_usage(body: Record) -> TokenUsage | None:
+    """The usage in a response of any shape that genai-prices knows."""
+    total = _stated_total(body)
+    # The fullest reading is the one that knows about the server's cache.
+    readings = sorted(_readings(body, *_GENERAL_FLAVORS), key=TokenUsage.total_tokens, reverse=True)
+    if agreeing := [usage for usage in readings if usage.total_tokens() == total]:
+        return max(agreeing, key=lambda usage: usage.cache_read_input_tokens + usage.cache_creation_input_tokens)
+    return next(iter(readings), TokenUsage(total) if total else None)
+
+
+def with_stated_total(answer: ConversationMessage, body: Record) -> ConversationMessage:
+    """An answer keeps the response's own total where ours is another, so that `status` can say so."""
+    total = _stated_total(body)
+    if not total or (answer.usage and answer.usage.total_tokens() == total):
+        return answer
+    return attrs.evolve(answer, native=(answer.native or {}) | {"stated_total": total})
+
+
+def _readings(body: Record, *flavors: str) -> Iterator[TokenUsage]:
+    from genai_prices.data import providers  # Slow to import, and seldom needed.
+
+    for provider in providers:
+        for extractor in provider.extractors or ():
+            with suppress(ValueError):  # The response is not of this provider's shape.
+                if extractor.api_flavor in flavors:
+                    counts = vars(extractor.extract(body)[1])
+                    yield disjoint_usage(
+                        counter(counts, "input_tokens"),
+                        counter(counts, "output_tokens"),
+                        cache_read=counter(counts, "cache_read_tokens"),
+                        cache_write=counter(counts, "cache_write_tokens"),
+                    )
+
+
+def _stated_total(body: Record) -> int | None:
+    return next((int(total) for path in _TOTALS if (total := _number_at(body, path))), None)
+
+
+def _stated_microdollars(usage: Any) -> int | None:
+    for path, unit in _COSTS:
+        if (cost := _number_at(usage, path)) is not None:
+            # With the user's own key, OpenRouter's cost is only its fee.
+            upstream = usage.get("is_byok") and _number_at(usage, ("cost_details", "upstream_inference_cost"))
+            microdollars = (cost + (upstream or 0)) * unit
+            return round(microdollars) if microdollars < _DOLLARS_MAX * 1e6 else None
+    return None
+
+
+def _number_at(value: Any, path: tuple[str, ...]) -> float | None:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if type(value) in (int, float) and 0 <= value < 2**53 else None

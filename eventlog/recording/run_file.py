@@ -1,0 +1,212 @@
+"""A run as one YAML file that a person can review. It has nothing of ours that changes between two recordings."""
+
+import base64
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+import yaml
+
+from eventlog.apis.base import without
+from eventlog.apis.credentials import Credentials
+from eventlog.apis.registry import OTHER, RECORDED_APIS
+from eventlog.errors import BadInput
+from eventlog.export.whole_file import whole_file
+from eventlog.log import EventLog
+from eventlog.model.fields import Record, objects, optional, required, text_at
+from eventlog.model.messages import ConversationMessage
+from eventlog.model.payloads import ApiError, RequestSettings, SessionDetails, Tag
+from eventlog.recording.fetching import write_fetch
+from eventlog.recording.recorder import Call, Recorder
+from eventlog.recording.replies import Received, Reply, as_stored, read_reply, with_http
+from eventlog.replay.alignment import shared_length
+from eventlog.replay.asked import Asked, identity
+from eventlog.replay.comparing import METADATA
+from eventlog.replay.fetches import ID_PREFIX, Fetch, FetchRequest, FetchResponse, recorded_fetches
+from eventlog.replay.runs import HOSTS_TAG, Hosts
+from eventlog.replay.steps import Step, kept_bytes, numbered_session, recorded_steps, sessions_of_run
+from eventlog.store.rows import new_event_id
+
+_FORMAT_KEY, _FORMAT = "eventlog_run", 1
+_FLAGS = ("concurrent", "resumed", "side")  # Those that playback goes by.
+# The file has each conversation in full, and who asks makes no difference to playback.
+_SETTINGS_LEFT_OUT = (*METADATA, "previous_response_id", "thread")
+
+
+def write_run(log: EventLog, session_id: str, path: Path) -> None:
+    hosts = Hosts.of_run(log, session_id).names
+    document = {_FORMAT_KEY: _FORMAT} | ({"hosts": hosts} if hosts else {}) | {"calls": _calls(log, session_id)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(path) as stream:
+        stream.write(yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30).encode())
+
+
+def is_run_file(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return any(line.removeprefix(b"\xef\xbb\xbf").startswith(f"{_FORMAT_KEY}:".encode()) for line in stream)
+
+
+def read_run(log: EventLog, session_id: str, path: Path) -> None:
+    """Put a file's run into a log, under this id."""
+    try:
+        document = yaml.load(path.read_bytes(), _Loader)
+        if document[_FORMAT_KEY] != _FORMAT:
+            raise BadInput("it was written by a later release of eventlog")
+        hosts = " ".join(optional(document, "hosts", list) or ())
+        log.append(session_id, SessionDetails(), *([Tag(HOSTS_TAG, hosts)] if hosts else ()))
+        conversations: dict[int, _Reading] = {}
+        for entry in objects(required(document, "calls", list)):
+            if "fetch" in entry:
+                _read_fetch(log, session_id, entry)
+                continue
+            if (number := optional(entry, "conversation", int) or 1) not in conversations:
+                conversations[number] = _Reading(log, numbered_session(session_id, number), session_id)
+            conversations[number].add(entry)
+    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise BadInput(f"{path} can't be read as a run: {error}") from None
+
+
+def _calls(log: EventLog, session_id: str) -> list[Record]:
+    steps = recorded_steps(log, session_id)
+    conversations: dict[str, _Writing] = {}
+    twins = sorted((step for step in steps if "sent" in step.http), key=lambda step: step.http["sent"])
+    entries = []
+    for step in steps:
+        if step.session_id not in conversations:
+            conversations[step.session_id] = _Writing(len(conversations) + 1)
+        step.body = kept_bytes(log, step.history[step.start][0])
+        place = {"sent": twins.index(step), "answered": step.http["answered"]} if step in twins else {}
+        entries.append((step.end.position, conversations[step.session_id].entry(step, place)))
+    fetches = recorded_fetches(log, sessions_of_run(log, session_id))
+    entries += [(fetch.end.position, _fetch_entry(fetch)) for fetch in fetches if not fetch.is_erased]
+    return [entry for _, entry in sorted(entries, key=lambda placed: placed[0])]
+
+
+class _Writing:
+    """One conversation. Each call says only what differs from the one before."""
+
+    def __init__(self, number: int) -> None:
+        self._number, self._settings = number, RequestSettings("", {})
+        self._said: list[bytes] = []
+
+    def entry(self, step: Step, place: Record) -> Record:
+        entry: Record = {} if self._number == 1 else {"conversation": self._number}
+        assert step.settings
+        settings = attrs.evolve(step.settings, settings=without(step.settings.settings, *_SETTINGS_LEFT_OUT))
+        entry |= attrs.asdict(settings) if settings != self._settings else {}
+        messages = [message for _, message in step.messages()]
+        identities = list(map(identity, messages))
+        kept = shared_length(self._said, identities)
+        entry |= {"messages_kept": kept} if kept < len(self._said) and messages else {}
+        entry |= {"messages": list(map(_message_form, messages[kept:]))} if messages[kept:] else {}
+        entry |= {flag: True for flag in _FLAGS if step.has(flag)} | place
+        self._settings, self._said = settings, identities + ([identity(step.answer)] if step.answer else [])
+        return entry | dict(_reply_forms(step))
+
+
+def _message_form(message: ConversationMessage) -> Record:
+    name = text_at(message.native, "message", "name")
+    form = {"role": message.role, "blocks": message.to_dict()["blocks"]}
+    return form | ({"native": {"message": {"name": name}}} if name else {})
+
+
+def _reply_forms(step: Step) -> Iterator[tuple[str, Record]]:
+    """With the response's bytes, the answer is there only to be read."""
+    answer, error = step.answer, step.error
+    if answer and step.body is None:
+        native = without(answer.native or {}, "call", "http")
+        whole = attrs.evolve(answer, native=native, latency_ms=None, response_key=None, inherited=False)
+        yield "answer", whole.to_dict()
+    elif answer and answer.blocks:
+        yield "answer", _message_form(answer)
+    if error:
+        native = without(error.native or {}, "call", "http")
+        yield "error", {"text": error.text, "kind": error.kind, "status": error.status, "native": native}
+    if step.body is not None:
+        request_id = {"request_id": answer.request_id} if answer and answer.request_id else {}
+        yield "response", {"status": step.http["status"], "type": step.http["type"]} | request_id | _body(step.body)
+
+
+class _Reading:
+    def __init__(self, log: EventLog, session_id: str, first: str) -> None:
+        if session_id != first:
+            log.append(session_id, SessionDetails(parent_session_id=first))
+        self._recorder = Recorder(log, session_id)
+        self._settings: RequestSettings | None = None
+        self._said: list[ConversationMessage] = []
+
+    def add(self, entry: Record) -> None:
+        if "settings" in entry or self._settings is None:
+            self._settings = RequestSettings(required(entry, "api", str), required(entry, "settings", dict))
+        api, settings = RECORDED_APIS[self._settings.api], self._settings.settings
+        new = map(ConversationMessage.from_dict, optional(entry, "messages", list) or ())
+        messages = [] if api is OTHER else [*self._said[: optional(entry, "messages_kept", int)], *new]
+        error = ApiError(**form) if (form := optional(entry, "error", dict)) else None
+        if response := optional(entry, "response", dict):
+            received = Received(response["status"], response["type"], _bytes(response), response.get("request_id"))
+            answer = read_reply(api, settings, received, error).answer
+            reply, body = as_stored(Reply(answer, error), received, settings, Credentials(), None)[0], received.body
+        else:
+            answer = ConversationMessage.from_dict(entry["answer"]) if "answer" in entry or not error else None
+            reply, body = with_http(Reply(answer, error), {"status": None}), None
+        asked = Asked(api, self._settings, messages, list(map(identity, messages)))
+        call = Call(asked, {"proxy", *filter(entry.get, _FLAGS)})
+        place: Record = {key: required(entry, key, int) for key in ("sent", "answered") if key in entry}
+        self._recorder.end(call, with_http(reply, place), body)
+        self._said = [*messages, *filter(None, [answer])]
+
+
+def _fetch_entry(fetch: Fetch) -> Record:
+    method, url, body = fetch.request
+    entry: Record = {"fetch": f"{method} {url}"} | _body(body)
+    if response := fetch.response:
+        headers = {"headers": [": ".join(header) for header in response.headers]}
+        ending = {} if response.ending == "whole" else {"ending": response.ending}
+        entry["response"] = {"status": response.status} | headers | ending | _body(response.body)
+    return entry
+
+
+def _read_fetch(log: EventLog, session_id: str, entry: Record) -> None:
+    method, url = required(entry, "fetch", str).split(" ", 1)
+    action_id, request = ID_PREFIX + new_event_id(), FetchRequest(method, url, _bytes(entry))
+    write_fetch(log, session_id, action_id, request)
+    if form := optional(entry, "response", dict):
+        headers = [list(header.partition(": ")[::2]) for header in optional(form, "headers", list) or ()]
+        response = FetchResponse(optional(form, "status", int), headers, form.get("ending", "whole"), _bytes(form))
+        write_fetch(log, session_id, action_id, request, response)
+
+
+def _body(content: bytes) -> Record:
+    try:
+        return {"body": content.decode()} if content else {}
+    except UnicodeDecodeError:
+        return {"body_base64": base64.encodebytes(content).decode()}
+
+
+def _bytes(form: Record) -> bytes:
+    return base64.b64decode(form["body_base64"]) if "body_base64" in form else str(form.get("body", "")).encode()
+
+
+class _Dumper(yaml.SafeDumper):
+    """It writes each line of a text on a line of its own, so that a diff shows the lines that changed."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        if "\n" not in text.rstrip("\n"):
+            return self.represent_scalar("tag:yaml.org,2002:str", text, None if text.isprintable() else '"')
+        # A block can't hold a carriage return, or a line that ends in a space. A list of quoted lines can.
+        if self.analyze_scalar(text).allow_block and not set(text) & set("\x85\u2028\u2029"):
+            return self.represent_scalar("tag:yaml.org,2002:str", text, "|")
+        lines = [self.represent_scalar("tag:yaml.org,2002:str", line, '"') for line in text.splitlines(keepends=True)]
+        return yaml.SequenceNode("!lines", lines, flow_style=False)
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Loader.add_constructor("!lines", lambda loader, node: "".join(loader.construct_sequence(node)))  # type: ignore[arg-type]
