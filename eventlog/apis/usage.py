@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from eventlog.apis.counters import counter, disjoint_usage
-from eventlog.model.fields import Record
+from eventlog.model.fields import Record, text_at
 from eventlog.model.messages import ConversationMessage, TokenUsage
 
 _TOTALS = (("usage", "total_tokens"), ("usage", "totalTokens"), ("usageMetadata", "totalTokenCount"))
@@ -24,6 +24,9 @@ def checked_usage(usage: TokenUsage | None, body: Record, flavor: str) -> TokenU
         agreeing = (other for other in _readings(body, flavor) if other.total_tokens() == total)
         if other := next(agreeing, None):
             usage = attrs.evolve(other, tier=usage.tier)
+        elif "gemini" in (text_at(body, "model") or "") and total > usage.total_tokens():
+            # Through OpenAI's API, Gemini counts its thinking in the total alone.
+            usage = attrs.evolve(usage, output_tokens=usage.output_tokens + total - usage.total_tokens())
     return usage and attrs.evolve(usage, reported_microdollars=_stated_microdollars(body.get("usage")))
 
 

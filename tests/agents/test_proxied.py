@@ -20,6 +20,7 @@ PACKAGES = {
     "frameworks": [
         *("openai-agents==0.28.0", "pydantic-ai-slim[openai]==2.82.0", "google-genai==3.12.0"),
         *("langgraph==1.3.6", "langchain-openai==1.8.11", "langchain-anthropic==1.9.3"),
+        "boto3",
         *("attrs", "cattrs"),  # For reading a log.
     ],
 }
