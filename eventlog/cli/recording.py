@@ -1,6 +1,7 @@
 """What `run` and `proxy` share: their options, and what they say at the end."""
 
 import logging
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,18 +10,23 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import click
 
-from eventlog.cli.opening import db_option, open_for_reading, open_for_writing
+from eventlog.cli.opening import db_option, log_path, open_for_reading, open_for_writing
 from eventlog.cli.options import one_value_each
 from eventlog.cli.output import warn
 from eventlog.cli.tables import Dollars
 from eventlog.display import plural, printable
-from eventlog.errors import BadInput
+from eventlog.errors import BadInput, EventLogError, Excluded
 from eventlog.log import EventLog
-from eventlog.model.payloads import SessionDetails
+from eventlog.model.messages import ConversationMessage
+from eventlog.model.payloads import SessionDetails, UsageReport
+from eventlog.model.times import now
 from eventlog.replay.player import LiveFrom, Player
 from eventlog.replay.runs import HOSTS_TAG, Hosts, latest_run
 from eventlog.reports.filters import read_tag, resolve_session
+from eventlog.store.exclusions import Exclusions
+from eventlog.store.rows import seal_payload
 from projections import Filters
+from projections.copies.proxied import PLAYBACKS_STREAM
 from projections.token_report import token_totals
 
 if TYPE_CHECKING:
@@ -100,12 +106,16 @@ class Choices:
             raise click.UsageError("--play records nothing, so --session and --tag need --live-from too")
         player = None if self.play is None else self._player(self.play, allowed)
         hosts = Hosts.of(*hosts.names, *(player.hosts.names if player else ()))
+        on_played = partial(_note_played, Path(log_path()).expanduser())
         if player and not self.live_from:
-            return Recording(player=player, hosts=hosts)
+            return Recording(player=player, hosts=hosts, on_played=on_played)
+        log = open_for_writing()
+        if Exclusions(log.store).covering(None, details.project):
+            raise Excluded
         tags = tags | ({HOSTS_TAG: " ".join(hosts.names)} if hosts.names else {})
         session_id = self.session or (new_session_id("fork") if player else self.session)
         sessions = SortedSessions(
-            open_for_writing(),
+            log,
             session_id,
             tags | one_value_each(map(read_tag, self.tags)),
             details,
@@ -113,7 +123,7 @@ class Choices:
         )
         if player and not Path(self.play or "").is_file():
             sessions.fork_of(player.session_id)
-        return Recording(sessions, player, raises=self.on_error == "raise", hosts=hosts)
+        return Recording(sessions, player, raises=self.on_error == "raise", hosts=hosts, on_played=on_played)
 
     def _player(self, recording: str, allowed: Hosts) -> Player:
         player = partial(Player, live_from=self.live_from, ignore=self.ignore, allowed=allowed)
@@ -126,6 +136,16 @@ class Choices:
             raise BadInput(f"there is no file {recording}; `eventlog run --to {recording}` records one")
         log = open_for_reading()
         return player(log, latest_run(log, recording if recording.endswith("~1") else resolve_session(log, recording)))
+
+
+def _note_played(path: Path, answer: ConversationMessage) -> None:
+    """So that the agent's transcript of this playback adds no cost to the log, if there is a log to write to."""
+    if answer.usage and os.access(path, os.W_OK):
+        try:
+            with EventLog(path) as log:
+                log.write([seal_payload(PLAYBACKS_STREAM, UsageReport(usage=answer.usage, model=answer.model), now())])
+        except EventLogError as error:
+            logging.getLogger("eventlog").warning("the log will not know that this call was played: %s", error)
 
 
 class _Formatter(logging.Formatter):

@@ -12,7 +12,12 @@ _SPENT = f"""
         SELECT cost_microdollars, costs.model, cost_microdollars IS NULL AND stop_reason IS NOT 'cut_short'
             AND (costs.output_tokens IS NOT NULL OR costs.session_id NOT GLOB '{OTHER_CALLS.format("*")}') AS is_unknown
         FROM costs JOIN responses USING (response_key)
-        WHERE costs.session_id IN (SELECT value FROM json_each(?)) AND costs.position > ?
+        WHERE response_key IN (
+            SELECT response_key FROM responses WHERE session_id IN (SELECT value FROM json_each(?1)) AND position > ?2
+            -- A call that the program also wrote down is counted under the program's own account of it.
+            UNION SELECT original_key FROM proxied_calls CROSS JOIN events USING (position)
+            WHERE position > ?2 AND session_id IN (SELECT value FROM json_each(?1))
+        )
     )
 """
 

@@ -44,7 +44,8 @@ class Call:
     asked: Asked
     # Stored with its reply, under `native["call"]`, for playback. They are "retry", "concurrent", "cut" (an error
     # follows the answer), "resumed", "proxy", "named" (its session has another id than the agent's), "subagent",
-    # "side" and "apart" (it was recorded apart from the session's transcript).
+    # "side", "apart" (it was recorded apart from the session's transcript), "parallel" (it overlapped a call of any
+    # session), "forced" (the model had to call one tool) and "played" (the reply is a copy from another recording).
     flags: set[str] = attrs.Factory(set)
     session_id: str = ""
     has_transcript: bool = False  # The agent names the session, and writes the call to its own transcript of it.
@@ -67,11 +68,11 @@ class Recorder:
         self._answered_calls: set[str] = set()
         self._response_ids: set[str | None] = set()  # Of the answers that were recorded.
         self._pending: dict[str, Payload] = {}
+        self._bodies: dict[str, bytes | None] = {}  # By the id of a pending event.
         self._history: set[str] = set()  # The ids of those of them that the program had said before.
 
     def begin(self, call: Call) -> None:
         """Write the request before it is sent, so that not even a crash loses it."""
-        call.flags.update(["apart"] if call.has_transcript else [])
         if call.asked.continued_response:
             session = self._log.recording(self._session_id, is_apart=call.has_transcript)
             call.asked = in_full(call.asked, list(session.with_payloads()))
@@ -84,8 +85,8 @@ class Recorder:
             call.known = known
             self._learn(known, old)
 
-    def end(self, call: Call, reply: Reply, *, is_abandoned: bool) -> None:
-        """Write the reply right after its own request, whatever was asked in between."""
+    def end(self, call: Call, reply: Reply, body: bytes | None, *, is_abandoned: bool = False) -> None:
+        """Write the reply right after its own request, whatever was asked in between. Its first event keeps `body`."""
         answer, error = reply
         with self._mutex:
             self._in_flight.discard(call)
@@ -93,9 +94,11 @@ class Recorder:
                 live, settings = self._live, self._settings
                 known, old = self._add_request(call)
                 has_moved_on = self._live != live
+                call.flags.update(["apart"] if call.has_transcript else [])
                 call.flags.update(["cut"] if answer and error else [])
                 call.flags.update(["resumed"] if any(map(_IS_RESUMED, known)) else [])
                 native = {"call": dict.fromkeys(sorted(call.flags), True)}
+                first = len(self._pending)
                 if answer:
                     known = [
                         *known,
@@ -105,6 +108,7 @@ class Recorder:
                     self._latest = [*call.asked.identities, known[-1].identity], known
                 if error:
                     self._add(attrs.evolve(error, native=(error.native or {}) | native))
+                self._bodies = {list(self._pending)[first]: body}
                 if is_abandoned and has_moved_on:  # A stream that is let go late must not take the conversation back.
                     self._restate(live, settings)
             self._learn(known, old)
@@ -123,7 +127,7 @@ class Recorder:
         if not (call.keeps_ids and answer.response_id) or answer.response_id in self._response_ids:
             answer = attrs.evolve(answer, response_key=new_event_id(), request_id=None)
         event_id = self._add(attrs.evolve(answer, subagent=is_subagent))
-        for report in call.asked.api.extra_calls(answer):
+        for report in () if answer.inherited else call.asked.api.extra_calls(answer):
             self._add(attrs.evolve(report, subagent=is_subagent))
         return Known(identity(answer), (event_id,))
 
@@ -135,7 +139,10 @@ class Recorder:
                 self._load(call)
             yield
             time = now()
-            events = [seal_payload(self._session_id, payload, time, key) for key, payload in self._pending.items()]
+            events = [
+                seal_payload(self._session_id, payload, time, key, self._bodies.pop(key, None))
+                for key, payload in self._pending.items()
+            ]
             self._log.write([event._replace(is_history=event.event_id in self._history) for event in events])
         self._version = latest + len(events)
 

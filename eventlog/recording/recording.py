@@ -16,13 +16,14 @@ from eventlog.apis.base import Api
 from eventlog.apis.credentials import Credentials
 from eventlog.apis.registry import OTHER, api_of
 from eventlog.errors import BadInput, EventLogError
+from eventlog.model.messages import ConversationMessage
 from eventlog.recording.exchange import Exchange, ModelExchange
 from eventlog.recording.fetching import FetchExchange, fetch_request, played_fetch, write_fetch
 from eventlog.recording.limits import LimitReached, Limits
 from eventlog.recording.playing import played_step
 from eventlog.recording.recorder import Call, Recorder
 from eventlog.recording.replies import Reply, with_http
-from eventlog.recording.sessions import OneSession
+from eventlog.recording.sessions import OneSession, is_from_an_agent
 from eventlog.replay.asked import RequestReader
 from eventlog.replay.fetches import ID_PREFIX, Fetch, FetchRequest
 from eventlog.replay.player import PlaybackMismatch, Player
@@ -61,6 +62,8 @@ class Recording:
     limits: Limits | None = None
     # The proxy decides for itself what else may go out during playback. For a wrapped client that is a mismatch.
     is_behind_proxy: bool = False
+    # Told of each answer that is played to an agent, whose transcript will have it as if it had been paid for.
+    on_played: Callable[[ConversationMessage], None] = lambda _: None
     # Turns our errors into ones that the caller's SDK lets through.
     wrap_error: Callable[[EventLogError], EventLogError] = lambda error: error
     has_seen_a_call: bool = False
@@ -120,6 +123,8 @@ class Recording:
         if self.sessions:
             with self.guarded():
                 self.sessions.played(call, request.headers, step)
+        if step.answer and is_from_an_agent(request.headers):
+            self.on_played(step.answer)
         try:
             response = played_step(step, call.asked)
         except BadInput as error:

@@ -171,6 +171,11 @@ def _caller(headers: Mapping[str, str]) -> _Caller | None:
     return _Caller("gemini-cli") if headers.get("user-agent", "").startswith("GeminiCLI") else None
 
 
+def is_from_an_agent(headers: Mapping[str, str]) -> bool:
+    """Whether the caller is one that keeps a transcript."""
+    return _caller(headers) is not None
+
+
 class SortedSessions(OneSession):
     """Sorts the calls of whole programs into sessions: by an agent's own headers, else by the conversation."""
 
@@ -243,7 +248,7 @@ class SortedSessions(OneSession):
         earlier, self._earlier_run = self._earlier_run, None
         if not earlier or self.opened:
             return
-        session, asked = self.log.session(earlier), call.asked
+        session, asked = self.log.recording(earlier), call.asked
         answers = [message for message in session.messages if message.role == "assistant" and not message.inherited]
         names = {asked.identities[asked.answered - 1] if asked.answered else None, asked.continued_response} - {None}
         if any(names & {identity(answer), answer.response_id} for answer in answers):

@@ -6,6 +6,7 @@ import re
 import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from eventlog.apis.credentials import Credentials
@@ -92,6 +93,14 @@ def ignoring(ignores: Sequence[str], sides: Sequence[Wording]) -> Sequence[Wordi
 def _without_matches(pattern: Pattern, side: Wording) -> Wording:
     messages = [(pattern.sub("", label), pattern.sub("", text)) for label, text in side.messages]
     return Wording({path: pattern.sub("", text) for path, text in side.settings.items()}, messages)
+
+
+def is_same_but_for_order(texts: set[str], *sides: Wording) -> bool:
+    """Whether two requests differ only in that these texts have changed places."""
+    spellings = {spelling for text in texts for spelling in (json.dumps(text)[1:-1], repr(text)[1:-1], text)}
+    pattern = re.compile(f"({'|'.join(map(re.escape, sorted(spellings, key=len, reverse=True)))})")
+    one, other = (pattern.split("\0".join(chain(*side.settings.items(), *side.messages))) for side in sides)
+    return one[::2] == other[::2] and sorted(one[1::2]) == sorted(other[1::2])
 
 
 def explained(recorded: Wording, asked: Wording) -> list[str]:

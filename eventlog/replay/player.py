@@ -11,7 +11,7 @@ from eventlog.errors import BadInput, EventLogError
 from eventlog.log import EventLog
 from eventlog.model.messages import ConversationMessage
 from eventlog.replay.asked import Asked, in_full
-from eventlog.replay.comparing import Wording, check_ignores, explained, ignoring, shortened
+from eventlog.replay.comparing import Wording, check_ignores, explained, ignoring, is_same_but_for_order, shortened
 from eventlog.replay.fetches import Fetch, FetchRequest, recorded_fetches
 from eventlog.replay.resume import resumed
 from eventlog.replay.runs import Hosts
@@ -156,10 +156,16 @@ class Player:
     def _step_for(self, asked: Asked) -> Step | None:
         """Equal requests that were in flight together get their answers in the order in which they were sent."""
         matching = (step for step in self._next_steps() if self._is_asked(step, asked))
-        first = next(matching, None)
+        first = next(matching, None) or self._step_with_twins_exchanged(asked)
         if first is None or "sent" not in first.http:
             return first
         return min((first, *(step for step in matching if "sent" in step.http)), key=lambda step: step.http["sent"])
+
+    def _step_with_twins_exchanged(self, asked: Asked) -> Step | None:
+        """Nothing in equal requests tells which of a program's threads sent which, so it may quote them in any order."""
+        texts = {step.answer.text for step in self.played if step.answer and "sent" in step.http} - {""}
+        steps = self._next_steps() if len(texts) > 1 else []
+        return next((step for step in steps if is_same_but_for_order(texts, *self._wordings(step, asked))), None)
 
     def _next_steps(self) -> list[Step]:
         return sorted((step for steps in self._unused.values() for step in self._next_in(steps)), key=_NUMBER)

@@ -87,10 +87,11 @@ def kept_bytes(log: EventLog, event: Event) -> bytes | None:
 def recorded_steps(log: EventLog, session_id: str) -> list[Step]:
     """The steps of a session and of the rest of its run."""
     with log.store.snapshot():
-        steps = _steps_of(log.recording(session_id))
+        steps = _without_retried(steps_of(log.recording(session_id)))
         if not steps or any(step.has("proxy") for step in steps):
             others = sessions_of_run(log, session_id)[1:]
-            steps += [step for other in others for step in _steps_of(log.recording(other)) if step.has("proxy")]
+            for other in others:
+                steps += [step for step in _without_retried(steps_of(log.recording(other))) if step.has("proxy")]
     steps.sort(key=lambda step: step.history[step.start][0].position)
     for number, step in enumerate(steps, 1):
         step.number = number
@@ -121,7 +122,8 @@ def _is_numbered(session_id: str, first: str) -> bool:
     return bool(re.fullmatch(r"\.\d+", session_id.removeprefix(first)))
 
 
-def _steps_of(session: Session) -> list[Step]:
+def steps_of(session: Session) -> list[Step]:
+    """Every attempt at a call, with those that a client retried."""
     history = list(session.with_payloads())
     steps: list[Step] = []
     settings, previous = None, None
@@ -148,7 +150,7 @@ def _steps_of(session: Session) -> list[Step]:
             else:
                 steps.append(attrs.evolve(step, answer=payload))
         previous = payload if isinstance(payload, ConversationMessage) else None
-    return _without_retried(steps)
+    return steps
 
 
 def _without_retried(steps: Sequence[Step]) -> list[Step]:

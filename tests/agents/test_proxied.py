@@ -163,6 +163,7 @@ def test_codex(machine_with):
 def test_opencode(machine_with):
     machine, program = opencode_run(machine_with)
     record_and_play(machine, *program, imports=True)
+    machine.import_exactly()  # OpenCode's transcript of the playback has no ids, and must still add no cost.
 
 
 @pytest.mark.parametrize("set_up", [codex_run, opencode_run])

@@ -1,4 +1,6 @@
-"""How long a model call takes through the proxy, beside a direct one. The mock model answers at once.
+"""How long a model call takes under `eventlog run`, beside a direct one, both over TLS.
+
+The mock model answers at once.
 
     python -m tests.benchmarks.proxy [--calls 40] [--litellm PATH_TO_ITS_COMMAND]
 
@@ -9,6 +11,7 @@ import argparse
 import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -20,11 +23,17 @@ import httpx2
 from openai import OpenAI
 
 from eventlog import EventLog, record
-from tests.agents import mock_model
 from tests.benchmarks.measure import in_turns, show, timed
+from tests.support import ROOT
 
 WARM_UP_CALLS = 3
 START_S_MAX = 180
+SERVE = """
+import threading
+from tests.sdk.cloud import Cloud
+print(f"https://localhost:{Cloud('.', keeps_requests=False).server_port}", flush=True)
+threading.Event().wait()
+"""
 
 
 def started(stack, command, folder, **variables):
@@ -35,13 +44,12 @@ def started(stack, command, folder, **variables):
     return process
 
 
-def eventlog_proxy(stack, folder, mock):
-    upstreams = dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), mock) | {
-        "OPENAI_BASE_URL": f"{mock}/v1"
-    }
-    command = [sys.executable, "-m", "eventlog", "--db", "proxy.db", "proxy", "--port", "0"]
-    lines = started(stack, command, folder, **upstreams).stdout
-    return next(line for line in lines if b"OPENAI_BASE_URL" in line).decode().strip().partition("=")[2]
+def through_run(stack, folder, roots):
+    """An HTTP client with the settings that `eventlog run` gives its program."""
+    run = [sys.executable, "-m", "eventlog", "--db", "proxy.db", "run", "--host", "localhost", "--"]
+    program = ["sh", "-c", 'echo "$HTTPS_PROXY" "$SSL_CERT_FILE"; exec sleep 86400']
+    proxy, bundle = started(stack, [*run, *program], folder, SSL_CERT_FILE=roots).stdout.readline().decode().split()
+    return httpx2.Client(proxy=proxy, verify=ssl.create_default_context(cafile=bundle))
 
 
 def litellm_proxy(stack, folder, mock, program):
@@ -51,7 +59,14 @@ def litellm_proxy(stack, folder, mock, program):
     (folder / "litellm.yaml").write_text(json.dumps({"model_list": [{"model_name": "gpt-5", "litellm_params": model}]}))
     offline = dict.fromkeys(("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"), "True")
     command = ["sh", "-c", 'exec "$@" >/dev/null', "-", program, "--config", "litellm.yaml", "--host", "127.0.0.1"]
-    started(stack, [*command, "--port", str(port)], folder, LITELLM_MASTER_KEY="sk-made-up", **offline)
+    started(
+        stack,
+        [*command, "--port", str(port)],
+        folder,
+        LITELLM_MASTER_KEY="sk-made-up",
+        SSL_CERT_FILE="ca.pem",
+        **offline,
+    )
     for _ in range(START_S_MAX):
         try:
             httpx2.get(f"http://127.0.0.1:{port}/health/liveliness", trust_env=False)
@@ -87,13 +102,22 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder = Path(scratch)
-        mock = started(stack, [sys.executable, mock_model.__file__], folder).stdout.readline().decode().strip()
-        addresses = {"eventlog proxy": eventlog_proxy(stack, folder, mock), "direct": f"{mock}/v1"}
+        mock = (
+            started(stack, [sys.executable, "-c", SERVE], folder, PYTHONPATH=str(ROOT))
+            .stdout.readline()
+            .decode()
+            .strip()
+        )
+        roots = str(folder / "ca.pem")
+        direct = httpx2.Client(verify=ssl.create_default_context(cafile=roots), trust_env=False)
+        ways = {"eventlog run": (f"{mock}/v1", through_run(stack, folder, roots)), "direct": (f"{mock}/v1", direct)}
         if options.litellm:
-            addresses["LiteLLM's proxy"] = litellm_proxy(stack, folder, mock, options.litellm)
+            ways["LiteLLM's proxy"] = litellm_proxy(stack, folder, mock, options.litellm), direct
         log = stack.enter_context(EventLog(folder / "record.db"))
         for length in (200, 2000):
-            clients = {name: OpenAI(base_url=url, api_key="sk-made-up") for name, url in addresses.items()}
+            clients = {
+                name: OpenAI(base_url=url, api_key="sk-made-up", http_client=http) for name, (url, http) in ways.items()
+            }
             clients["record"] = record(clients["direct"], log, f"s{length}")
             contenders = {name: conversation(client, length) for name, client in clients.items()}
             show(f"A call with {length:,} messages of history", "ms", in_turns(options.calls, contenders))

@@ -83,7 +83,8 @@ class _Handler(mock_model._Handler):
 
     def _note(self, body):
         request = {"method": self.command, "path": self.path, "headers": list(self.headers.items())}
-        self.server.sent.append(request | {"body": body.decode(errors="replace")})
+        if self.server._keeps_requests:
+            self.server.sent.append(request | {"body": body.decode(errors="replace")})
 
     def _answer(self, api, path, request):
         bill = self.server.bill(api, path, request, dict(self.headers))

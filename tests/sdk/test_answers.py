@@ -7,7 +7,7 @@ import httpx2
 import pytest
 import zstandard
 
-from eventlog import PlaybackMismatch, TokenUsage, redact, to_request
+from eventlog import PlaybackMismatch, TokenUsage, redact, reparse, to_request, verify
 from eventlog.model.payloads import SessionDetails
 from eventlog.recording.http_clients import wrapped
 from eventlog.recording.recording import Recording
@@ -110,6 +110,29 @@ def test_redacting_an_answer_drops_its_bytes_and_the_rest_still_plays(call, log)
 def test_a_servers_own_way_to_count_is_read(call, log, answer, usage):
     call(CHAT, STREAMED if isinstance(answer, list) else ASK, answer)
     assert [each.usage for each in answers(log)] == [usage]
+
+
+def test_reparse_mends_what_an_older_parser_misread_and_the_run_still_plays(call, log, monkeypatch):
+    more = ASK | {"messages": [user("Hi"), {"role": "assistant", "content": "Yes"}, user("More")]}
+    exchanges = [
+        (CHAT, ASK),
+        (CHAT, ASK | {"messages": [user("Other")]}),
+        (CHAT, more),
+        (CHAT, ASK),
+        (RESPONSES, {"input": "Q"}),
+    ]
+    with monkeypatch.context() as older:
+        older.setattr("eventlog.apis.chat_completions.api._OTHER_CACHE_READS", ["absent"])
+        older.setattr("eventlog.apis.responses.api.ResponsesApi.read_response", lambda *_: {}["unforeseen"])
+        sent = [call(*asked, completion(cached_tokens=60) if asked[0] == CHAT else response(1)) for asked in exchanges]
+    assert (log.token_totals().cache_read_input_tokens, len(errors(log))) == (0, 1)
+    assert reparse(log).sessions == 4
+    counted = log.token_totals()
+    assert (counted.responses, counted.input_tokens, counted.cache_read_input_tokens) == (5, 4 * 30 + 9, 4 * 60)
+    assert [message.text for _, message in log.session("r").live] == ["Hi", "Yes", "More", "Yes"]
+    assert (reparse(log).events, verify(log).ok) == (0, True)
+    playing = Recording(player=Player(log, "r"))
+    assert [post(playing, httpx2.MockTransport(pytest.fail), *asked) for asked in exchanges] == sent
 
 
 def test_status_reports_a_total_that_no_reading_gives(call, cli):

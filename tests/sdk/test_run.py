@@ -156,7 +156,9 @@ def test_another_program_is_not_served(behind, cloud):
     assert cloud.proxy.asked_for == []
 
 
-def test_plain_http_to_a_local_server_works_as_before_and_is_recorded_if_it_is_named(behind, model, log):
+def test_plain_http_to_a_local_server_works_as_before_and_is_recorded_if_it_is_named(behind, model, log, monkeypatch):
+    for name in ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL"):
+        monkeypatch.delenv(name)
     proxy, client = behind(hosts=())
     assert client.post(f"{model.url}/v1/chat/completions", json=HI).is_success
     assert (log.position, list(proxy.unread)) == (0, [model.url.removeprefix("http://")])
@@ -210,9 +212,11 @@ def test_playback_touches_nothing_unless_it_is_allowed(run, cloud):
     assert cloud.sent[-1]["headers"].count(("Authorization", "Bearer eventlog-OPENAI_API_KEY-placeholder")) == 1
 
 
-def test_a_killed_run_carries_on_and_repeats_nothing(run, cloud, log):
+def test_a_killed_run_carries_on_and_repeats_nothing(run, cli_process, cloud, log):
     steps = ["Q1", "https://tools.test/tool/1", "Q2", "https://tools.test/tool/2", "Q3", "https://tools.test/tool/3"]
-    run("--session", "r", *BOTH, steps=[*steps[:4], "kill"], code=-signal.SIGKILL)
+    cli_process(
+        "run", "--session", "r", *BOTH, "--", sys.executable, "-c", PROGRAM, *steps[:4], "kill", code=-signal.SIGKILL
+    )
     resumed = run("--play", "r", "--live-from", "mismatch", "--session", "f", steps=steps)
     assert (paid(cloud), len(cloud.ledger)) == (["/tool/1", "/tool/2", "/tool/3"], 3)
     assert {dict(request["headers"])["Authorization"] for request in cloud.sent} == {f"Bearer {KEY}"}
@@ -252,6 +256,13 @@ def test_a_name_that_is_used_again_is_another_run_with_its_own_tags(run, cli, lo
     assert rows(log, "SELECT session_id, value FROM tags WHERE key = 'v'") == [("r", "1"), ("r~2", "2")]
     assert "1 of 1 step from r~2" in run("--play", "r", steps=["New"]).stderr
     run("--play", "r~1", steps=["Old"])
+
+
+def test_a_run_in_an_excluded_project_does_not_start(cli, cloud, log, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("prune", "--project", tmp_path, "--exclude", "--yes")
+    done = cli("run", "--", "echo", "started", code=1)
+    assert (done.stdout, "the project is excluded" in done.stderr) == ("", True)
 
 
 def test_base_urls_are_set_only_on_request_and_it_says_where_they_lead(cli, cloud, monkeypatch):

@@ -2,15 +2,18 @@
 
 import asyncio
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import agents
 import httpx2
 import openai
 import pytest
 
 from eventlog import BadInput, ConversationMessage, PlaybackMismatch, diff_sessions, playback, record, recorded_tools
 from eventlog.adapters.clients import copy_with
+from eventlog.adapters.openai_agents import EventLogHooks, EventLogSession
 from eventlog.adapters.run_files import loaded
 from eventlog.model.payloads import SessionDetails
 from eventlog.recording.limits import Limits
@@ -21,6 +24,7 @@ from eventlog.replay.player import Player
 from tests.agents.mock_model import totals
 from tests.sdk.models import OpenAi, Reply, ask, assistant, user
 from tests.sdk.proxying import logged_totals, proxied, serving
+from tests.support import rows
 
 only_openai = pytest.mark.parametrize("api", [OpenAi()], ids=["openai"])
 
@@ -118,6 +122,7 @@ def test_equal_requests_in_flight_get_their_own_answers_and_end_in_their_own_ord
         ended = []
 
         async def one(number):
+            await asyncio.sleep(0.02 * number)  # Only their order tells equal requests apart.
             while is_live and len(server.requests) < number:
                 await asyncio.sleep(0.001)
             text = api.said(await client.chat.completions.create(model="m", messages=[user("Q")]))
@@ -148,6 +153,39 @@ def test_equal_requests_in_flight_get_their_own_answers_and_end_in_their_own_ord
     write_run(log, "r", tmp_path / "r.yaml")
     with loaded(tmp_path / "r.yaml") as (from_file, session_id):
         assert run(Recording(player=Player(from_file, session_id))) == recorded
+
+
+@only_openai
+def test_the_answers_to_equal_requests_may_be_quoted_in_any_order_but_not_changed(api, server, log):
+    def best_of(client, order):
+        with ThreadPoolExecutor() as pool:
+            texts = sorted(pool.map(lambda _: api.said(ask(api, client, [user("Q")])), range(2)))
+        return api.said(ask(api, client, [user(f"Judge {[texts[number] for number in order]}")]))
+
+    both_are_in_flight, texts = threading.Barrier(2), ["Ayr", "Wye"]
+    server.answer = lambda _: Reply(texts[both_are_in_flight.wait(30)] if len(server.requests) < 3 else "Judged")
+    best_of(record(api.client(server.url), log, "s1"), (0, 1))
+    assert best_of(playback(api.client(server.url), log, "s1"), (1, 0)) == "Judged"
+    with pytest.raises(PlaybackMismatch):
+        best_of(playback(api.client(server.url), log, "s1"), (1, 1))
+
+
+@pytest.mark.parametrize("recorder", ["record", "hooks"])
+def test_a_program_that_also_records_itself_counts_once_and_is_still_held_to_its_limit(model, log, recorder):
+    sessions = SortedSessions(log, "r", {}, SessionDetails(), is_one_run=True)
+    limits = Limits(sessions, dollars=0.001, calls=None)
+    with serving(Recording(sessions, limits=limits)) as variables:
+        if recorder == "record":
+            agent(record(client_of(variables), log, "own"), "Weather?", "weather", lambda: "Snow")
+        else:
+            client, own = openai.AsyncOpenAI(base_url=variables["OPENAI_BASE_URL"]), EventLogSession(log, "own")
+            weather = agents.function_tool(lambda city: "Snow", name_override="weather", strict_mode=False)
+            forecaster = agents.Agent("a", model=agents.OpenAIResponsesModel("gpt-5", client), tools=[weather])
+            asyncio.run(agents.Runner.run(forecaster, "Weather?", session=own, hooks=EventLogHooks(own)))
+    assert (logged_totals(log), len(model.ledger)) == (totals(model.ledger), 2)
+    assert rows(log, "SELECT count(*) FROM tool_calls WHERE NOT inherited") == [(1,)]
+    with pytest.raises(BadInput, match="the run has cost"):
+        limits.admit()
 
 
 @only_openai
