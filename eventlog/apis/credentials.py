@@ -24,7 +24,6 @@ _IN_A_BODY = re.compile(
 _ON_THE_WIRE = re.compile(
     rf"{_IN_A_BODY.pattern}|sig|(?!.*(?:idempotency|websocket|page|next)).*(?:key|token|auth|cookie|signature)"
 )
-_SCHEMA_KEYS = ("properties", "$defs")  # A tool's argument that is named api_key is no key.
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 _PARAMETER = re.compile(r"(?<![^?&#])([\w.%-]+)=([^&#\s]+)")
 _USER_INFO = re.compile(r"(?<=://)(?:[^/?#@:]*:)?([^/?#@]+)@")
@@ -45,7 +44,9 @@ class Credentials:
 
     def note_headers(self, headers: Iterable[tuple[str, str]]) -> None:
         for name, value in headers:
-            if is_credential(name) and not value.startswith("AWS4-"):  # That is a signature, good for one request.
+            if "cookie" in name.lower():  # Beside its secrets, it has such things as a user's number.
+                self._note([secret for secret in re.findall(r"=([^;]+)", value) if len(secret) > _WORD_LENGTH_MAX])
+            elif is_credential(name) and not value.startswith("AWS4-"):  # That is a signature, good for one request.
                 self._note(value)
 
     def masked_url(self, url: str) -> str:
@@ -74,7 +75,7 @@ class Credentials:
             if item and isinstance(item, str | dict | list) and _is_named(_IN_A_BODY, key):
                 self._note(item)
                 masked[key] = MASK
-            elif key not in _SCHEMA_KEYS:
+            elif not _is_schema(key, item):
                 masked[key] = self.masked_fields(item)
         return masked
 
@@ -107,8 +108,7 @@ class Credentials:
             self._note([item for key, item in value.items() if key.lower() not in _PLAIN_HEADERS])
         for item in value if isinstance(value, list) else ():
             self._note(item)
-        # As in "Bearer KEY", or "name=KEY; other=KEY" for cookies.
-        words = re.sub(r"(?:^|;)\s*[\w.-]+=(?=[^=])", " ", value).split() if isinstance(value, str) else ()
+        words = value.split() if isinstance(value, str) else ()  # As in "Bearer KEY".
         with self._mutex:
             for word in words:
                 if len(word) >= _LENGTH_MIN and MASK not in word:
@@ -133,6 +133,12 @@ def without_credentials(settings: Record) -> tuple[Record, int]:
         return {key: unmasked(item) for key, item in value.items() if key not in left_out}
 
     return unmasked(settings), len(masks)
+
+
+def _is_schema(key: str, value: Any) -> bool:
+    """A tool's argument that is named api_key is no key."""
+    is_named = key in ("properties", "$defs") and isinstance(value, dict)
+    return is_named and all(isinstance(schema, dict | bool) for schema in value.values())
 
 
 @lru_cache(4096)

@@ -121,13 +121,13 @@ class Choices:
             details,
             is_one_run=is_one_run,
         )
-        if player and not Path(self.play or "").is_file():
+        if player and not _is_file(self.play or ""):
             sessions.fork_of(player.session_id)
         return Recording(sessions, player, raises=self.on_error == "raise", hosts=hosts, on_played=on_played)
 
     def _player(self, recording: str, allowed: Hosts) -> Player:
         player = partial(Player, live_from=self.live_from, ignore=self.ignore, allowed=allowed)
-        if Path(recording).is_file():
+        if _is_file(recording):
             from eventlog.adapters.run_files import loaded
 
             with loaded(Path(recording)) as (log, session_id):
@@ -136,6 +136,14 @@ class Choices:
             raise BadInput(f"there is no file {recording}; `eventlog run --to {recording}` records one")
         log = open_for_reading()
         return player(log, latest_run(log, recording if recording.endswith("~1") else resolve_session(log, recording)))
+
+
+def _is_file(recording: str) -> bool:
+    """A session may well be named after the program, which is a file too."""
+    from eventlog.recording.run_file import is_run_file
+
+    path = Path(recording)
+    return path.is_file() and (path.suffix in (".yaml", ".yml", ".json", ".jsonl") or is_run_file(path))
 
 
 def _note_played(path: Path, answer: ConversationMessage) -> None:

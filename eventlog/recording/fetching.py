@@ -51,7 +51,7 @@ class FetchExchange(Exchange):
     def _write(self, body: bytes, cause: BaseException | None) -> None:
         response, credentials = self._response, self._credentials
         headers = response.headers.multi_items() if response else []
-        credentials.note_headers(headers)
+        credentials.note_headers(header for header in headers if header[0] != "set-cookie")
         body = credentials.masked_body(body, is_error=bool(response and response.is_error))
         kept = [
             [name, credentials.masked_texts(credentials.masked_fields(value))]

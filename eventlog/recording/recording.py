@@ -17,13 +17,14 @@ from eventlog.apis.credentials import Credentials
 from eventlog.apis.registry import OTHER, api_of
 from eventlog.errors import BadInput, EventLogError
 from eventlog.model.messages import ConversationMessage
+from eventlog.recording.callers import caller_of
 from eventlog.recording.exchange import Exchange, ModelExchange
 from eventlog.recording.fetching import FetchExchange, fetch_request, played_fetch, write_fetch
 from eventlog.recording.limits import LimitReached, Limits
 from eventlog.recording.playing import played_step
 from eventlog.recording.recorder import Call, Recorder
 from eventlog.recording.replies import Reply, with_http
-from eventlog.recording.sessions import OneSession, is_from_an_agent
+from eventlog.recording.sessions import OneSession
 from eventlog.replay.asked import RequestReader
 from eventlog.replay.fetches import ID_PREFIX, Fetch, FetchRequest
 from eventlog.replay.player import PlaybackMismatch, Player
@@ -92,7 +93,8 @@ class Recording:
             self.credentials.masked_url(url)
             is_free = _ABOUT_MODEL_CALLS.search(path)
             api = api_of(url, path, content) if request.method == "POST" and not is_free else None
-            is_private = api in (None, OTHER) and (_SIGN_IN_OR_TELEMETRY.search(path) or _OAUTH_GRANT.search(content))
+            is_private = api in (None, OTHER) and _SIGN_IN_OR_TELEMETRY.search(path)
+            is_private = is_private or (api is None and _OAUTH_GRANT.search(content))
             if api and not is_private:
                 return self._model_call(request, api, content)
             is_allowed = self.player and not self.is_live and self.player.allowed.has_url(url)
@@ -123,7 +125,7 @@ class Recording:
         if self.sessions:
             with self.guarded():
                 self.sessions.played(call, request.headers, step)
-        if step.answer and is_from_an_agent(request.headers):
+        if step.answer and caller_of(request.headers):
             self.on_played(step.answer)
         try:
             response = played_step(step, call.asked)

@@ -68,7 +68,7 @@ def read_run(log: EventLog, session_id: str, path: Path) -> None:
 
 
 def _calls(log: EventLog, session_id: str) -> list[Record]:
-    steps = recorded_steps(log, session_id)
+    steps = [step for step in recorded_steps(log, session_id) if step.flags is not None]
     conversations: dict[str, _Writing] = {}
     twins = sorted((step for step in steps if "sent" in step.http), key=lambda step: step.http["sent"])
     entries = []

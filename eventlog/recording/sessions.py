@@ -5,7 +5,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
 import attrs
 
@@ -17,6 +16,7 @@ from eventlog.model.event import Event
 from eventlog.model.fields import text_at
 from eventlog.model.messages import ConversationMessage, ToolUseBlock
 from eventlog.model.payloads import Payload, SessionDetails
+from eventlog.recording.callers import caller_of
 from eventlog.recording.recorder import Call, Recorder
 from eventlog.recording.replies import Reply
 from eventlog.recording.tags import tag_events
@@ -151,31 +151,6 @@ def _sdk(call: Call) -> str | None:
     return None if call.asked.api is OTHER else f"{call.asked.api.name.partition('-')[0]}-sdk"
 
 
-class _Caller(NamedTuple):
-    """An agent that we know by its headers, with the ids that its own transcripts give the session."""
-
-    agent: str
-    session_id: str | None = None
-    subagent_id: str | None = None  # `{}` stands for its parent's id.
-
-
-def _caller(headers: Mapping[str, str]) -> _Caller | None:
-    if session_id := headers.get("x-claude-code-session-id"):
-        agent_id = headers.get("x-claude-code-agent-id")
-        return _Caller("claude-code", session_id, agent_id and f"agent-{agent_id}@{{}}")
-    if own_id := headers.get("x-opencode-session-id"):
-        parent = headers.get("x-opencode-parent-session-id") or headers.get("x-parent-session-id")
-        return _Caller("opencode", parent or own_id, parent and own_id)
-    if (own_id := headers.get("thread-id")) and (session_id := headers.get("session-id")):
-        return _Caller("codex", session_id, None if own_id == session_id else own_id)
-    return _Caller("gemini-cli") if headers.get("user-agent", "").startswith("GeminiCLI") else None
-
-
-def is_from_an_agent(headers: Mapping[str, str]) -> bool:
-    """Whether the caller is one that keeps a transcript."""
-    return _caller(headers) is not None
-
-
 class SortedSessions(OneSession):
     """Sorts the calls of whole programs into sessions: by an agent's own headers, else by the conversation."""
 
@@ -221,7 +196,7 @@ class SortedSessions(OneSession):
                 self._describe(self.session_id, None, None)
             return super()._choose(call, headers)
         self._carry_on_earlier_run(call)
-        caller = _caller(headers)
+        caller = caller_of(headers)
         if caller is None:
             return self._conversation(self._continued(call) or self._next_id(), None)
         call.has_transcript = caller.session_id is not None
@@ -246,7 +221,7 @@ class SortedSessions(OneSession):
     def _carry_on_earlier_run(self, call: Call) -> None:
         """A run that goes on with the conversation of the last run of its name shares that history."""
         earlier, self._earlier_run = self._earlier_run, None
-        if not earlier or self.opened:
+        if not earlier or self.opened or self._played_session:
             return
         session, asked = self.log.recording(earlier), call.asked
         answers = [message for message in session.messages if message.role == "assistant" and not message.inherited]

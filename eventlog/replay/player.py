@@ -162,7 +162,7 @@ class Player:
         return min((first, *(step for step in matching if "sent" in step.http)), key=lambda step: step.http["sent"])
 
     def _step_with_twins_exchanged(self, asked: Asked) -> Step | None:
-        """Nothing in equal requests tells which of a program's threads sent which, so it may quote them in any order."""
+        """Equal requests don't say which thread sent which, so a program may quote their answers in any order."""
         texts = {step.answer.text for step in self.played if step.answer and "sent" in step.http} - {""}
         steps = self._next_steps() if len(texts) > 1 else []
         return next((step for step in steps if is_same_but_for_order(texts, *self._wordings(step, asked))), None)

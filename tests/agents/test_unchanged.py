@@ -18,9 +18,13 @@ from tests.support import ROOT
 
 ADDRESS, KEY = "https://models.test", "made-up-key-0123456789"
 PROMPT = "Print a line"
-CODEX_NOISE = (r"Wall time \S+", r'"(chunk_id|wall_time_seconds)":[^,]+')
+CODEX_NOISE = ("--ignore", r"Wall time \S+", "--ignore", r'"(chunk_id|wall_time_seconds)":[^,]+')
+SIGN_IN = (
+    "--allow",
+    "models.test",
+)  # The agent asks there who the user is, which a provider's host never gets to store.
 # What differs between any two runs: ids, signatures, times, and the numbers in a tool's output.
-_NOISE = re.compile(r"[0-9a-f-]{16,}|ses_\w+|msg_\w+|chunk_id[^,]+|(?i:chunk id: \w+)|\d+(\.\d+)?(e-\d+)?")
+_NOISE = re.compile(r"[0-9a-f-]{16,}|ses_\w+|msg_\w+|chunk_id[^\n]+|(?i:chunk id: \w+)|\d+(\.\d+)?(e-\d+)?")
 
 
 def sdk(name, machine_with, is_newest):
@@ -93,9 +97,9 @@ CLIENTS = {
     "opencode": opencode,
 }
 PLAYING = {
-    "codex": [word for noise in CODEX_NOISE for word in ("--ignore", noise)],
-    "codex_with_a_login": [word for noise in CODEX_NOISE for word in ("--ignore", noise)],
-    "gemini_with_a_login": ["--allow", "models.test"],  # It asks there who the user is, and that is never stored.
+    "codex": CODEX_NOISE,
+    "codex_with_a_login": [*CODEX_NOISE, *SIGN_IN],
+    "gemini_with_a_login": SIGN_IN,
 }
 
 
@@ -110,15 +114,20 @@ def sent_by(machine, *command):
 
 
 def comparable(requests):
-    """Agents repeat their requests for settings and updates as they have the time, so each counts once."""
+    """Each model call in full. What an agent fetches in the background depends on timing, so that has only its path."""
     forms = set()
     for request in requests:
-        headers = sorted(f"{name.lower()}: {value}" for name, value in request["headers"])
-        headers = [header for header in headers if not header.startswith("connection:")]  # It is about one hop.
-        lines = [f"{request['method']} {request['path']}", *headers, request["body"]]
-        if "upgrade: websocket" not in headers:  # The proxy itself says that this must be HTTP, as the mock does.
-            forms.add(_NOISE.sub("#", "\n".join(lines)))
-    return sorted(forms)
+        # A client words `connection` for its next hop, which is now the proxy.
+        headers = sorted(
+            f"{name.lower()}: {value}" for name, value in request["headers"] if name.lower() != "connection"
+        )
+        line = f"{request['method']} {request['path']}"
+        if re.search("Name a river|Print a line", request["body"]):
+            body = json.dumps(json.loads(request["body"]), sort_keys=True)  # Codex writes some keys in random order.
+            forms.add(_NOISE.sub("#", "\n".join([line, *headers, *body.split(",")])))
+        elif "upgrade: websocket" not in headers:  # The proxy itself says that this must be HTTP, as the mock does.
+            forms.add(line.partition("?")[0])
+    return "\n".join(sorted(forms)).splitlines()
 
 
 @pytest.mark.parametrize("name", CLIENTS)
@@ -128,7 +137,7 @@ def test_a_client_sends_the_same_and_is_recorded_and_played(machine_with, reques
     direct = sent_by(machine, *program)
     billed_before = len(machine.ledger)
     recorded = sent_by(machine, *run, "--host", "models.test", "--session", "r", "--", *program)
-    assert "\n".join(comparable(recorded)).splitlines() == "\n".join(comparable(direct)).splitlines()
+    assert comparable(recorded) == comparable(direct)
     assert machine.counted() == totals(machine.ledger[billed_before:])
     assert KEY.encode() not in machine.eventlog("export").stdout.encode()
 
