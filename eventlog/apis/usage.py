@@ -8,7 +8,7 @@ import attrs
 
 from eventlog.apis.counters import counter, disjoint_usage
 from eventlog.model.fields import Record, text_at
-from eventlog.model.messages import ConversationMessage, TokenUsage
+from eventlog.model.messages import COUNTERS, ConversationMessage, TokenUsage
 
 _TOTALS = (("usage", "total_tokens"), ("usage", "totalTokens"), ("usageMetadata", "totalTokenCount"))
 # Where a server says what a call cost, each with the microdollars in its unit: OpenRouter, Perplexity and xAI.
@@ -23,7 +23,7 @@ def checked_usage(usage: TokenUsage | None, body: Record, flavor: str) -> TokenU
     if usage and total and usage.total_tokens() != total:
         agreeing = (other for other in _readings(body, flavor) if other.total_tokens() == total)
         if other := next(agreeing, None):
-            usage = attrs.evolve(other, tier=usage.tier)
+            usage = attrs.evolve(usage, **{name: getattr(other, name) for name in COUNTERS})
         elif "gemini" in (text_at(body, "model") or "") and total > usage.total_tokens():
             # Through OpenAI's API, Gemini counts its thinking in the total alone.
             usage = attrs.evolve(usage, output_tokens=usage.output_tokens + total - usage.total_tokens())

@@ -93,8 +93,7 @@ class Recording:
             self.credentials.masked_url(url)
             is_free = _ABOUT_MODEL_CALLS.search(path)
             api = api_of(url, path, content) if request.method == "POST" and not is_free else None
-            is_private = api in (None, OTHER) and _SIGN_IN_OR_TELEMETRY.search(path)
-            is_private = is_private or (api is None and _OAUTH_GRANT.search(content))
+            is_private = _is_sign_in_or_telemetry(api, path, content)
             if api and not is_private:
                 return self._model_call(request, api, content)
             is_allowed = self.player and not self.is_live and self.player.allowed.has_url(url)
@@ -225,6 +224,12 @@ class Recording:
                 raise self.wrap_error(error)  # noqa: B904
             else:
                 raise self.wrap_error(EventLogError(f"the call could not be recorded: {error!r}")) from error
+
+
+def _is_sign_in_or_telemetry(api: Api | None, path: str, content: bytes) -> bool:
+    if api is None and _OAUTH_GRANT.search(content):
+        return True
+    return api in (None, OTHER) and bool(_SIGN_IN_OR_TELEMETRY.search(path))
 
 
 def _content(request: httpx2.Request) -> bytes:

@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from eventlog import redact
 from eventlog.adapters.proxy.program import behind_proxy
 from eventlog.adapters.proxy.providers import hosts_in, is_provider
 from eventlog.model.payloads import SessionDetails
@@ -197,6 +198,23 @@ def test_a_tools_exchange_is_an_action_that_plays_back_with_no_credential(behind
     assert (send(client), len(cloud.sent)) == ((201, "7", "A-1"), 1)
     with pytest.raises(PlaybackMismatch, match=r"-amount: 5\n\+amount: 6"):
         player.finish()
+
+
+@pytest.mark.parametrize("how", ["redact", "prune"])
+def test_an_erased_exchange_loses_its_bytes_and_is_not_sent_again(behind, cloud, log, cli, how):
+    cloud.canned["/tool"] = (200, "text/plain", b"Paid to walrus77")
+    behind(hosts=["tools.test"])[1].post("https://tools.test/tool", content=b"Pay")
+    session_id = log.sessions()[0].session_id
+    if how == "redact":
+        redact(log, text="walrus77")
+    else:
+        cli("prune", "--session", session_id, "--yes")
+    assert not any(b"Paid to" in (event.record or b"") for event in log.store.read_stored())
+    if how == "redact":
+        sessions = SortedSessions(log, "f", {}, SessionDetails(), is_one_run=True)
+        resuming = Recording(sessions, Player(log, session_id, live_from="mismatch"), hosts=Hosts.of("tools.test"))
+        assert "redacted or pruned" in behind(resuming)[1].post("https://tools.test/tool", content=b"Pay").text
+        assert len(cloud.sent) == 1
 
 
 def test_playback_touches_nothing_unless_it_is_allowed(run, cloud):

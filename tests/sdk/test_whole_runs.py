@@ -181,7 +181,10 @@ def test_a_program_that_also_records_itself_counts_once_and_is_still_held_to_its
             client, own = openai.AsyncOpenAI(base_url=variables["OPENAI_BASE_URL"]), EventLogSession(log, "own")
             weather = agents.function_tool(lambda city: "Snow", name_override="weather", strict_mode=False)
             forecaster = agents.Agent("a", model=agents.OpenAIResponsesModel("gpt-5", client), tools=[weather])
-            asyncio.run(agents.Runner.run(forecaster, "Weather?", session=own, hooks=EventLogHooks(own)))
+            untraced = agents.RunConfig(tracing_disabled=True)
+            asyncio.run(
+                agents.Runner.run(forecaster, "Weather?", session=own, hooks=EventLogHooks(own), run_config=untraced)
+            )
     assert (logged_totals(log), len(model.ledger)) == (totals(model.ledger), 2)
     assert rows(log, "SELECT count(*) FROM tool_calls WHERE NOT inherited") == [(1,)]
     with pytest.raises(BadInput, match="the run has cost"):

@@ -92,6 +92,8 @@ class Outside(httpx2.AsyncBaseTransport):
         if not self._is_open(host, port):
             self.refused[name := short_name(host, port)] = None
             raise Refused(f"playback does not connect to {name}; `--allow {name}` lets the program through")
+        if self._proxies[scheme] is None:
+            return None
         exceptions = _variable(self._environment, "no_proxy")
         if proxy_bypass_environment(host_name(host, port), {"no": exceptions}) or _is_in_network(host, exceptions):
             return None
