@@ -1,6 +1,6 @@
 """The usage of servers that speak an API in their own way. A response's own total tells which reading is right."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +9,9 @@ import attrs
 from eventlog.apis.counters import counter, disjoint_usage
 from eventlog.model.fields import Record, text_at
 from eventlog.model.messages import COUNTERS, ConversationMessage, TokenUsage
+
+# Bedrock counts in these for the models whose responses don't.
+USAGE_HEADERS = ("x-amzn-bedrock-input-token-count", "x-amzn-bedrock-output-token-count")
 
 _TOTALS = (("usage", "total_tokens"), ("usage", "totalTokens"), ("usageMetadata", "totalTokenCount"))
 # Where a server says what a call cost, each with the microdollars in its unit: OpenRouter, Perplexity and xAI.
@@ -21,8 +24,7 @@ def checked_usage(usage: TokenUsage | None, body: Record, flavor: str) -> TokenU
     """The usage as its API defines it, or as a provider in genai-prices does, if only that gives the stated total."""
     total = _stated_total(body)
     if usage and total and usage.total_tokens() != total:
-        agreeing = (other for other in _readings(body, flavor) if other.total_tokens() == total)
-        if other := next(agreeing, None):
+        if other := _agreeing(_readings(body, flavor), total):
             usage = attrs.evolve(usage, **{name: getattr(other, name) for name in COUNTERS})
         elif "gemini" in (text_at(body, "model") or "") and total > usage.total_tokens():
             # Through OpenAI's API, Gemini counts its thinking in the total alone.
@@ -33,11 +35,14 @@ def checked_usage(usage: TokenUsage | None, body: Record, flavor: str) -> TokenU
 def any_usage(body: Record) -> TokenUsage | None:
     """The usage in a response of any shape that genai-prices knows."""
     total = _stated_total(body)
-    # The fullest reading is the one that knows about the server's cache.
-    readings = sorted(_readings(body, *_GENERAL_FLAVORS), key=TokenUsage.total_tokens, reverse=True)
-    if agreeing := [usage for usage in readings if usage.total_tokens() == total]:
-        return max(agreeing, key=lambda usage: usage.cache_read_input_tokens + usage.cache_creation_input_tokens)
-    return next(iter(readings), TokenUsage(total) if total else None)
+    readings = list(_readings(body, *_GENERAL_FLAVORS))
+    fullest = max(readings, key=TokenUsage.total_tokens, default=TokenUsage(total) if total else None)
+    return _agreeing(readings, total) or fullest
+
+
+def usage_in_headers(headers: Mapping[str, str]) -> TokenUsage | None:
+    counts = [int(count) if (count := headers.get(name, "")).isdecimal() else None for name in USAGE_HEADERS]
+    return None if counts[0] is None else TokenUsage(counts[0], counts[1] or 0)
 
 
 def with_stated_total(answer: ConversationMessage, body: Record) -> ConversationMessage:
@@ -46,6 +51,12 @@ def with_stated_total(answer: ConversationMessage, body: Record) -> Conversation
     if not total or (answer.usage and answer.usage.total_tokens() == total):
         return answer
     return attrs.evolve(answer, native=(answer.native or {}) | {"stated_total": total})
+
+
+def _agreeing(readings: Iterable[TokenUsage], total: int | None) -> TokenUsage | None:
+    """Of the readings that give the total, the one that knows most about the server's cache."""
+    agreeing = (usage for usage in readings if usage.total_tokens() == total)
+    return min(agreeing, key=lambda usage: usage.input_tokens, default=None)
 
 
 def _readings(body: Record, *flavors: str) -> Iterator[TokenUsage]:

@@ -9,6 +9,7 @@ import httpx2
 
 from eventlog.apis.credentials import Credentials
 from eventlog.apis.registry import OTHER
+from eventlog.apis.usage import USAGE_HEADERS
 from eventlog.model.payloads import ApiError
 from eventlog.recording.recorder import Call
 from eventlog.recording.replies import (
@@ -113,7 +114,9 @@ class ModelExchange(Exchange):
         received = None
         if (response := self._response) and (self._stream or not cause):
             request_id = response.headers.get(self._api.request_id_header or "")
-            received = Received(response.status_code, response.headers.get("content-type", ""), body, request_id)
+            counts = {name: response.headers[name] for name in USAGE_HEADERS if name in response.headers}
+            content_type = response.headers.get("content-type", "")
+            received = Received(response.status_code, content_type, body, request_id, counts)
         if self._stream:
             reply = self._stream.reply(error)
         else:

@@ -1,6 +1,6 @@
 """What comes back for a request: an answer, an error, or part of an answer and then an error."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import attrs
@@ -9,6 +9,7 @@ from eventlog.apis.base import END_MARK, Api
 from eventlog.apis.credentials import Credentials
 from eventlog.apis.framing import AMAZON_STREAM, EVENT_STREAM, events_of
 from eventlog.apis.registry import OTHER
+from eventlog.apis.usage import usage_in_headers
 from eventlog.errors import BadInput
 from eventlog.model.fields import Record, text_at
 from eventlog.model.jsontext import RECORD_BYTES_MAX, dump_json, parse_json
@@ -35,6 +36,7 @@ class Received(NamedTuple):
     content_type: str
     body: bytes
     request_id: str | None = None
+    headers: Mapping[str, str] = {}  # Those that count tokens.
 
 
 def is_events(api: Api, settings: Record, status: int, content_type: str) -> bool:
@@ -62,10 +64,12 @@ def as_stored(
     body = None if masked != reply or is_broken or len(body or b"") > RECORD_BYTES_MAX else body
     if answer:
         model, request_id = answer.model or text_at(settings, "model"), received.request_id if received else None
-        answer = attrs.evolve(answer, latency_ms=latency_ms, model=model, request_id=request_id)
+        usage = answer.usage or (usage_in_headers(received.headers) if received else None)
+        answer = attrs.evolve(answer, latency_ms=latency_ms, model=model, request_id=request_id, usage=usage)
     if error:
         error = attrs.evolve(error, text=error.text[:_ERROR_TEXT_LENGTH_MAX], latency_ms=latency_ms)
-    http = {"status": received.status, "type": received.content_type} if received else {"status": None}
+    http: Record = {"status": received.status, "type": received.content_type} if received else {"status": None}
+    http |= {"headers": dict(received.headers)} if received and received.headers else {}
     return with_http(Reply(answer, error), http), body
 
 

@@ -54,7 +54,8 @@ def _corrected(log: EventLog, step: Step) -> list[Payload] | None:
     if body is None or not step.settings or not step.flags or step.has("played"):
         return None
     old, settings = Reply(step.answer, step.error), step.settings.settings
-    received = Received(step.http["status"], step.http["type"], body, old.answer.request_id if old.answer else None)
+    request_id = old.answer.request_id if old.answer else None
+    received = Received(step.http["status"], step.http["type"], body, request_id, step.http.get("headers", {}))
     # The bytes can't tell that the connection was lost, or that the program hung up.
     is_from_outside = old.error and old.error.kind != UNREADABLE and "body" not in (old.error.native or {})
     read = read_reply(RECORDED_APIS[step.settings.api], settings, received, old.error if is_from_outside else None)

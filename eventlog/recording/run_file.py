@@ -125,7 +125,7 @@ def _reply_forms(step: Step) -> Iterator[tuple[str, Record]]:
         yield "error", {"text": error.text, "kind": error.kind, "status": error.status, "native": native}
     if step.body is not None:
         request_id = {"request_id": answer.request_id} if answer and answer.request_id else {}
-        yield "response", {"status": step.http["status"], "type": step.http["type"]} | request_id | _body(step.body)
+        yield "response", without(step.http, "sent", "answered") | request_id | _body(step.body)
 
 
 class _Reading:
@@ -144,7 +144,8 @@ class _Reading:
         messages = [] if api is OTHER else [*self._said[: optional(entry, "messages_kept", int)], *new]
         error = ApiError(**form) if (form := optional(entry, "error", dict)) else None
         if response := optional(entry, "response", dict):
-            received = Received(response["status"], response["type"], _bytes(response), response.get("request_id"))
+            request_id, headers = optional(response, "request_id", str), optional(response, "headers", dict) or {}
+            received = Received(response["status"], response["type"], _bytes(response), request_id, headers)
             answer = read_reply(api, settings, received, error).answer
             reply, body = as_stored(Reply(answer, error), received, settings, Credentials(), None)[0], received.body
         else:

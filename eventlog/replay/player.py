@@ -69,7 +69,7 @@ class Player:
         self.played: list[Step] = []
         self.played_fetches: list[Fetch] = []
         self.sent_again: list[Fetch] = []  # The recording has no response to these, so they may have had their effect.
-        self.is_live = False
+        self.is_live = live_from == 1 and not self._unused_fetches  # Then there is nothing to play.
         self._mismatch: PlaybackMismatch | None = None
         self._mutex = threading.Lock()
 

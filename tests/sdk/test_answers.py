@@ -29,9 +29,10 @@ def call(log):
     """Records an exchange in the run r. A list is the chunks of a stream."""
     recording = Recording(SortedSessions(log, "r", {}, SessionDetails(), is_one_run=True))
 
-    def call(path, request, answer, status=200, kind=None, **options):
+    def call(path, request, answer, status=200, kind=None, answer_headers=(), **options):
         is_stream = isinstance(answer, list)
         headers = {"content-type": kind or ("text/event-stream" if is_stream else "application/json")}
+        headers.update(answer_headers)
         chunks = answer if is_stream else [answer if isinstance(answer, bytes) else json.dumps(answer).encode()]
         server = httpx2.MockTransport(lambda _: httpx2.Response(status, headers=headers, content=iter(chunks)))
         assert post(recording, server, path, request, **options) == b"".join(chunks)
@@ -231,6 +232,13 @@ def test_any_other_call_that_names_a_model_is_kept_counted_and_played(call, log)
     assert post(playing, offline, "/v1/messages/count_tokens", ASK) == count
     with pytest.raises(PlaybackMismatch, match=r"\+input.1: c"):
         played(log, "/v1/embeddings", request | {"input": ["a", "c"]})
+
+
+def test_a_bedrock_model_that_counts_only_in_headers_is_counted(call, log):
+    counts = {"x-amzn-bedrock-input-token-count": "4"}
+    call("/model/cohere.embed-v4%3A0/invoke", {"texts": ["a"]}, {"embeddings": [[0.5]]}, answer_headers=counts)
+    assert reparse(log).events == 0
+    assert rows(log, "SELECT model, input_tokens FROM responses") == [("cohere.embed-v4:0", 4)]
 
 
 BEARER = {"authorization": f"Bearer {SECRET}"}

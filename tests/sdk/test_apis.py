@@ -332,10 +332,11 @@ def test_openai_agents_takes_the_recorded_tools_in_place_of_the_real_ones(gpt, l
         return f"Snow in {city}"
 
     def run(client, tool):
+        untraced = agents.RunConfig(tracing_disabled=True)  # Or it would send its traces to OpenAI.
         agent = agents.Agent(
             "a", model=agents.OpenAIResponsesModel("gpt-5", client), tools=[agents.function_tool(tool)]
         )
-        return asyncio.run(agents.Runner.run(agent, "Weather?")).to_input_list()
+        return asyncio.run(agents.Runner.run(agent, "Weather?", run_config=untraced)).to_input_list()
 
     recorded = run(record(openai.AsyncOpenAI(), log, "s1"), weather)
     stand_in = recorded_tools(log, "s1")["weather"]
