@@ -176,7 +176,7 @@ class Recording:
         self, recorder: Recorder, flight: _InFlight, reply: Reply, body: bytes | None, is_abandoned: bool
     ) -> None:
         assert self.sessions
-        reply = with_http(reply, self._land(flight))
+        reply = with_http(reply, place) if (place := self._land(flight)) else reply
         self.sessions.answered(flight.call, None if reply.error else reply.answer)
         recorder.end(flight.call, reply, body, is_abandoned=is_abandoned)
 

@@ -58,6 +58,7 @@ _KEY_VARIABLE = re.compile(
 )
 
 
+@cache
 def is_provider(host: str) -> bool:
     return bool(_provider_hosts().fullmatch(f"https://{host.lower()}"))
 

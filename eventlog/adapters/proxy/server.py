@@ -4,11 +4,11 @@ import errno
 import logging
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from hmac import compare_digest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import anyio
@@ -58,10 +58,7 @@ class Proxy:
         self._recording, self._program, self._model_hosts = recording, program, hosts_in(environment)
         self._routes = {"/".join(filter(None, (program and program.password, route.prefix))): route for route in routes}
         self.outside = Outside(environment, self._may_reach)
-        hooks = {"request": [self._put_keys_back]}
-        self._client = wrapped(
-            httpx2.AsyncClient(transport=self.outside, trust_env=False, event_hooks=hooks), recording
-        )
+        self._client = wrapped(_Sender(self.outside, self._put_keys_back), recording)
         self.port = 0
         self.unread: dict[str, None] = {}  # The hosts that were reached through a tunnel.
         self.distrustful: dict[str, None] = {}  # Those for which the program would not take our certificate.
@@ -228,6 +225,8 @@ class Proxy:
         if is_routed:
             url = self._routed(target.decode(), headers)
             del headers["host"]
+            if url.userinfo:
+                headers["authorization"] = "Basic " + b64encode(f"{url.username}:{url.password}".encode()).decode()
         is_read = is_routed or self._opens(url.host, port_of(url))
         if is_read and headers.get("upgrade", "").lower() == "websocket":
             if is_routed or _is_model_path(url):  # Codex then makes its call over HTTP.
@@ -249,7 +248,7 @@ class Proxy:
         known = "that of a base URL that `eventlog run` set" if self._program else f"one of /{', /'.join(self._routes)}"
         raise _BadRequest(404, f"the path must begin with {known}")
 
-    async def _put_keys_back(self, request: httpx2.Request) -> None:
+    def _put_keys_back(self, request: httpx2.Request) -> None:
         """A program that began in playback has only placeholders."""
         if not (self._program and self._program.keys and self._recording.is_live):
             return
@@ -266,6 +265,20 @@ class Proxy:
             request.extensions.pop("target", None)
         if (content := placeholders.sub(real, request.content)) != request.content:
             request.stream, request.headers["content-length"] = httpx2.ByteStream(content), str(len(content))
+
+
+class _Sender(httpx2.AsyncClient):
+    """A client with no ways of its own: cookies and redirects are the program's business."""
+
+    def __init__(self, outside: Outside, prepare: Callable[[httpx2.Request], None]) -> None:
+        super().__init__(transport=outside, trust_env=False)
+        self._outside, self._prepare = outside, prepare
+
+    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
+        self._prepare(request)
+        response = await self._outside.handle_async_request(request)
+        response.request = request
+        return response
 
 
 class _BadRequest(Exception):
