@@ -67,6 +67,7 @@ def codex_with_a_login(machine_with, _):
 def gemini(login, variables, machine_with, _):
     machine = machine_with("@google/gemini-cli", "0.72.0")
     settings = {"security": {"auth": {"selectedType": login}}, "privacy": {"usageStatisticsEnabled": False}}
+    settings["skills"] = {"enabled": False}  # It lists them in its prompt in whatever order they load.
     machine.write(".gemini/settings.json", settings)
     machine.environment |= variables | {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
     return machine, ("gemini", "-m", "gemini-2.5-pro", "-p", PROMPT, "--allowed-tools", "none")
