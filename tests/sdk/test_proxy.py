@@ -247,7 +247,8 @@ def test_killing_the_proxy_loses_no_request_and_no_answer_that_was_delivered(mod
         client = anthropic.Anthropic(base_url=process.stdout.readline().strip().partition("=")[2], api_key=KEY)
         try:
             say(client, user("Q1"))
-            next(say(client, user("Q1"), assistant(FINAL_TEXT), user("STALL"), stream=True))
+            stream = say(client, user("Q1"), assistant(FINAL_TEXT), user("STALL"), stream=True)
+            next(stream)  # A stream that is let go hangs up, and the proxy may then write its part before it dies.
         finally:
             process.kill()
     with EventLog(db_path) as log:
