@@ -20,6 +20,7 @@ PACKAGES = {
     "frameworks": [
         *("openai-agents==0.28.0", "pydantic-ai-slim[openai]==2.82.0", "google-genai==3.12.0"),
         *("langgraph==1.3.6", "langchain-openai==1.8.11", "langchain-anthropic==1.9.3"),
+        "boto3",
         *("attrs", "cattrs"),  # For reading a log.
     ],
 }
@@ -162,6 +163,7 @@ def test_codex(machine_with):
 def test_opencode(machine_with):
     machine, program = opencode_run(machine_with)
     record_and_play(machine, *program, imports=True)
+    machine.import_exactly()  # OpenCode's transcript of the playback has no ids, and must still add no cost.
 
 
 @pytest.mark.parametrize("set_up", [codex_run, opencode_run])

@@ -22,12 +22,11 @@ from eventlog import (
     recorded_tools,
     to_request,
 )
-from eventlog.adapters.proxy import routes_for, serving
-from eventlog.recording.exchange import Recording
+from eventlog.recording.recording import Recording
 from eventlog.replay.player import Player
 from tests.agents.mock_model import FINAL_TEXT, totals
 from tests.sdk.models import assistant, user
-from tests.sdk.proxying import errors, logged_totals, proxied, say
+from tests.sdk.proxying import errors, logged_totals, proxied, say, serving
 from tests.support import live_texts, rows, write
 
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}}
@@ -203,7 +202,7 @@ def test_a_gemini_tool_loop_is_stored_once_plays_back_and_resumes(gpt, ledger, l
     session = log.session(log.sessions()[0].session_id)
     assert [message.text for message in session.messages] == ["Weather?", "", "", FINAL_TEXT]
     assert [(call.name, call.output) for call in log.tool_calls()] == [("weather", "Snow")]
-    with serving(Recording(player=Player(log, session.session_id)), routes_for(os.environ)) as variables:
+    with serving(Recording(player=Player(log, session.session_id))) as variables:
         assert run(variables) == recorded
     assert (logged_totals(log), len(ledger)) == (totals(ledger), 2)
     body, repairs = to_request(session, "gemini")
@@ -333,10 +332,11 @@ def test_openai_agents_takes_the_recorded_tools_in_place_of_the_real_ones(gpt, l
         return f"Snow in {city}"
 
     def run(client, tool):
+        untraced = agents.RunConfig(tracing_disabled=True)  # Or it would send its traces to OpenAI.
         agent = agents.Agent(
             "a", model=agents.OpenAIResponsesModel("gpt-5", client), tools=[agents.function_tool(tool)]
         )
-        return asyncio.run(agents.Runner.run(agent, "Weather?")).to_input_list()
+        return asyncio.run(agents.Runner.run(agent, "Weather?", run_config=untraced)).to_input_list()
 
     recorded = run(record(openai.AsyncOpenAI(), log, "s1"), weather)
     stand_in = recorded_tools(log, "s1")["weather"]
