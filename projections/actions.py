@@ -129,6 +129,9 @@ def _fold(read_call: ReadCall, db: Connection, events: Sequence[Event]) -> None:
             form = event.form
             outcome = (form.get("status", "unknown"), form.get("exit_code"), form.get("action_id"))
             _save(db, event, [_Action(form.get("actor", "agent"), form["kind"], form["target"], None, None, *outcome)])
+            if "status" in form and "action_id" in form:  # A request is written first, and its outcome later.
+                sql = "UPDATE action_rows SET own_status = ? WHERE (action_id, session_id, own_status) = (?, ?, ?)"
+                db.execute(sql, (form["status"], form["action_id"], event.session_id, "unknown"))
         elif event.type == "session" and "project" in event.form:
             sql = "INSERT OR REPLACE INTO working_folders VALUES (?, ?)"
             db.execute(sql, (event.session_id, event.form["project"]))

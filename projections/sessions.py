@@ -23,6 +23,9 @@ _NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, OF_A_MESSAGE, _GENERATED, _CHOSEN = ra
 # Events about a file are not enough to make a session. Nor is a stream that begins with $, which is about the log.
 _BOOKKEEPING = ("source", "spill", "withdrawal")
 
+# As Pydantic AI, smolagents and Claude Code name the tool that takes a run's result.
+_OUTPUT_TOOLS = ("final_result", "final_answer", "StructuredOutput")
+
 _SCHEMA = f"""
 CREATE TABLE sessions (
     session_id TEXT PRIMARY KEY,
@@ -217,11 +220,21 @@ def _status_after(message: dict[str, Any]) -> str | None:
     """The status of a session that ends on this message; None if the message doesn't bear on it."""
     if message["role"] == "system" or message.get("injected") or message.get("late"):
         return None
+    if _is_structured_output(message):
+        return "completed"
     if message["role"] == "tool" or any(b["type"] in ("tool_use", "tool_result") for b in message["blocks"]):
         return "interrupted_turn"
     if message.get("stop_reason") == "cut_short":
         return "interrupted_turn"
     return "interrupted_prompt" if message["role"] == "user" else "completed"
+
+
+def _is_structured_output(message: dict[str, Any]) -> bool:
+    """A program that asks for its result as a tool call sends nothing back."""
+    names = [block["name"] for block in message["blocks"] if block["type"] == "tool_use"]
+    if not names or (flags := call_flags(message)) is None or flags.get("cut"):
+        return False
+    return bool(flags.get("forced")) or all(name.startswith(_OUTPUT_TOOLS) for name in names)
 
 
 def _status_of_standing(db: Connection, last: Event) -> str:

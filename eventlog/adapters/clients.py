@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import attrs
 
-from eventlog.errors import BadInput, EventLogError
+from eventlog.errors import BadInput, EventLogError, WrongType
 from eventlog.log import EventLog
 from eventlog.recording.http_clients import wrapped
 from eventlog.recording.recording import Recording
@@ -68,7 +68,7 @@ def copy_with(client: Client, recording: Recording, *, finishes: bool = False) -
     packages = {base.__module__.partition(".")[0] for base in type(client).__mro__ if base.__name__ == "BaseClient"}
     if not packages & {"anthropic", "openai"}:
         expected = f"expected a client of the anthropic or the openai package, not {type(client).__name__}"
-        raise TypeError(f"{expected}; `eventlog run` records any program")
+        raise WrongType(f"{expected}; `eventlog run` records any program")
     if "anthropic" in packages:
         recording = attrs.evolve(recording, wrap_error=_as_anthropic_error)
     options = {} if recording.sessions else {"api_key": "unused", "max_retries": 0}

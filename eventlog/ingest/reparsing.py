@@ -1,6 +1,6 @@
 """Reading the log's own source records again with today's parsers, and appending the corrections."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import cast
 
@@ -8,11 +8,13 @@ import attrs
 
 from eventlog.errors import BadInput, VersionConflict
 from eventlog.ingest.readers.own_records import FORMATS_BY_NAME, Rereader
+from eventlog.ingest.reconcile import Change
 from eventlog.ingest.summary import Notice
-from eventlog.ingest.write import Writer
+from eventlog.ingest.write import Reader, Writer
 from eventlog.log import EventLog
 from eventlog.model.payloads import REPARSES_STREAM, Reparse
 from eventlog.model.times import now
+from eventlog.recording.rereading import corrections, recorded_runs
 from eventlog.store.rows import seal_payload
 from eventlog.store.sources import sources_in
 
@@ -25,6 +27,15 @@ class ReparseSummary:
     withdrawn: int = 0
     failed: int = 0  # Sessions that could not be read again, and are as they were.
     notices: list[Notice] = attrs.field(factory=list, repr=False)
+
+
+class _RecordingRereader(Reader):
+    def __init__(self, log: EventLog, session_ids: list[str]) -> None:
+        super().__init__(log.store, *session_ids)
+        self.change = Change(*corrections(log, session_ids))
+
+    def changes(self) -> Iterator[Change]:
+        yield self.change
 
 
 def is_reparse_due(log: EventLog) -> bool:
@@ -61,6 +72,14 @@ def reparse(log: EventLog, *, on_progress: Callable[[int, int], None] | None = N
             summary.events, summary.withdrawn = summary.events + len(appended), summary.withdrawn + len(withdrawn)
         if on_progress:
             on_progress(done, len(session_ids))
+    for run in recorded_runs(log):
+        try:
+            appended, withdrawn = writer.write_all(partial(_RecordingRereader, log, run)).change
+        except (VersionConflict, BadInput) as error:
+            summary.notices.append(Notice(run[0], None, f"left as it was: {error}"))
+        else:
+            corrected |= {event.session_id for event in withdrawn}
+            summary.events, summary.withdrawn = summary.events + len(appended), summary.withdrawn + len(withdrawn)
     summary.sessions = len(corrected)
     if not summary.failed and is_reparse_due(log):
         revisions = {name: found.revision for name, found in FORMATS_BY_NAME.items()}

@@ -11,6 +11,7 @@ import anyio
 import httpx2
 from anyio.to_thread import run_sync
 
+from eventlog.errors import WrongType
 from eventlog.recording.exchange import Exchange
 from eventlog.recording.playing import DELAY_S
 from eventlog.recording.recording import Recording
@@ -22,7 +23,7 @@ _TRAILING_BYTES_S = 1
 def wrapped(inner: Any, recording: Recording, *, finishes: bool = False) -> Any:
     """With `finishes`, closing the client checks that playback used every step."""
     if not isinstance(inner, httpx2.Client | httpx2.AsyncClient):
-        raise TypeError(f"the client's http_client must be from httpx2, not {type(inner).__module__}")
+        raise WrongType(f"the client's http_client must be from httpx2, not {type(inner).__module__}")
     if isinstance(inner, _Relay) and inner._recording.sessions and recording.sessions:
         # To write each call into two sessions of one log would count it twice.
         inner = inner._inner if inner._recording.sessions.log.path == recording.sessions.log.path else inner

@@ -100,10 +100,17 @@ def resolve_session(log: "EventLog", prefix: str, project: str | None = None) ->
         found = ids_with_prefix(db, prefix, _CANDIDATES_SHOWN + 1, Filters(project=project))
     if not found:
         raise UnknownSession(f"no session begins with {prefix}; `eventlog sessions` lists them")
-    if len(found) > 1 and found[0] != prefix:
+    if len(found) > 1 and found[0] != prefix and not _are_one_run(log, prefix, found[0], project):
         more = ", …" if len(found) > _CANDIDATES_SHOWN else ""
         raise BadInput(f"several sessions begin with {prefix}: {', '.join(found[:_CANDIDATES_SHOWN])}{more}")
     return found[0]
+
+
+def _are_one_run(log: "EventLog", prefix: str, first: str, project: str | None) -> bool:
+    """The later conversations of a run are named after its first, as ID.2 and so on."""
+    with log.store.connection() as db:
+        later = ids_with_prefix(db, prefix, -1, Filters(project=project))[1:]
+    return all(re.fullmatch(rf"{re.escape(first)}\.\d+", session_id) for session_id in later)
 
 
 class UnknownSession(BadInput):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from eventlog.formats.registry import FORMATS
 from projections import Filters
+from projections.copies.proxied import CLIENT
 from projections.costs import REPORTED
 from projections.token_report import token_totals
 from projections.usage import COUNTERS
@@ -82,7 +83,19 @@ def different_totals(db: Connection, after: int = 0) -> list[DifferentTotal]:
         is_other_cost = is_comparable and abs(cost - ours.cost_microdollars) > cost * _COST_TOLERANCE + ours.responses
         if ours.total_tokens != tokens or is_other_cost:
             found.append(DifferentTotal(session_id, ours.total_tokens, tokens, ours.cost_microdollars, cost))
-    return found
+    return found + _different_from_responses(db, after)
+
+
+def _different_from_responses(db: Connection, after: int) -> list[DifferentTotal]:
+    """A recorded answer keeps its response's own total where no reading of its usage adds up to that."""
+    sql = f"""
+        SELECT responses.session_id, sum({_TOKENS}),
+            sum(coalesce(json_extract(data, '$.native.stated_total'), {_TOKENS}))
+        FROM responses CROSS JOIN events USING (position)
+        WHERE door >= {CLIENT} GROUP BY 1
+        HAVING min(position) FILTER (WHERE json_extract(data, '$.native.stated_total')) > :after
+    """
+    return [DifferentTotal._make((*row, None, None)) for row in db.execute(sql, {"after": after})]
 
 
 def unpriced_models(db: Connection, after: int = 0) -> list[UnpricedModel]:

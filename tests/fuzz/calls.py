@@ -10,8 +10,9 @@ import httpx2
 
 from eventlog import BadInput, to_request
 from eventlog.apis.registry import APIS
-from eventlog.recording.exchange import Recording
-from eventlog.recording.replies import StreamReader, played_response, read_response
+from eventlog.recording.playing import played_response
+from eventlog.recording.recording import Recording
+from eventlog.recording.replies import StreamReader, read_response
 from eventlog.recording.sessions import OneSession
 from eventlog.replay.asked import RequestReader
 from eventlog.replay.player import Player

@@ -8,7 +8,7 @@ import pytest
 from eventlog import ConversationMessage, EventLog, ImageBlock, to_request
 from eventlog.apis.registry import APIS
 from eventlog.model.payloads import RequestSettings
-from eventlog.recording.replies import whole_response
+from eventlog.recording.playing import whole_response
 from tests.fuzz.calls import CALLS, check_call, check_recording
 from tests.fuzz.mutations import with_each_value_replaced
 from tests.support import jsonl

@@ -22,7 +22,7 @@ from eventlog import (
     reparse,
     verify,
 )
-from eventlog.recording.exchange import Recording
+from eventlog.recording.recording import Recording
 from eventlog.replay.player import Player
 from tests.support import live_texts, rows
 

@@ -10,7 +10,7 @@ from eventlog.ingest.reparsing import reparse
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @db_option
 def command(as_json: bool) -> None:
-    """Read the imported transcripts again with today's parsers, and append corrections.
+    """Read transcripts and recorded answers again with today's parsers, and append corrections.
 
     Run it after an upgrade. It reads the log's own copies, so the files may be gone. It changes no event, and it is
     safe to interrupt and to run again.
