@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from eventlog.built_in import needed, with_built_in
 from eventlog.errors import BadInput, EventIdConflict, EventLogError, StorageError, VersionConflict, WriterBusy, warn
 from eventlog.gate import admit
+from eventlog.model.arguments import public
 from eventlog.model.event import Event
 from eventlog.model.payloads import (
     PRICES_STREAM,
@@ -70,6 +71,7 @@ class EventLog:
     The members that the manual does not show are for the rest of this package, and may change.
     """
 
+    @public
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -129,6 +131,7 @@ class EventLog:
                 self._db = wrap(connection)
             return self._db
 
+    @public
     def append(
         self,
         session_id: str,
@@ -163,6 +166,7 @@ class EventLog:
             written = self.write(events, None if expected_version is None else {session_id: expected_version})
             return written[-1].version if written else self.store.version(session_id)
 
+    @public
     def fork(self, session_id: str, *, version: int | None = None, into: str | None = None) -> str:
         """Start a session that shares another's history, up to a version or all of it, and return its id.
 
@@ -240,10 +244,12 @@ class EventLog:
             end = in_memory[-1].position if in_memory else self.position
             self._report(projection.catch_up(db, chosen, end, in_memory))
 
+    @public
     def read(self, after: int = 0, *, session: str | None = None) -> Iterator[Event]:
         """The events after a position, in order and streamed: of the whole log, or of one session."""
         return self.store.read(after, session)
 
+    @public
     def follow(
         self, after: int = 0, *, session: str | None = None, stop: threading.Event | None = None
     ) -> Iterator[Event]:
@@ -256,6 +262,7 @@ class EventLog:
             if stop.wait(FOLLOW_POLL_S):
                 return
 
+    @public
     def session(self, session_id: str, *, version: int | None = None) -> Session:
         """A session as it is, or as it stood at a version. One with no events is empty, at version 0."""
         return self._session(session_id, version, is_recording=False)
@@ -289,24 +296,28 @@ class EventLog:
             summary = sessions.summary_at(db, session_id, None if is_current else through)
         return Session(summary, through, events, copies)
 
+    @public
     def sessions(self, filters: Filters = Filters()) -> list[SessionSummary]:  # noqa: B008
         """The sessions, oldest first, each followed by its subagents."""
         self.ready()
         with self.store.connection() as db:
             return sessions.sessions(db, filters)
 
+    @public
     def token_totals(self, *, session: str | None = None) -> token_report.TokenTotals:
         """The tokens of the whole log, or of one session without its subagents, and what they cost."""
         self.ready("costs")
         with self.store.connection() as db:
             return token_report.token_totals(db, Filters(session))
 
+    @public
     def search(self, text: str, *, session: str | None = None, limit: int | None = None) -> list[Hit]:
         """The prompts, answers, tool inputs and tool outputs that contain some text."""
         self.ready("search")
         with self.store.connection() as db:
             return search.search(db, text, Filters(session), limit)
 
+    @public
     def tool_calls(
         self, *, session: str | None = None, tool: str | None = None, status: str | None = None
     ) -> list[ToolCall]:
@@ -317,6 +328,7 @@ class EventLog:
         with self.store.connection() as db:
             return list(tool_calls.tool_calls(db, Filters(session), tool, status))
 
+    @public
     def lag(self, *names: str) -> dict[str, int]:
         """How many events each projection has yet to fold, for those that are behind."""
         with self.store.snapshot() as db:
@@ -325,6 +337,7 @@ class EventLog:
             positions |= {name: at for name, at in self._stand_ins.positions.items() if name in positions}
         return {name: end - (position or 0) for name, position in positions.items() if position != end}
 
+    @public
     def catch_up(self, *names: str) -> None:
         """Bring projections up to date, deferred ones included: those named, or else all."""
         failed: set[str] = set()
@@ -352,6 +365,7 @@ class EventLog:
             except WriterBusy as error:
                 warn(f"the answer leaves out the last {max(self.lag(*deferred).values(), default=0):,} events: {error}")
 
+    @public
     def rebuild(self, *names: str) -> None:
         """Fold projections afresh: those named, or else all. If one fails, nothing changes.
 

@@ -9,6 +9,7 @@ import attrs
 
 from eventlog.errors import BadInput, EventLogError, WrongType
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.recording.http_clients import wrapped
 from eventlog.recording.recording import Recording
 from eventlog.recording.sessions import OneSession, new_session_id
@@ -18,6 +19,7 @@ from eventlog.replay.runs import latest_run
 Client = TypeVar("Client")
 
 
+@public
 def record(
     client: Client,
     log: EventLog,
@@ -36,6 +38,7 @@ def record(
     return copy_with(client, Recording(OneSession(log, session_id, tags), raises=on_error == "raise"))
 
 
+@public
 def playback(
     client: Client,
     log: EventLog,

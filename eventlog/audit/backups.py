@@ -15,6 +15,7 @@ from eventlog.audit.verification import Verification, verify
 from eventlog.built_in import BUILT_IN
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.store.connection import SALVAGE_ADVICE, connect_read_only, connect_writable, explained
 from eventlog.store.drafts import draft_folder, sync
 from projections import Projection
@@ -22,6 +23,7 @@ from projections.erased import FOR_A_COPY
 from projections.projection import quote
 
 
+@public
 def backup(log: EventLog, path: str | os.PathLike[str], *, content: bool = True, projects: bool = True) -> Verification:
     """Copy the log to a new file, which appears only once it is verified. Raises BadProof if it is damaged.
 

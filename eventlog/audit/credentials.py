@@ -16,6 +16,7 @@ from detect_secrets.plugins.jwt import JwtTokenDetector
 
 from eventlog.audit.credential_settings import LENGTH_MIN, SETTING_HINTS, by_setting
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.model.masking import INVISIBLE
 from eventlog.model.payloads import MASK
 from eventlog.store.rows import StoredEvent
@@ -78,6 +79,7 @@ class Credential:
         return f"{self.value[: min(_SHOWN_LENGTH_MAX, len(self.value) // 4)]}…"
 
 
+@public
 def find_secrets(log: EventLog, filters: Filters = Filters()) -> list[Credential]:  # noqa: B008
     """The likely credentials in events and source records, in the order that they first appear."""
     found: dict[str, tuple[str, list[int]]] = {}

@@ -19,6 +19,7 @@ from eventlog.display import plural
 from eventlog.errors import BadInput, warn
 from eventlog.formats.event_lines import LINE_BYTES_MAX, EventLine, read_line, write_line
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.model.event import Event
 from eventlog.model.fields import optional, required
 from eventlog.model.jsontext import dump_json, parse_json
@@ -54,6 +55,7 @@ class _Header(NamedTuple):
     consistency: list[str]
 
 
+@public
 def prove(
     log: EventLog,
     session_id: str,
@@ -116,6 +118,7 @@ def _check_before_proving(position: int, walk: Walk, tree: Tree, head: Checkpoin
     refuse_damage(walk)
 
 
+@public
 def check(
     evidence: BinaryIO, *, verifier: str | None = None, checkpoint: str | None = None, allow_erased: bool = False
 ) -> Evidence:

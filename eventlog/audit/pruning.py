@@ -13,6 +13,7 @@ from eventlog.audit.redaction import Content, Plan, apply, changes
 from eventlog.audit.related import spills_and_records, titles_of
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.model.event import Event
 from eventlog.model.masking import blank_record
 from eventlog.model.payloads import EXCLUSIONS_STREAM, PRUNES_STREAM, Exclusion, Prune
@@ -46,6 +47,7 @@ class PruneReport:
         return self.ok
 
 
+@public
 def prune(
     log: EventLog,
     *,
@@ -115,6 +117,7 @@ def _in_subfolders(db: Connection, project: str) -> dict[str, str]:
     return dict(db.execute(sql, ("/" + project.replace("\\", "/").rstrip("/") + "/",)))
 
 
+@public
 def lift_exclusion(log: EventLog, project: str) -> None:
     """Store a project's transcripts again. What was pruned stays pruned."""
     with log.transaction():

@@ -18,6 +18,7 @@ from eventlog.audit.related import other_readings, repeating_records, spills_and
 from eventlog.audit.walk import Redactions, stored_at
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.model.event import Event
 from eventlog.model.masking import Masker, blank_data, blank_record, is_stub, structural_values
 from eventlog.model.payloads import Redaction
@@ -62,6 +63,7 @@ class Plan(NamedTuple):
     masker: Masker | None = None
 
 
+@public
 def redact(
     log: EventLog,
     *,
@@ -109,6 +111,7 @@ def redact(
     return RedactionReport(masked=tuple(masked), remaining=tuple(remaining))
 
 
+@public
 def lift_redaction(log: EventLog, text: str) -> None:
     """Stop masking a text on its way in. What was masked stays masked."""
     with log.store.writing(), log.store.private.changing() as private:

@@ -21,6 +21,7 @@ from eventlog.audit.walk import Walk, snapshot, sync
 from eventlog.display import plural
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.store.connection import SALVAGE_ADVICE
 from eventlog.store.layout import REMEDY, Layout
 from eventlog.store.subtrees import SUBTREES, subtree_hash
@@ -50,6 +51,7 @@ class Verification:
         return self.ok
 
 
+@public
 def verify(
     log: EventLog, *, checkpoint: str | None = None, verifier: str | None = None, allow_erased: bool = False
 ) -> Verification:
@@ -91,6 +93,7 @@ def verify(
     )
 
 
+@public
 def checkpoint(log: EventLog, *, key: SigningKey | None = None, checkpoint: str | None = None) -> str:
     """The text of a checkpoint of the log as it is now. Raises BadProof if an event that it reads is damaged.
 

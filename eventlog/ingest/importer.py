@@ -30,6 +30,7 @@ from eventlog.ingest.readers.records import Identity, Unfinished
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Notify, Tally
 from eventlog.ingest.write import Writer
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.model.payloads import MASK
 from eventlog.reports.staleness import ImportNote
 from eventlog.store.connection import explained
@@ -49,6 +50,7 @@ OPEN_READERS_MAX = 16
 Input = str | os.PathLike[str] | BinaryIO
 
 
+@public
 def import_transcripts(
     log: EventLog,
     *inputs: Input,

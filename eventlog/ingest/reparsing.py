@@ -12,6 +12,7 @@ from eventlog.ingest.reconcile import Change
 from eventlog.ingest.summary import Notice
 from eventlog.ingest.write import Reader, Writer
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.model.payloads import REPARSES_STREAM, Reparse
 from eventlog.model.times import now
 from eventlog.recording.rereading import corrections, recorded_runs
@@ -50,6 +51,7 @@ def is_reparse_due(log: EventLog) -> bool:
     return False
 
 
+@public
 def reparse(log: EventLog, *, on_progress: Callable[[int, int], None] | None = None) -> ReparseSummary:
     """Read the log's source records with today's parsers, and append what is new or corrected. No event is changed.
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
-from eventlog.errors import WrongType
+from eventlog.errors import BadInput, WrongType
 
 # Far above any real count or duration, and low enough that sums stay within SQLite's 64 bits.
 INTEGER_MAX = 10**12
@@ -38,7 +38,7 @@ def _validator(annotation: Any) -> Validator:
 def _one_of(choices: tuple[str, ...]) -> Validator:
     def validate(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
         if value not in choices:
-            raise ValueError(f"{field.name} must be one of {', '.join(choices)}, not {value!r:.40}")
+            raise BadInput(f"{field.name} must be one of {', '.join(choices)}, not {value!r:.40}")
 
     return validate
 
@@ -67,6 +67,6 @@ def _exactly(kinds: tuple[type, ...]) -> Validator:
             return
         validate(owner, field, value)
         if value is not None:
-            raise ValueError(f"{field.name} must be a whole number from {least:,} to {INTEGER_MAX:,}")
+            raise BadInput(f"{field.name} must be a whole number from {least:,} to {INTEGER_MAX:,}")
 
     return validate_integer if int in kinds else validate

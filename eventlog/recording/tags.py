@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.model.payloads import Tag
 
 
+@public
 def tag(log: EventLog, session_id: str, tags: Mapping[str, str | None]) -> None:
     """Label a session. A key's new value replaces its old one, and None removes the label."""
     if not log.store.version(session_id):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from eventlog.apis.registry import RECORDED_APIS
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.model.event import Event
 from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock, ThinkingBlock
 from eventlog.model.payloads import DamagedRecord, Fork, RequestSettings
@@ -91,6 +92,7 @@ class _Conversation(NamedTuple):
 _Pair = tuple[_Conversation | None, _Conversation | None]
 
 
+@public
 def diff_sessions(log: EventLog, a: str, b: str) -> SessionDiff:
     """Compare the whole records of two runs, whether or not one is a fork of the other."""
     log.ready("costs")

@@ -9,6 +9,7 @@ from eventlog.apis.base import Api, without, without_nulls
 from eventlog.apis.credentials import without_credentials
 from eventlog.apis.registry import APIS, api_named
 from eventlog.errors import BadInput
+from eventlog.model.arguments import public
 from eventlog.model.fields import Record
 from eventlog.model.jsontext import map_strings
 from eventlog.model.messages import ConversationMessage
@@ -23,6 +24,7 @@ class Request(NamedTuple):
     repairs: dict[str, int]  # What differs from the record, and how many times.
 
 
+@public
 def to_request(session: Session, api: str, *, limit: int | None = None, **settings: Any) -> Request:
     """The live branch of a session, from its last compaction, as a request that the API accepts.
 

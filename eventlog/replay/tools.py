@@ -13,6 +13,7 @@ from eventlog.apis.base import parse_arguments, without
 from eventlog.apis.registry import APIS
 from eventlog.errors import EventLogError
 from eventlog.log import EventLog
+from eventlog.model.arguments import public
 from eventlog.model.fields import Record
 from eventlog.model.jsontext import dump_json
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
@@ -31,6 +32,7 @@ class RecordedToolError(EventLogError):
     """The tool failed when it was recorded. The message is its output."""
 
 
+@public
 def recorded_tools(
     log: EventLog, session_id: str, *, fallback: Mapping[str, Callable[..., Any]] | None = None
 ) -> dict[str, Callable[..., Any]]:

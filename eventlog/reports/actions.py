@@ -6,6 +6,7 @@ from itertools import islice
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
+from eventlog.model.arguments import public
 from eventlog.model.payloads import MASK, TOOLS_STREAM, ToolMapping
 from eventlog.reports.filters import BadFilter, check_choices, read_pattern
 from eventlog.reports.turns import starting_turn
@@ -120,6 +121,7 @@ def files_changed(db: Connection, session_id: str) -> dict[int | None, list[str]
     return {position: list(paths) for position, paths in changed.items()}
 
 
+@public
 def map_tool(log: "EventLog", tool: str, kind: str | None, argument: str | None = None) -> None:
     """Say what every call of a tool does, in the past and from now on. With no kind, its calls are no actions."""
     check_choices("map", [kind], KINDS)
