@@ -23,9 +23,18 @@ def plural(count: int, noun: str) -> str:
 
 def local_time(timestamp: str | None, tz: tzinfo | None, pattern: str = "%Y-%m-%d %H:%M") -> str | None:
     try:
-        return timestamp and datetime.fromisoformat(timestamp).astimezone(tz).strftime(pattern)
+        return timestamp and in_zone(datetime.fromisoformat(timestamp), tz).strftime(pattern)
     except (OverflowError, ValueError):  # At the very edge of the calendar, which stands for no time.
         return None
+
+
+def in_zone(moment: datetime, tz: tzinfo | None) -> datetime:
+    """A moment with no zone of its own is taken as local."""
+    try:
+        return moment.astimezone(tz)
+    except OSError:  # Windows knows the local zone only from 1970 to 3000, so today's offset has to do.
+        today = datetime.now().astimezone().tzinfo
+        return moment.replace(tzinfo=moment.tzinfo or today).astimezone(tz or today)
 
 
 def duration_text(milliseconds: int) -> str:

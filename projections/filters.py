@@ -83,7 +83,8 @@ class Filters(NamedTuple):
 
 def path_ends_with(path: str, ending: str) -> str:
     """SQL for whether a path is another, or ends with it at a separator."""
-    return f"({path} = {ending} OR substr({path}, -length({ending}) - 1) IN ('/' || {ending}, '\\' || {ending}))"
+    path, ending = (f"replace({text}, '\\', '/')" for text in (path, ending))  # Windows takes either.
+    return f"({path} = {ending} OR substr({path}, -length({ending}) - 1) = '/' || {ending})"
 
 
 def setting_at(name: str, session_id: str, position: str) -> str:

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from eventlog.cli import main
+from eventlog.system import IS_WINDOWS
 from tests import warm
 
 
@@ -39,6 +40,8 @@ def in_own_process(arguments, stdin=b""):
 
 
 def in_warm_process(arguments, stdin=b""):
+    if IS_WINDOWS:
+        return in_own_process(arguments, stdin)
     return subprocess.run([warm.program(), *arguments], input=stdin, capture_output=True, timeout=300)
 
 
@@ -78,19 +81,20 @@ def _as_a_new_process():
     logger = logging.getLogger("eventlog")
     with ExitStack() as undo:
         undo.callback(gc.set_threshold, *gc.get_threshold())
-        undo.callback(time.tzset)
+        undo.callback(_read_the_zone)
         undo.callback(_clear_caches)
         undo.enter_context(patch.dict(os.environ))
         # With no handler in reach, not even pytest's, a warning goes to standard error.
         undo.enter_context(patch.multiple(logger, handlers=[], propagate=False))
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE):
+            for number in (signal.SIGINT, signal.SIGTERM, *(() if IS_WINDOWS else (signal.SIGHUP, signal.SIGPIPE))):
                 undo.callback(signal.signal, number, signal.getsignal(number))
-        time.tzset()
+        _read_the_zone()
         _clear_caches()
         yield
 
 
+_read_the_zone = getattr(time, "tzset", lambda: None)
 _caches_by_module = {}
 
 

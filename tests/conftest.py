@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from eventlog import EventLog
+from eventlog.system import IS_WINDOWS
 from tests.commands import in_own_process, run_command
 from tests.support import SAMPLES
 
@@ -35,6 +36,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "posix: is about signals, forking, modes or names that Windows lacks")
     config.addinivalue_line("markers", "long: runs only with --long")
     settings.register_profile(  # For properties whose every example writes to a log.
         "costly",
@@ -49,6 +51,17 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("long") and not item.config.getoption("--long"):
         pytest.skip("runs with --long")
+    if item.get_closest_marker("posix") and IS_WINDOWS:
+        pytest.skip("needs a POSIX system")
+
+
+def move_home(patch, folder):
+    for name in ("HOME", "USERPROFILE"):
+        patch.setenv(name, str(folder))
+    if IS_WINDOWS:  # There platformdirs asks the system for the user's folders, unless it is told.
+        for name, kind in (("APPDATA", "Roaming"), ("LOCAL_APPDATA", "Local")):
+            for variable in (f"WIN_PD_OVERRIDE_{name}", name.replace("_", "")):
+                patch.setenv(variable, str(folder / "AppData" / kind))
 
 
 def pytest_collection_finish():
@@ -67,7 +80,7 @@ def _session_home(tmp_path_factory, is_long):
         for name in list(os.environ):
             if name in AGENT_VARIABLES or name.startswith("XDG_"):
                 patch.delenv(name)
-        patch.setenv("HOME", str(folder := tmp_path_factory.mktemp("homes") / "shared"))
+        move_home(patch, folder := tmp_path_factory.mktemp("homes") / "shared")
         folder.mkdir()
         patch.setenv("TZ", "UTC")
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each command that a test runs compiles the package.
@@ -88,7 +101,7 @@ def _ctrl_c_reaches_commands():
 def home(_session_home, monkeypatch):
     # mktemp would list the folders of all earlier tests.
     folder = Path(tempfile.mkdtemp(dir=_session_home.parent, prefix="home"))
-    monkeypatch.setenv("HOME", str(folder))
+    move_home(monkeypatch, folder)
     return folder
 
 

@@ -17,7 +17,8 @@ from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
 from eventlog.model.arguments import public
 from eventlog.store.connection import SALVAGE_ADVICE, connect_read_only, connect_writable, explained
-from eventlog.store.drafts import draft_folder, sync
+from eventlog.store.drafts import draft_folder
+from eventlog.system import sync
 from projections import Projection
 from projections.erased import FOR_A_COPY
 from projections.projection import quote

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from eventlog.errors import BadInput, EventLogError
 from eventlog.log import EventLog
 from eventlog.model.times import now
 from eventlog.reports.deliveries import FailedDelivery, failure_path
+from eventlog.system import sync_file
 
 POLL_S = 0.25
 PAUSE_S = 5  # After a delivery, so that a busy agent does not cause a file or a commit for each message.
@@ -104,7 +106,7 @@ def _write_to_folder(folder: Path, note: str) -> None:
         with path.open("wb") as stream:
             stream.write(raw)
             stream.flush()
-            os.fsync(stream.fileno())
+            sync_file(stream.fileno())
 
 
 def _give_to_command(command: str, note: str) -> None:
@@ -116,7 +118,10 @@ def _give_to_command(command: str, note: str) -> None:
         try:
             process.communicate(note.encode(), COMMAND_S_MAX)
         except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
+            if sys.platform == "win32":
+                subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+            else:
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             raise EventLogError(f"the command was stopped after {COMMAND_S_MAX} seconds") from None
         if process.returncode:

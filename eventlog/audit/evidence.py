@@ -14,7 +14,7 @@ from eventlog.audit.merkle import BadProof, Tree, check_consistency, check_inclu
 from eventlog.audit.notes import SigningKey, from_base64, to_base64
 from eventlog.audit.related import speaks_of_others
 from eventlog.audit.verification import frontier_of, grow, refuse_damage, stored_tree
-from eventlog.audit.walk import Walk, snapshot, stored_at, sync, targets_of
+from eventlog.audit.walk import Walk, snapshot, stored_at, sync_commits, targets_of
 from eventlog.display import plural
 from eventlog.errors import BadInput, warn
 from eventlog.formats.event_lines import LINE_BYTES_MAX, EventLine, read_line, write_line
@@ -79,7 +79,7 @@ def prove(
         walk, tree = Walk(db), stored_tree(db)
         earlier = None if checkpoint is None else Checkpoint.parse(checkpoint)
         head = _head(db, walk, tree, earlier)
-        sync(log.path)
+        sync_commits(log.path)
         with_redactions = {each: [*_redactions_of(own.values(), walk), *own] for each, own in sessions.items()}
         for position in chain.from_iterable(with_redactions.values()):
             _check_before_proving(position, walk, tree, head)

@@ -17,7 +17,7 @@ from eventlog.audit.findings import PROBLEMS_LISTED_MAX, PastRedaction, Problem,
 from eventlog.audit.merkle import BadProof, Frontier, Tree
 from eventlog.audit.notes import SigningKey
 from eventlog.audit.refold import Refold
-from eventlog.audit.walk import Walk, snapshot, sync
+from eventlog.audit.walk import Walk, snapshot, sync_commits
 from eventlog.display import plural
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
@@ -104,7 +104,7 @@ def checkpoint(log: EventLog, *, key: SigningKey | None = None, checkpoint: str 
         if checkpoint is not None:
             tree = frontier_of(Checkpoint.parse(checkpoint), db, walk)
         grow(tree, walk)
-    sync(log.path)
+    sync_commits(log.path)
     return Checkpoint(origin_of(walk.log_id), tree.size, tree.root()).note(key)
 
 

@@ -1,6 +1,5 @@
 """One pass over the events, which trusts nothing in them and recomputes every hash."""
 
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -16,6 +15,7 @@ from eventlog.store.connection import connect_read_only, explained
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import SELECT_STORED
+from eventlog.system import sync
 
 _COLUMNS = (*Event._fields, "salt", "commitment", "leaf", "record")
 STORED_TYPES = (int, str, int, str, str, str | None, str, str, bytes, bytes, bytes, bytes | None)
@@ -45,11 +45,11 @@ def lenient_text(raw: bytes) -> str:
     return raw.decode(errors="surrogateescape")
 
 
-def sync(path: Path) -> None:
+def sync_commits(path: Path) -> None:
     """Put every commit on disk: after a power cut, a lost tail under a checkpoint would look like tampering."""
     # SQLite holds no lock on the WAL itself, so closing it drops none.
-    with suppress(FileNotFoundError), Path(f"{path}-wal").open("rb") as wal:
-        os.fsync(wal.fileno())
+    with suppress(FileNotFoundError):
+        sync(Path(f"{path}-wal"))
 
 
 class Redactions:

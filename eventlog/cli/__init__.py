@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from eventlog.cli.opening import db_option
-from eventlog.cli.streams import drop_unread_output, prepare_streams
+from eventlog.cli.streams import drop_unread_output, is_unread, prepare_streams
 from eventlog.display import printable
 from eventlog.errors import EventLogError
 from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
@@ -55,6 +55,14 @@ def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
 
 
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """On Windows, click would expand * and % in every argument: in SQL, and in the command given to `run`."""
+        return super().main(*arguments, **options, windows_expand_args=False)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        click.Command.format_options(self, ctx, formatter)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["began"] = time.perf_counter()
         _refuse_repeats(self, args)
@@ -100,10 +108,10 @@ class _Commands(click.Group):
             raise click.BadParameter(printable(error.cause), param_hint=f"--{error.field}") from None
         except EventLogError as error:
             raise click.ClickException(printable(str(error))) from None
-        except BrokenPipeError:  # The reader had enough, as `head` does.
-            drop_unread_output()
-            return None
         except OSError as error:
+            if is_unread(error):
+                drop_unread_output()
+                return None
             where = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(printable(f"{where}{error.strerror or error}")) from None
 

@@ -131,7 +131,7 @@ def agrees(question: str) -> bool:
     click.echo(question, nl=False, err=True)
     answer = sys.stdin.buffer.readline()
     if not answer and sys.stderr.isatty():  # Standard input carried the secret, so ask the terminal itself.
-        with Path(os.ttyname(sys.stderr.fileno())).open("rb") as terminal:
+        with Path("CONIN$" if sys.platform == "win32" else os.ttyname(sys.stderr.fileno())).open("rb") as terminal:
             answer = terminal.readline()
     elif not sys.stdin.isatty():
         click.echo(err=True)

@@ -1,19 +1,29 @@
 """Standard output and error, when nobody is left to read them."""
 
+import errno
 import io
 import os
 import sys
-from contextlib import suppress
 from typing import Any
+
+from eventlog.system import IS_WINDOWS
 
 
 class _Unheard(io.FileIO):
     """Drops what it can no longer deliver."""
 
     def write(self, data: Any) -> int:
-        with suppress(BrokenPipeError):
+        try:
             return super().write(data)
+        except OSError as error:
+            if not is_unread(error):
+                raise
         return len(data)
+
+
+def is_unread(error: OSError) -> bool:
+    """Whether the reader had enough, as `head` does. Windows then calls the write invalid."""
+    return isinstance(error, BrokenPipeError) or (IS_WINDOWS and error.errno == errno.EINVAL and not error.filename)
 
 
 def prepare_streams(*, stop_when_unread: bool) -> None:
@@ -23,6 +33,8 @@ def prepare_streams(*, stop_when_unread: bool) -> None:
     """
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
+        if IS_WINDOWS and isinstance(stream, io.TextIOWrapper):  # A pipe would get the ANSI code page.
+            stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
         if stream is None:  # The shell closed it.
             setattr(sys, name, io.TextIOWrapper(_Unheard(os.devnull, "w"), "utf-8"))
         elif (
@@ -32,7 +44,9 @@ def prepare_streams(*, stop_when_unread: bool) -> None:
         ):
             raw = io.BufferedWriter(_Unheard(stream.fileno(), "w", closefd=False))
             setattr(
-                sys, name, io.TextIOWrapper(raw, stream.encoding, stream.errors, line_buffering=stream.line_buffering)
+                sys,
+                name,
+                io.TextIOWrapper(raw, stream.encoding, stream.errors, "\n", line_buffering=stream.line_buffering),
             )
 
 

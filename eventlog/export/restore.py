@@ -1,6 +1,7 @@
 """Writing imported files back as they were."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
@@ -18,6 +19,7 @@ from eventlog.store.continuations import continued_sessions
 from eventlog.store.pruned import last_prune
 from eventlog.store.sources import Generation, record_number, sources_in
 from eventlog.store.store import Store
+from eventlog.system import IS_WINDOWS
 from projections import Filters
 from projections.origins import origin_of
 
@@ -106,6 +108,9 @@ def _target(folder: Path, name: str) -> Path:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or not path.parts:
         raise BadInput("its path does not lead into the folder")
+    # Windows also parts a path at a backslash, reads a colon as a drive or a stream, and has names for devices.
+    if IS_WINDOWS and any(re.search(r"[\\:]|[. ]$", part) or Path(part).is_reserved() for part in path.parts):
+        raise BadInput("its path has a name that Windows does not allow")
     if readable(name) != name:
         raise BadInput("its path holds a NUL or is not valid Unicode")
     parent = folder

@@ -5,10 +5,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import BinaryIO
 
-from eventlog.store.drafts import draft_folder, sync
+from eventlog.store.drafts import draft_folder
+from eventlog.system import private_file, sync, sync_file
 
 
 @contextmanager
@@ -19,31 +21,30 @@ def whole_file(path: Path, *, replace: bool = True) -> Iterator[BinaryIO]:
     """
     with ExitStack() as stack:
         with _blamed_on(path):
-            descriptor = None if replace else _nameless_file(path.parent)
-            draft = None
-            if descriptor is None:
+            file, draft = None if replace else _nameless_file(path.parent), None
+            if file is None:
                 draft = stack.enter_context(draft_folder(path.parent)) / "draft"
-                descriptor = os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600)
-            stack.callback(os.close, descriptor)
-        with os.fdopen(descriptor, "wb", closefd=False) as stream:
+                private_file(draft).close()
+                file = FileIO(draft, "w")
+            stack.enter_context(file)
+        with os.fdopen(file.fileno(), "wb", closefd=False) as stream:
             yield stream
         with _blamed_on(path):
-            os.fsync(descriptor)
+            sync_file(descriptor := file.fileno())
             if draft is None:
                 # Only when given a folder's descriptor does Python ask Linux to follow the link in /proc.
                 os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
-            elif replace:
-                draft.replace(path)
             else:
-                _move_if_free(draft, path)
+                file.close()  # Windows can't move a file that is open.
+                (Path.replace if replace else _move_if_free)(draft, path)
     sync(path.parent)
 
 
-def _nameless_file(folder: Path) -> int | None:
+def _nameless_file(folder: Path) -> FileIO | None:
     """A file that vanishes unless it is given a name, where Linux can make one. It costs less than a draft folder."""
     if sys.platform == "linux" and Path("/proc/self/fd").exists():
         with suppress(OSError):
-            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
+            return FileIO(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600), "w")
     return None
 
 

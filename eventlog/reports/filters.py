@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
+from eventlog.display import in_zone
 from eventlog.errors import BadInput
 from eventlog.patterns import Pattern
 from eventlog.reports.names import branches, project_labels, projects, tags, tools
@@ -65,7 +66,7 @@ def read_time(field: str, text: str | None, tz: tzinfo | None, *, through_the_da
             moment = datetime.combine(day + timedelta(through_the_day), time())
         except ValueError:
             moment = datetime.fromisoformat(word.upper())
-        return (moment if moment.tzinfo else moment.replace(tzinfo=tz)).astimezone(UTC).astimezone(tz)
+        return in_zone(in_zone(moment if moment.tzinfo else moment.replace(tzinfo=tz), UTC), tz)
     except (ValueError, OverflowError):
         examples = "2026-04-02, 2026-04-02T09:30, today, yesterday or 7d"
         raise BadFilter(field, f"{text!r} is not a day or time like {examples}") from None

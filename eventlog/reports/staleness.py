@@ -17,6 +17,7 @@ from typing import NamedTuple, Self
 from eventlog.store.locking import is_watched
 from eventlog.store.seen import SeenFile
 from eventlog.store.store import Store
+from eventlog.system import private_file
 
 REMEDY = "`eventlog import` catches up, and `eventlog setup` keeps it so"
 _DAY_S = 24 * 3600
@@ -39,7 +40,7 @@ class ImportNote(NamedTuple):
     def save(self, store: Store) -> None:
         """A reader that meets it half written only goes without it, once."""
         path = Path(f"{store.path}-imported")
-        path.touch(0o600)
+        private_file(path).close()
         path.write_text(json.dumps({"folders": dict(self.folders), "reached": self.reached}))
 
 
@@ -86,7 +87,7 @@ def _is_news(store: Store, path: Path, status: os.stat_result, read_at: float, u
     changed_at = status.st_mtime if path.name.endswith("-wal") else max(status.st_mtime, status.st_ctime)
     if not (read_at <= changed_at < until and status.st_size):
         return False
-    seen = SeenFile.of(path, status)
+    seen = SeenFile.of(path, path.stat())  # On Windows a listing leaves out part of the status.
     previous = seen.previous(store)
     if previous and not previous.signature:  # It was read within moments of being written.
         return changed_at > _last_written(store)

@@ -8,6 +8,7 @@ from eventlog.errors import StorageError
 from eventlog.store.forking import Connection
 from eventlog.store.locking import WAIT_S, WriterLock
 from eventlog.store.schema import APPLICATION_ID, FORMAT_VERSION
+from eventlog.system import private_file
 
 BUSY_TIMEOUT_S = WAIT_S
 CACHE_KIB = 16 * 1024  # Room for one batch of an import, so that no page is written twice.
@@ -57,7 +58,7 @@ def connect_read_only(path: Path) -> Connection:
 def connect_writable(path: Path) -> Connection:
     """A connection that creates the file if need be. The caller holds the writer lock."""
     if not path.exists():
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        private_file(path).close()
     return _connect(path, "mode=rw")
 
 

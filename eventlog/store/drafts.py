@@ -1,16 +1,24 @@
 """Somewhere to build a file. A copy of the log's content must not outlive the command that was making it."""
 
-import fcntl
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from eventlog.system import IS_WINDOWS, lock, make_private, private_file
+
 _PREFIX = "eventlog-unfinished-"
-_REMOVE_WHEN_TOLD = 'read -r line; rm -rf -- "$0"'  # `read` also returns when the other end of its pipe dies.
+_IN_USE = ".in-use"
+# Each waits for a line, or for the other end of its pipe to die.
+_REMOVE_WHEN_TOLD = (
+    [sys.executable, "-I", "-S", "-c", "import shutil, sys; sys.stdin.readline(); shutil.rmtree(sys.argv[1], True)"]
+    if IS_WINDOWS
+    else ["/bin/sh", "-c", f'PATH={os.defpath}; read -r line; rm -rf -- "$0"']
+)
 
 
 @contextmanager
@@ -20,34 +28,24 @@ def draft_folder(parent: Path) -> Iterator[Path]:
     One that survives a power cut is in plain sight, and the next draft in the same place removes it.
     """
     for abandoned in parent.glob(f"{_PREFIX}{'?' * 8}"):
-        with suppress(OSError), _locked(abandoned):
-            if any(abandoned.iterdir()):  # An empty one may be new, and not locked yet.
+        with suppress(OSError):
+            if _is_abandoned(abandoned):
                 shutil.rmtree(abandoned)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).absolute()
-    command = ["/bin/sh", "-c", _REMOVE_WHEN_TOLD, str(folder)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, env={"PATH": os.defpath}, start_new_session=True) as remover:
+    make_private(folder)
+    with subprocess.Popen([*_REMOVE_WHEN_TOLD, folder], stdin=subprocess.PIPE, start_new_session=True) as remover:
         try:
-            with _locked(folder, fcntl.LOCK_SH):
+            with private_file(folder / _IN_USE) as mark:
+                lock(mark, wait=True)
                 yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
             remover.communicate(b"\n")
 
 
-def sync(path: Path) -> None:
-    """Put a file, or a folder's list of files, on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _locked(folder: Path, how: int = fcntl.LOCK_EX | fcntl.LOCK_NB) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
-        os.close(descriptor)
+def _is_abandoned(folder: Path) -> bool:
+    """One that has no draft in it may be new, and not locked yet."""
+    if folder.is_symlink() or all(path.name == _IN_USE for path in folder.iterdir()):
+        return False
+    with private_file(folder / _IN_USE) as mark:
+        return lock(mark)

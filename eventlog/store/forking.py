@@ -8,7 +8,6 @@ So the child closes every connection that it inherited, which makes SQLite forge
 """
 
 import gc
-import os
 import sqlite3
 import threading
 from contextlib import ExitStack, closing
@@ -16,6 +15,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from eventlog.errors import StorageError
+from eventlog.system import on_fork, sqlite_uri
 
 OTHER_THREADS_WAIT_S = 5
 
@@ -34,7 +34,7 @@ class Connection(sqlite3.Connection):
 
     def __init__(self, path: Path, options: str, timeout_s: float) -> None:
         refuse_if_unusable(path)
-        self.path, self.uri = path, f"{path.as_uri()}?{options}"
+        self.path, self.uri = path, sqlite_uri(path, options)
         with _no_fork:
             super().__init__(self.uri, timeout=timeout_s, isolation_level=None, check_same_thread=False, uri=True)
             _open.add(self)
@@ -67,7 +67,7 @@ def _before_fork() -> None:
         # The last connection to close tidies up the write-ahead log, unless it is read-only. The child must not
         # tidy up with the parent's outdated view of the file, so it closes this one last.
         try:
-            last = _until_forked.enter_context(closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)))
+            last = _until_forked.enter_context(closing(sqlite3.connect(sqlite_uri(path, "mode=ro"), uri=True)))
             last.execute("PRAGMA schema_version").fetchall()
         except sqlite3.Error:
             _busy_at_fork.add(path)
@@ -109,4 +109,4 @@ def _never_close(connection: Connection) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
+on_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

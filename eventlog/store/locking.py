@@ -1,17 +1,16 @@
 """Making writers take turns, with a limit on how long each waits."""
 
-import fcntl
-import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from weakref import WeakSet
 
 from eventlog.errors import WriterBusy, warn
+from eventlog.system import lock, on_fork, private_file, unlock
 
 WAIT_S = 60
 SILENT_WAIT_S = 2
@@ -35,17 +34,17 @@ class WriterLock:
         return _lock_file(f"{self._path}-lock")
 
     def __enter__(self) -> None:
-        if not self._try():
+        if not lock(self._file):
             with self._queued() as succeeds_within:
                 self._wait(succeeds_within)
 
     def __exit__(self, *_: object) -> None:
         if not self._file.closed:
-            fcntl.flock(self._file, fcntl.LOCK_UN)
+            unlock(self._file)
 
     def take_unless_stuck(self) -> None:
         """Take the lock until `close()`, or go on without it after a short wait."""
-        if not self._try():
+        if not lock(self._file):
             with self._queued() as succeeds_within:
                 succeeds_within(min(self._wait_s, SILENT_WAIT_S))
 
@@ -75,23 +74,16 @@ class WriterLock:
             connection.execute(f"PRAGMA busy_timeout = {WAIT_S * 1000}")
         return results[0]
 
-    def _try(self) -> bool:
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
     @contextmanager
     def _queued(self) -> Iterator[Callable[[float], bool]]:
         """Join the queue for the lock. Yields a function that waits some seconds for our turn.
 
-        flock has no timeout, and polling would starve us behind a busy writer, so a thread does the waiting.
+        A lock has no timeout, and polling would starve us behind a busy writer, so a thread does the waiting.
         """
         file, is_taken, is_decided = self._open(), threading.Event(), threading.Event()
 
         def block() -> None:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            lock(file, wait=True)
             is_taken.set()
             is_decided.wait()
             if not is_kept:  # We gave up, so pass the lock on.
@@ -127,21 +119,18 @@ class WriterLock:
 def watching(path: Path) -> Iterator[None]:
     """Show that a watcher of this log is running. The system lets go of the lock however the process ends."""
     with _lock_file(f"{path}-watch") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
+        lock(file, shared=True, wait=True)
         yield
 
 
 def is_watched(path: Path) -> bool:
-    try:
-        with FileIO(f"{path}-watch") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+    with suppress(OSError), FileIO(f"{path}-watch") as file:
+        return not lock(file)
     return False
 
 
 def _lock_file(name: str) -> FileIO:
-    file = FileIO(name, "a", opener=lambda path, flags: os.open(path, flags, 0o600))
+    file = private_file(Path(name))
     _lock_files.add(file)
     return file
 
@@ -152,4 +141,4 @@ def _close_in_child() -> None:
         file.close()
 
 
-os.register_at_fork(after_in_child=_close_in_child)
+on_fork(after_in_child=_close_in_child)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from eventlog.errors import StorageError
 from eventlog.model.masking import INVISIBLE
 from eventlog.store.locking import WAIT_S
+from eventlog.system import private_file
 
 SUFFIX = "-private"
 
@@ -111,7 +112,7 @@ class PrivateFile:
     @contextmanager
     def changing(self) -> Iterator["Changes"]:
         """The caller holds the log's writer lock. It commits before the log does, since too much here does no harm."""
-        os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+        private_file(self.path).close()
         with self._explained(), closing(sqlite3.connect(self.path, WAIT_S, isolation_level=None)) as db:
             db.executescript(_SCHEMA)
             db.execute("INSERT INTO key SELECT ? WHERE NOT EXISTS (SELECT 1 FROM key)", (os.urandom(32),))

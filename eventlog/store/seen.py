@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventlog.store.store import Store
+from eventlog.system import IS_WINDOWS
 
 # A file written this recently could change again without its times changing.
 _SETTLED_AFTER_NS = 2 * 10**9
@@ -27,7 +28,8 @@ class SeenFile(NamedTuple):
 
     @classmethod
     def of(cls, path: Path, status: os.stat_result) -> "SeenFile":
-        is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_AFTER_NS
+        changed_ns = status.st_mtime_ns if IS_WINDOWS else status.st_ctime_ns  # There, ctime is when it was made.
+        is_settled = time.time_ns() - changed_ns > _SETTLED_AFTER_NS
         signature = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         return cls(path_hash(path), signature if is_settled else "")
 

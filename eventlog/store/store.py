@@ -24,6 +24,7 @@ from eventlog.store.locking import WAIT_S, WriterLock
 from eventlog.store.private import SUFFIX, PrivateFile
 from eventlog.store.rows import SealedEvent, StoredEvent
 from eventlog.store.schema import FORMAT_VERSION, migrate
+from eventlog.system import make_private
 
 # Reads go a page at a time, so that a slow reader blocks no other thread and lets SQLite empty the WAL.
 PAGE_EVENTS_MAX = 500
@@ -94,6 +95,8 @@ class Store:
                     migrate(connection)
             connection.execute("PRAGMA schema_version").fetchall()  # The first read creates the write-ahead log.
             self._opened_files = self._files()
+            for suffix in ("-wal", "-shm"):
+                make_private(Path(f"{self.path}{suffix}"))
         self._writer_lock = lock
         return connection
 

@@ -6,6 +6,7 @@ import sys
 from contextlib import closing, contextmanager
 
 from eventlog import ConversationMessage, import_transcripts
+from eventlog.system import IS_WINDOWS
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, write
 
 SECRET = "zq7wombatx9kettle41"
@@ -51,6 +52,9 @@ def tamper(path, script):
 
 def files_of(path):
     """The bytes of a log and its side files. Another process reads them, so that this one keeps its locks."""
+    if IS_WINDOWS:  # There a lock belongs to one handle, and nobody can read what it covers.
+        files = [file for file in path.parent.glob(f"{path.name}*") if not file.name.endswith(("-shm", "-lock"))]
+        return b"".join(file.read_bytes() for file in files)
     return subprocess.run(["cat", *path.parent.glob(f"{path.name}*")], capture_output=True, check=True).stdout
 
 

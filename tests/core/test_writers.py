@@ -1,13 +1,12 @@
 """Other processes: forked children, stopped writers, and programs that meddle with the file."""
 
-import fcntl
 import sqlite3
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
-from eventlog import ConversationMessage, EventLog, StorageError, verify
+from eventlog import ConversationMessage, EventLog, StorageError, system, verify
 from tests.audit.support import python
 from tests.audit.test_faults import with_room
 from tests.support import jsonl, message
@@ -117,7 +116,7 @@ def test_an_append_to_a_deleted_file_is_an_error(log, suffix):
 @contextmanager
 def stopped_writer(path):
     with Path(f"{path}-lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        system.lock(lock, wait=True)
         yield
 
 

@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -41,5 +42,5 @@ def command(port: int, **options: Any) -> None:
         click.echo("\n".join(f"export {name}={address}" for name, address in proxy.base_urls.items()))
         warn("Set these where your program runs. Ctrl-C stops the proxy.")
         while True:
-            signal.pause()
+            time.sleep(3600)
     print_summary(recording, "A program that ignores the base-URL variables goes round the proxy.")

@@ -1,6 +1,7 @@
 import logging
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,8 +23,11 @@ if TYPE_CHECKING:
     from eventlog.adapters.proxy.server import Proxy
     from eventlog.recording.recording import Recording
 
-_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+if sys.platform == "win32":
+    _FROM_THE_KEYBOARD = _PASSED_ON = (signal.SIGINT, signal.SIGBREAK)
+else:
+    _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+    _PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _HOSTS_SHOWN_MAX = 10
 _NO_CALL = "Name your model's host with --host or, for a client that ignores proxies, use --base-urls."
 
@@ -169,7 +173,9 @@ def _run(program: Sequence[str], environment: Mapping[str, str]) -> int:
     # A signal that is ignored, as under nohup, stays so for the program.
     handlers = {n: signal.signal(n, pass_on) for n in _PASSED_ON if signal.getsignal(n) != signal.SIG_IGN}
     try:
-        child = subprocess.Popen(program, env=environment, close_fds=False)
+        # By itself, Windows would not find the .cmd files that npm installs.
+        found = shutil.which(program[0]) if sys.platform == "win32" else None
+        child = subprocess.Popen([found or program[0], *program[1:]], env=environment, close_fds=False)
         for number in early:
             child.send_signal(number)
         code = child.wait()
@@ -183,6 +189,8 @@ def _run(program: Sequence[str], environment: Mapping[str, str]) -> int:
 
 
 def _has_the_keyboard() -> bool:
+    if sys.platform == "win32":  # Only a console sends these, and to all of its programs.
+        return True
     try:
         with Path("/dev/tty").open("rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

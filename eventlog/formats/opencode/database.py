@@ -27,6 +27,7 @@ from eventlog.formats.drafts import COPY
 from eventlog.formats.opencode.parts import is_settled
 from eventlog.formats.opencode.session import OpenCode, chain_to
 from eventlog.model.fields import Record, objects, required, text_at
+from eventlog.system import sqlite_uri
 
 FILE_NAMES = ("opencode.db", "opencode-*.db")
 BUSY_TIMEOUT_S = 10
@@ -108,7 +109,7 @@ def chosen_database() -> Path | None:
 def _reading(path: Path) -> Iterator[sqlite3.Connection]:
     """One consistent view of the database. It takes no lock that a writer would wait for."""
     try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", BUSY_TIMEOUT_S, uri=True)) as db:
+        with closing(sqlite3.connect(sqlite_uri(path.absolute(), "mode=ro"), BUSY_TIMEOUT_S, uri=True)) as db:
             db.row_factory, db.text_factory = sqlite3.Row, partial(bytes.decode, errors="replace")
             db.execute("BEGIN")
             yield db
