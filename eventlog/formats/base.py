@@ -1,20 +1,25 @@
 """What an agent's module provides: its transcript formats, and the folders in which it writes them."""
 
+import json
 import os
+import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import MINYEAR, UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from eventlog.formats.tools import Tool
-from eventlog.model.fields import Record, objects
+from eventlog.model.fields import Record, objects, text_at
 from eventlog.model.payloads import DamagedRecord, OtherRecord, Payload
 from eventlog.model.times import is_timestamp, timestamp
 
 # An epoch number above this is in milliseconds: as seconds it would be past the year 5000.
 _EPOCH_SECONDS_MAX = 10**11
 _KIND_LENGTH_MAX = 80
+_TEXT_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
 class Draft(NamedTuple):
@@ -58,6 +63,8 @@ class Format:
     shares_ids: ClassVar[bool] = False
     # The kinds of `record` event that hide nothing of the conversation or its cost. A * stands for any text.
     harmless: ClassVar[Sequence[str]] = ()
+    # For a database: the tables that are read, or that only sound as if they held sessions. `status` names any other.
+    known_tables: ClassVar[Sequence[str]] = ()
 
     def __init__(self, session_id: str, path: Path) -> None:
         self.session_id = session_id
@@ -154,6 +161,9 @@ class Folder(NamedTuple):
     path: Path  # Absolute.
     patterns: Sequence[str] | None = None  # A * stays within one name. None if any file may be a transcript.
     root: Path | None = None  # The folder to restore to, if that is not `path`. The log keeps paths from there.
+    # Paths in it that hold no conversations, though they may look so. `status` names any other. A * crosses folders.
+    others: Sequence[str] = ()
+    is_redundant: Callable[[Path], bool] | None = None  # Whether the agent has a fuller copy of a file's session.
 
 
 class Agent(NamedTuple):
@@ -170,3 +180,22 @@ class Agent(NamedTuple):
 def folder_from_environment(variable: str) -> Path | None:
     value = os.environ.get(variable)
     return Path(value).expanduser().absolute() if value else None
+
+
+def folder_from_settings(file: Path, *keys: str) -> Path | None:
+    """The folder that an agent's settings name. They are JSON, perhaps with comments. Nothing else of them is kept."""
+    with suppress(OSError, ValueError, RuntimeError):
+        settings = json.loads(_TEXT_OR_COMMENT.sub(r"\1", file.read_text("utf-8-sig")))
+        if value := text_at(settings, *keys):
+            return Path(os.path.expandvars(value)).expanduser().absolute()
+    return None
+
+
+def editor_storage(editor: str) -> Path:
+    """Where VS Code, or an editor that is built on it, keeps its own data and that of its extensions."""
+    usual = {
+        "darwin": Path.home() / "Library/Application Support",
+        "win32": folder_from_environment("APPDATA") or Path.home() / "AppData/Roaming",
+    }
+    settings = usual.get(sys.platform) or folder_from_environment("XDG_CONFIG_HOME") or Path.home() / ".config"
+    return settings / editor / "User/globalStorage"

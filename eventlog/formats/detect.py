@@ -9,7 +9,7 @@ from eventlog.errors import BadInput
 from eventlog.formats.base import Format
 from eventlog.formats.registry import FORMATS
 from eventlog.formats.strangers import refuse_by_content, refuse_by_folder
-from eventlog.formats.tiling import has_bare_cr_endings, is_blank, next_tile, read_record, tiles
+from eventlog.formats.tiling import has_bare_cr_endings, is_blank, next_tile, read_record, spliced_records, tiles
 from eventlog.model.fields import Record
 
 # A transcript can open with damaged lines, or with kinds of line that say nothing about its format.
@@ -53,8 +53,10 @@ def records(stream: BinaryIO, layout: str, limit: int | None = None) -> Iterator
         try:
             record = read_record(raw, layout)
         except BadInput:
-            continue
-        yield record
+            spliced, is_all = spliced_records(raw) if layout == "lines" else ([], False)
+            yield from spliced if is_all else ()
+        else:
+            yield record
 
 
 def _recognise(record: Record, layout: str) -> type[Format] | None:

@@ -311,9 +311,8 @@ def _shared_length(first: Iterable[str], second: Iterable[str | None]) -> int:
 
 def _folders() -> list[Folder]:
     home = folder_from_environment("GEMINI_CLI_HOME") or Path.home()
-    return [
-        Folder(home / name, _PATTERNS) for name in (".gemini/tmp", ".cache/.gemini/tmp")
-    ]  # The second is its sandbox's.
+    names = (".gemini/tmp", ".cache/.gemini/tmp")  # The second is its sandbox's.
+    return [Folder(home / name, _PATTERNS, others=("*/tool-outputs", "*/logs", "*/logs.json")) for name in names]
 
 
 _TOOLS = {

@@ -18,6 +18,7 @@ _OPENAI_ROLES = ("system", "developer", "tool", "function")
 
 class _MessageArray(Format):
     layout = "document"
+    revision = 2
     api: ClassVar[Api]
 
     @classmethod
@@ -68,7 +69,7 @@ def _api_of(request: Record) -> Api | None:
     key = next((key for key in ("messages", "input", "contents") if isinstance(request.get(key), list)), None)
     forms = [form for form in request[key] if isinstance(form, dict)] if key else []
     if any(isinstance(form.get("parts"), list) and "content" not in form for form in forms):
-        return GEMINI if key != "input" and all(form.get("role", "user") in _GEMINI_ROLES for form in forms) else None
+        return GEMINI if key != "input" and all(map(_is_gemini_content, forms)) else None
     messages = list(filter(_is_message, forms))
     if not messages or key == "contents":
         return None
@@ -79,6 +80,12 @@ def _api_of(request: Record) -> Api | None:
     if key == "input" or (kinds | item_kinds).intersection(_RESPONSES_KINDS):
         return RESPONSES
     return _anthropic_or_openai(request, messages, kinds)
+
+
+def _is_gemini_content(form: Record) -> bool:
+    """Other programs have `parts` too, but give each a `type`."""
+    parts = form["parts"] if isinstance(form.get("parts"), list) else []
+    return form.get("role", "user") in _GEMINI_ROLES and not any(text_at(part, "type") for part in parts)
 
 
 def _is_message(form: Any) -> bool:

@@ -9,7 +9,7 @@ import attrs
 
 from eventlog.apis.content import as_text, blocks_of, result_of
 from eventlog.apis.counters import counter, has_counters
-from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment, other_record
+from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment, folder_from_settings, other_record
 from eventlog.formats.branches import Branches
 from eventlog.formats.drafts import COPY, Facts, as_copies, injected, microdollars, timed, typed_command, whole_number
 from eventlog.formats.tools import acts_on
@@ -30,11 +30,14 @@ from eventlog.model.payloads import ApiError, Compaction, Repeat, Retraction, Ti
 _COUNTERS = ("input", "output", "cacheWrite", "cacheRead")  # In the order of TokenUsage. They never overlap.
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,9})\s*\Z")
 _STATUS = re.compile(r"[45]\d\d\b")
+_SESSION_NAME = re.compile(r"\d{4}-\d\d-\d\dT[\d-]+Z_(.+)")
+_FOLDERS_DEEP_MAX = 8  # Each subagent of a subagent adds up to three.
 _SHELLS = ("bash", "powershell")
 
 
 class Pi(Format):
     name = "pi"
+    revision = 2
     harmless = (
         COPY,
         "model_change",
@@ -42,6 +45,7 @@ class Pi(Format):
         "label",
         "custom",
         "session_info",
+        "title",
         "context_edit/removal",
         "message/system",
     )
@@ -61,12 +65,16 @@ class Pi(Format):
 
     @classmethod
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
-        header = next(records, {})
+        header = next((record for record in records if record.get("type") != "title"), {})
         return text_at(header, "id") if header.get("type") == "session" else None
 
     @classmethod
     def home(cls, path: Path) -> Path:
-        return path.parent.parent if path.parent.name.startswith("--") else path.parent
+        return next((folder for folder in path.parents if folder.name.startswith("--")), path).parent
+
+    def companions(self) -> Iterable[Path]:
+        folder = self.path.with_suffix("")
+        return [folder] if _SESSION_NAME.fullmatch(folder.name) and folder.is_dir() else []
 
     def parse(self, record: Record) -> list[Draft]:
         occurred_at = self.time(record.get("timestamp"))
@@ -75,7 +83,13 @@ class Pi(Format):
             parent = PureWindowsPath(text_at(record, "parentSession") or text_at(record, "branchedFrom") or "").stem
             self._forked_at = occurred_at if parent else None
             forked_from = parent.partition("_")[2] or parent
-            return timed(self._facts.update(project=text_at(record, "cwd"), forked_from=forked_from), occurred_at)
+            facts = self._facts.update(
+                project=text_at(record, "cwd"), forked_from=forked_from, parent_session_id=_started_by(self.path)
+            )
+            return timed(facts, occurred_at)
+        if record.get("type") == "title":  # Some builds of pi keep it on a line before the header.
+            title = text_at(record, "title")
+            return [Draft(Title(title, generated=record.get("source") != "user"))] if title else []
         entry_id = text_at(record, "id")
         own: Iterable[Draft] = list(self._entry(record, entry_id))
         if self._forked_at and occurred_at and occurred_at < self._forked_at:
@@ -179,6 +193,11 @@ class Pi(Format):
             yield Draft(UsageReport(usage=usage, model=text_at(record, "model") or self._model, response_key=key))
 
 
+def _started_by(path: Path) -> str | None:
+    """Extensions keep a subagent's file somewhere under a folder that is named as its parent's file is."""
+    return next((found[1] for folder in path.parents if (found := _SESSION_NAME.fullmatch(folder.name))), None)
+
+
 def _read_usage(record: Record) -> TokenUsage | None:
     usage = optional(record, "usage", dict)
     if not usage or not has_counters(usage, *_COUNTERS):
@@ -214,9 +233,12 @@ def _result(message: Record, blocks: tuple[ContentBlock, ...]) -> ToolResultBloc
 
 
 def _folders() -> list[Folder]:
-    usual = (folder_from_environment("PI_CODING_AGENT_DIR") or Path.home() / ".pi/agent") / "sessions"
-    chosen = folder_from_environment("PI_CODING_AGENT_SESSION_DIR")
-    return [Folder(usual, ("*/*.jsonl",)), *([Folder(chosen, ("*.jsonl",))] if chosen else [])]
+    home = folder_from_environment("PI_CODING_AGENT_DIR") or Path.home() / ".pi/agent"
+    chosen = [folder_from_environment("PI_CODING_AGENT_SESSION_DIR")]
+    chosen += [folder_from_settings(file, "sessionDir") for file in (home / "settings.json", Path(".pi/settings.json"))]
+    own = ("*.jsonl", *(f"*Z_*/{'*/' * depth}*.jsonl" for depth in range(_FOLDERS_DEEP_MAX)))
+    by_project = Folder(home / "sessions", tuple(f"*/{pattern}" for pattern in own))
+    return [by_project, *(Folder(folder, own) for folder in chosen if folder and folder != by_project.path)]
 
 
 _TOOLS = {

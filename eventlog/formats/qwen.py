@@ -10,11 +10,11 @@ import attrs
 from eventlog.apis.content import as_text, result_of
 from eventlog.apis.counters import counter, disjoint_usage, has_counters
 from eventlog.apis.gemini.content import output_of, parts_of, read_parts
-from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment, other_record
+from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment, folder_from_settings, other_record
 from eventlog.formats.branches import Branches
 from eventlog.formats.claude_code.files import subagent_session_id
 from eventlog.formats.drafts import COPY, Facts, as_copies, timed, whole_number
-from eventlog.formats.tools import acts_on
+from eventlog.formats.tools import actions_of, acts_on
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import (
     ContentBlock,
@@ -25,7 +25,7 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-from eventlog.model.payloads import ApiError, Compaction, SessionDetails, Title, UsageReport
+from eventlog.model.payloads import ActionKind, ApiError, Compaction, SessionDetails, Title, UsageReport
 
 _PATTERNS = ("*/chats/*.jsonl", "*/chats/archive/*.jsonl", "*/subagents/*/agent-*.jsonl", "*/subagents/*/*.meta.json")
 # The prompt, the output, the thoughts, the cache read and the total: on a message, and on a telemetry line.
@@ -251,8 +251,18 @@ def _result(response: Record, outcome: Record) -> ToolResultBlock:
 
 
 def _folders() -> list[Folder]:
-    chosen = folder_from_environment("QWEN_RUNTIME_DIR") or folder_from_environment("QWEN_HOME")
-    return [Folder((chosen or Path.home() / ".qwen") / "projects", _PATTERNS)]
+    home = folder_from_environment("QWEN_HOME") or Path.home() / ".qwen"
+    settings = (home / "settings.json", Path(".qwen/settings.json"))
+    chosen = [folder_from_settings(file, "advanced", "runtimeOutputDir") for file in settings]
+    # Chats from before a setting was made stay where they were.
+    folders = [folder_from_environment("QWEN_RUNTIME_DIR"), *chosen, home]
+    return [Folder(folder / "projects", _PATTERNS, others=("*/chats/*.json",)) for folder in folders if folder]
+
+
+def _deferred_call(call: Any) -> Iterable[tuple[ActionKind, str | None]]:
+    """The model reaches the tools that it seldom needs through one that takes their name and their arguments."""
+    tool = _TOOLS.get(text_at(call, "name") or "")
+    return actions_of([tool], as_text(call.get("arguments"))) if tool else ()
 
 
 _TOOLS = {
@@ -269,5 +279,5 @@ AGENT = Agent(
     _folders,
     credentials=("oauth_creds.json",),
     resume="qwen --resume {id}",
-    tools=_TOOLS,
+    tools=_TOOLS | {"tool_call": _deferred_call},
 )

@@ -1,6 +1,6 @@
 """The agents whose transcripts can be imported. To add one, write its module and name it here."""
 
-from eventlog.formats import atif, claude_code, claw, codex, copilot, gemini, minicc, opencode, pi, plain, qwen
+from eventlog.formats import atif, claude_code, claw, cline, codex, copilot, cursor, gemini, minicc, opencode, pi, plain, qwen
 from eventlog.formats.base import Agent
 from eventlog.formats.message_arrays import MESSAGE_ARRAYS
 from eventlog.formats.tools import actions_of
@@ -13,12 +13,16 @@ AGENTS = (
     gemini.AGENT,
     copilot.AGENT,
     opencode.AGENT,
+    opencode.KILO,
+    cline.AGENT,
+    cline.ROO,
     pi.AGENT,
     qwen.AGENT,
     minicc.AGENT,
     claw.AGENT,
     plain.AGENT,
     claude_code.AGENT,
+    cursor.AGENT,
     Agent("API messages", MESSAGE_ARRAYS),
 )
 FORMATS = tuple(each for agent in AGENTS for each in agent.formats)

@@ -11,7 +11,6 @@ from eventlog.model.fields import Record
 _IFLOW_SESSION = re.compile(r"session-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _BY_FOLDERS = {
     (".codebuddy", "projects"): "CodeBuddy",
-    (".cursor", "projects"): "Cursor",
     (".factory", "sessions"): "Droid",
     (".iflow", "projects"): "iFlow",
     (".openclaw", "agents"): "OpenClaw",
@@ -29,6 +28,8 @@ def refuse_by_content(record: Record) -> None:
     match record:
         case {"type": "session_start", "id": str()}:
             raise _refusal("Droid")
+        case {"v": int(), "id": str(thread_id), "messages": list()} if thread_id.startswith("T-"):
+            raise _refusal("Amp")
         case {"sessionId": str(), "providerData": dict()}:
             raise _refusal("CodeBuddy")
         case {"parentUuid": _, "sessionId": str(session_id)} if _IFLOW_SESSION.fullmatch(session_id):

@@ -27,7 +27,7 @@ def _folders() -> list[Folder]:
     config = folder_from_environment("XDG_CONFIG_HOME") or Path.home() / ".config"
     chosen = folder_from_environment("CLAUDE_CONFIG_DIR")
     homes = [chosen] if chosen else [Path.home() / ".claude", config / "claude"]
-    return [Folder(home / "projects", _PATTERNS) for home in homes]
+    return [Folder(home / "projects", _PATTERNS, others=("*/sessions-index.json",)) for home in homes]
 
 
 _TOOLS = {

@@ -52,6 +52,11 @@ _INJECTED_OPENINGS = (
     "<task-notification>",
     "[Request interrupted by user",
 )
+# Lines that no other agent writes. A session that was closed at once has nothing else.
+_OWN_KINDS = """
+    file-history-snapshot queue-operation last-prompt permission-mode custom-title ai-title agent-name agent-color
+    agent-setting pr-link bridge-session worktree-state cost-state
+""".split()  # noqa: SIM905
 # Bookkeeping, notices for the screen, and lines that only change how later ones are read.
 _HARMLESS = """
     user assistant progress summary custom-title ai-title agent-name agent-color agent-setting tag mode permission-mode
@@ -70,7 +75,7 @@ _HARMLESS_ATTACHMENTS = """
 
 class ClaudeCode(Format):
     name = "claude-code"
-    revision = 2
+    revision = 3
     harmless = (*_HARMLESS.split(), *(f"attachment/{kind}" for kind in _HARMLESS_ATTACHMENTS.split()))
 
     def __init__(self, session_id: str, path: Path) -> None:
@@ -79,11 +84,14 @@ class ClaudeCode(Format):
 
     @classmethod
     def recognises(cls, record: Record) -> bool:
-        if not isinstance(record.get("type"), str):
-            return False
-        return any(key in record for key in ("sessionId", "parentUuid", "leafUuid", "snapshot")) or (
-            record["type"] in ("user", "assistant") and text_at(record, "message", "role") is not None
-        )
+        match record:
+            case {"type": "user" | "assistant", "message": {"role": str(), "content": _}}:
+                return True
+            case {"type": str(), "parentUuid": _, "sessionId": _} | {"type": "summary", "leafUuid": _}:
+                return True
+            case {"type": str(kind)} if kind in _OWN_KINDS:
+                return "sessionId" in record or "snapshot" in record
+        return False
 
     @classmethod
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
@@ -190,7 +198,8 @@ class _Thread:
             case {"type": "user"}:
                 yield from self._user(record, required(record, "message", dict).get("content"))
             case {"type": "attachment", "attachment": {"type": "queued_command", "commandMode": "prompt"}}:
-                yield self._message(record, "user", read_content(record["attachment"].get("prompt")))
+                queued = read_content(record["attachment"].get("prompt"))
+                yield self._message(record, "user", queued, injected=_opening(queued).startswith(_INJECTED_OPENINGS))
             case {"type": "api-request" | "api-request-shape"} | {
                 "type": "attachment",
                 "attachment": {"type": "prompt_snapshot"},
@@ -242,7 +251,7 @@ class _Thread:
 
     def _user(self, record: Record, content: Any) -> Iterator[Payload]:
         blocks = tuple(self._completed(block, record) for block in read_content(content))
-        opening = next((block.text.lstrip() for block in blocks if isinstance(block, TextBlock)), "")
+        opening = _opening(blocks)
         flagged = bool(record.get("isMeta") or record.get("isCompactSummary"))
         role = role_of("user", blocks)
         injected = role == "user" and (flagged or opening.startswith(_INJECTED_OPENINGS))
@@ -341,6 +350,10 @@ class _Thread:
         if spilled := _SPILLED.match(block.output):
             block = attrs.evolve(block, spill=spill_name(self._parent or self.session_id, spilled[1]))
         return with_outcome(block, record)
+
+
+def _opening(blocks: Iterable[ContentBlock]) -> str:
+    return next((block.text.lstrip() for block in blocks if isinstance(block, TextBlock)), "")
 
 
 def _has_settings_for(recent: Sequence[Record], new: Sequence[Record]) -> bool:

@@ -10,7 +10,8 @@ from eventlog.formats.tools import acts_on, patches, with_patches
 
 def _folders() -> list[Folder]:
     home = folder_from_environment("CODEX_HOME") or Path.home() / ".codex"
-    return [*(Folder(home / name, PATTERNS, root=home) for name in FOLDER_NAMES), Folder(home, (INDEX_NAME,))]
+    names = Folder(home, (INDEX_NAME,), others=("*",))
+    return [*(Folder(home / name, PATTERNS, root=home) for name in FOLDER_NAMES), names]
 
 
 # The commands inside an `exec` script are action events, which the rollout's parser gives.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import attrs
 
+from eventlog.apis.counters import is_billed_search
 from eventlog.apis.counters import tier_of
 from eventlog.apis.responses.items import read_item
 from eventlog.formats.base import Draft, Format, other_record
@@ -67,7 +68,7 @@ _HARMLESS_ITEMS = """
 
 class Codex(Format):
     name = "codex"
-    revision = 2
+    revision = 3
     harmless = (
         *("", "session_meta", "turn_context", "world_state", "inter_agent_communication_metadata", "reasoning"),
         *("response_item/reasoning", "response_item/ghost_snapshot"),
@@ -81,6 +82,7 @@ class Codex(Format):
         self._thread_id = self._root_id = session_id
         self._copied: CopiedHistory | None = None
         self._meter = Meter()
+        self._searches = 0  # Those of the call whose usage is still to come.
         self._model: str | None = None
         self._tier: str | None = None
         self._settings, self._commands = Settings(), Commands()
@@ -215,7 +217,8 @@ class Codex(Format):
 
     def _report(self, report: UsageReport) -> UsageReport:
         self._has_usage = True
-        usage = report.usage and attrs.evolve(report.usage, tier=self._tier)
+        usage = report.usage and attrs.evolve(report.usage, tier=self._tier, web_searches=self._searches or None)
+        self._searches = 0
         model = report.model or self._model
         return attrs.evolve(report, usage=usage, model=model, inherited=self._is_copy, subagent=self._is_subagent)
 
@@ -244,6 +247,7 @@ class Codex(Format):
             return
         message = _read(item, inherited=self._is_copy, subagent=self._is_subagent)
         after: list[Payload] = []
+        self._searches += is_billed_search(item)
         if kind == "web_search_call" and not self._is_copy:
             after += web_actions(text_at(item, "id") or f"{self.path.stem} {self._message_count}", item)
         if kind == "agent_message" and not (self._is_copy or self._has_task) and (task := _TASK.match(message.text)):

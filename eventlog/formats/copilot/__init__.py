@@ -11,7 +11,8 @@ _PATTERNS = ("*/events.jsonl", "*/workspace.yaml", "*.jsonl")  # Early versions 
 
 
 def _folders() -> list[Folder]:
-    return [Folder((folder_from_environment("COPILOT_HOME") or Path.home() / ".copilot") / "session-state", _PATTERNS)]
+    home = folder_from_environment("COPILOT_HOME") or Path.home() / ".copilot"
+    return [Folder(home / "session-state", _PATTERNS, others=("*/session.db", "*/files", "*/rewind-*", "*/checkpoints"))]
 
 
 _TOOLS = {

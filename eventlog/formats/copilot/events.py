@@ -33,6 +33,7 @@ _FORKED_FROM = re.compile(r"Forked from .*?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a
 
 class Copilot(Format):
     name = "copilot-cli"
+    revision = 2
     harmless = (
         COPY,
         "abort",
@@ -147,10 +148,10 @@ class Copilot(Format):
             case "assistant.message":
                 blocks = tuple(self._blocks(data))
                 call = self._call(line, data)
-                self._meter.expect(
+                usage = self._meter.expect(
                     Draft(UsageReport(**call), line.occurred_at, line.session_id), counter(data, "outputTokens")
                 )
-                yield Draft(ConversationMessage("assistant", blocks, **fields | call))
+                yield Draft(ConversationMessage("assistant", blocks, usage, **fields | call))
             case "tool.user_requested" if command := text_at(data, "arguments", "command"):
                 self._typed[required(data, "toolCallId", str)] = command
                 self._tools[data["toolCallId"]] = text_at(data, "toolName") or ""
@@ -185,9 +186,10 @@ class Copilot(Format):
                 self._meter.count(report, is_compaction=True)
                 yield Draft(report)
             case "session.shutdown":
-                yield from self._meter.settle(data)
+                shares, totals = self._meter.settle(data)
+                yield from shares
                 # A fork's totals take in its parent's calls, so they can't be compared with ours.
-                if not self._is_fork and (totals := self._meter.reported(data)).models:
+                if not self._is_fork and totals.models:
                     yield Draft(totals)
 
     def _call(self, line: "_Line", data: Record) -> dict[str, Any]:

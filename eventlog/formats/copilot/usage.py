@@ -3,9 +3,8 @@
 Newer versions record the usage of each call. Older ones record only a call's output, and the session's totals on exit.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import reduce
 
 import attrs
 
@@ -27,79 +26,77 @@ def read_usage(counts: Record) -> TokenUsage | None:
     return disjoint_usage(prompt, output, cache_read=read, cache_write=written)
 
 
-class _Unmetered(NamedTuple):
-    draft: Draft  # A UsageReport without usage.
-    output_tokens: int
+@attrs.define
+class _Call:
+    draft: Draft  # Where and when it was made.
+    report: UsageReport
+    is_metered: bool  # If not, its usage has only the output, if that.
+
+    @property
+    def usage(self) -> TokenUsage:
+        return self.report.usage or _NONE
 
 
 class Meter:
-    """What a session's calls used, so that its totals can be shared out among those that have no usage."""
+    """A session's calls, so that its totals can be shared out among those that have no usage of their own."""
 
     def __init__(self) -> None:
-        self._used: dict[str | None, TokenUsage] = {}  # By model, without compactions, as the agent's totals are.
-        self._compactions: dict[str | None, TokenUsage] = {}
-        self._before_resume: dict[str | None, TokenUsage] = {}
-        self._call_counts: Counter[str | None] = Counter()  # By model: the calls that `_used` sums.
+        self._calls: dict[str | None, _Call] = {}  # By key, oldest first.
+        self._compactions: list[UsageReport] = []  # The agent's totals leave them out.
         self._listed: set[str | None] = set()  # The models that any totals have named.
-        self._metered: set[str | None] = set()  # The keys of calls.
-        self._unmetered: dict[str | None, _Unmetered] = {}  # By key.
 
     def count(self, report: UsageReport, *, is_compaction: bool = False) -> None:
-        if report.usage:
-            used = self._compactions if is_compaction else self._used
-            used[report.model] = _sum(used.get(report.model, _NONE), report.usage)
-            self._call_counts[report.model] += not is_compaction
-            self._metered.add(report.response_key)
-            self._unmetered.pop(report.response_key, None)
+        if is_compaction:
+            self._compactions.append(report)
+        elif report.usage:
+            self._calls[report.response_key] = _Call(Draft(report), report, is_metered=True)
 
     def has_counted(self, key: str | None) -> bool:
-        return key in self._metered
+        return key in self._calls and self._calls[key].is_metered
 
-    def expect(self, draft: Draft, output_tokens: int) -> None:
-        """Take note of a call that gave a message. `draft` is its UsageReport, which lacks only the usage."""
-        assert isinstance(draft.payload, UsageReport)
-        if (key := draft.payload.response_key) not in self._metered:
-            earlier = self._unmetered.get(key, _Unmetered(draft, 0))
-            self._unmetered[key] = _Unmetered(earlier.draft, max(earlier.output_tokens, output_tokens))
+    def expect(self, draft: Draft, output_tokens: int) -> TokenUsage | None:
+        """Take note of a call that gave a message. Returns what is known of its usage, unless it is counted already."""
+        report = draft.payload
+        assert isinstance(report, UsageReport)
+        call = self._calls.setdefault(report.response_key, _Call(draft, report, is_metered=False))
+        if call.is_metered or not output_tokens:
+            return None
+        call.report = attrs.evolve(report, usage=TokenUsage(output_tokens=max(call.usage.output_tokens, output_tokens)))
+        return call.report.usage
 
-    def settle(self, shutdown: Record) -> Iterator[Draft]:
-        """Share out what the totals have beyond the calls that were counted."""
-        calls: dict[str | None, list[_Unmetered]] = defaultdict(list)
-        for call in self._unmetered.values():
-            model = call.draft.payload.model  # type: ignore[union-attr]
-            calls[model or text_at(shutdown, "currentModel")].append(call)  # Early versions name none on a message.
-        self._unmetered = {}
-        self._listed.update(_totals(shutdown))
-        for model, reported in _totals(shutdown).items():
-            used = self._used.get(model, _NONE)
+    def settle(self, shutdown: Record) -> tuple[list[Draft], ReportedTotals]:
+        """Share out what the totals have beyond their calls' own usage.
+
+        Also returns the totals with what they leave out: compactions, and the calls from before they began again.
+        """
+        totals, drafts = _totals(shutdown), []
+        self._listed.update(totals)
+        for call in self._calls.values():  # Early versions name no model on a message.
+            call.report = attrs.evolve(call.report, model=call.report.model or text_at(shutdown, "currentModel"))
+        left_out = dict(self._calls)
+        for model, total in totals.items():
             requests = counter(optional(shutdown["modelMetrics"][model], "requests", dict) or {}, "count")
-            if 0 < requests <= len(calls[model]):  # Some versions begin again from nothing when a session is resumed.
-                self._before_resume[model] = used
-            if requests > self._call_counts[model] + len(calls[model]):
-                used = self._with_other_names(model)
-            total = _sum(reported, self._before_resume.get(model, _NONE))
-            rest = [getattr(total, name) - getattr(used, name) for name in COUNTERS]
-            if min(rest) < 0:
-                continue
-            for call, usage in zip(calls[model], _shares(rest, calls[model]), strict=True):
-                assert isinstance(call.draft.payload, UsageReport)
-                report = attrs.evolve(call.draft.payload, usage=usage, model=model)
-                self.count(report)
-                yield call.draft._replace(payload=report)
+            calls = [call for call in left_out.values() if call.report.model == model]
+            if requests > len(calls):  # A call can spell its model in another way.
+                calls += [call for call in left_out.values() if call.report.model not in self._listed]
+            # The totals begin again at a compaction, a rewind, /new or a resume, so they are those of the last calls.
+            covered = [left_out.pop(call.report.response_key) for call in calls[-requests:]]
+            drafts += _share_out(total, covered, model)
+        for report in (*(call.report for call in left_out.values()), *self._compactions):
+            if report.usage:
+                totals[report.model or ""] = _sum(totals.get(report.model or "", _NONE), report.usage)
+        return drafts, ReportedTotals(tuple(ModelTotal(model, usage) for model, usage in totals.items()))
 
-    def _with_other_names(self, model: str) -> TokenUsage:
-        """A model's usage, with that of the models that no totals name. A call can spell its model in another way."""
-        for name in self._used.keys() - self._listed:
-            self._used[model] = _sum(self._used.get(model, _NONE), self._used.pop(name))
-            self._call_counts[model] += self._call_counts.pop(name)
-        return self._used.get(model, _NONE)
 
-    def reported(self, shutdown: Record) -> ReportedTotals:
-        """The agent's totals, with what it reported apart: its compactions, and any earlier runs."""
-        totals = _totals(shutdown)
-        for model, usage in (*self._before_resume.items(), *self._compactions.items()):
-            totals[model or ""] = _sum(totals.get(model or "", _NONE), usage)
-        return ReportedTotals(tuple(ModelTotal(model, usage) for model, usage in totals.items()))
+def _share_out(total: TokenUsage, calls: list[_Call], model: str) -> Iterator[Draft]:
+    """Each call keeps what it recorded, and those that recorded too little split the rest of the total evenly."""
+    known = reduce(_sum, (call.usage for call in calls), _NONE)
+    rest = [max(0, getattr(total, name) - getattr(known, name)) for name in COUNTERS]
+    unmetered = [call for call in calls if not call.is_metered]
+    for number, call in enumerate(unmetered):
+        share = TokenUsage(*((count + number) // len(unmetered) for count in rest))
+        call.report, call.is_metered = attrs.evolve(call.report, usage=_sum(call.usage, share), model=model), True
+        yield call.draft._replace(payload=call.report)
 
 
 def _totals(shutdown: Record) -> dict[str, TokenUsage]:
@@ -110,14 +107,3 @@ def _totals(shutdown: Record) -> dict[str, TokenUsage]:
 
 def _sum(first: TokenUsage, second: TokenUsage) -> TokenUsage:
     return TokenUsage(*(getattr(first, name) + getattr(second, name) for name in COUNTERS))
-
-
-def _shares(total: list[int], calls: list[_Unmetered]) -> Iterator[TokenUsage]:
-    """Each call keeps the output that it recorded, and the rest is split evenly. The shares add up to the total."""
-    known = sum(call.output_tokens for call in calls)
-    is_known = known <= total[1]
-    rest = [total[0], total[1] - known * is_known, *total[2:]]
-    for number, call in enumerate(calls):
-        share = [(count + number) // len(calls) for count in rest]
-        share[1] += call.output_tokens * is_known
-        yield TokenUsage(*share)

@@ -1,26 +1,15 @@
-"""OpenCode: its database, its exports, and the folder that holds the database."""
+"""OpenCode, and Kilo, which is built on it: their databases and their exports."""
 
-import glob
-
-from eventlog.formats.base import Agent, Folder
-from eventlog.formats.opencode.database import FILE_NAMES, OpenCodeDatabase, chosen_database, data_folder
+from eventlog.formats.base import Agent
+from eventlog.formats.opencode.database import KiloDatabase, OpenCodeDatabase
 from eventlog.formats.opencode.session import OpenCodeExport
 from eventlog.formats.tools import acts_on, patches
 
-
-def _folders() -> list[Folder]:
-    chosen = chosen_database()
-    return [
-        Folder(data_folder(), FILE_NAMES),
-        *([Folder(chosen.parent, (glob.escape(chosen.name),))] if chosen else []),
-    ]
-
-
 _TOOLS = {
-    "bash": acts_on("command", "command"),
-    "read": acts_on("read", "filePath"),
-    **dict.fromkeys(("edit", "multiedit", "write"), acts_on("edit", "filePath")),
-    "apply_patch": patches("patchText"),
+    **dict.fromkeys(("bash", "shell"), acts_on("command", "command")),
+    "read": acts_on("read", "filePath", "path"),
+    **dict.fromkeys(("edit", "multiedit", "write"), acts_on("edit", "filePath", "path")),
+    **dict.fromkeys(("apply_patch", "patch"), patches("patchText")),
     "webfetch": acts_on("fetch", "url"),
     **dict.fromkeys(("websearch", "codesearch"), acts_on("search", "query")),
 }
@@ -28,9 +17,17 @@ _TOOLS = {
 AGENT = Agent(
     "OpenCode",
     (OpenCodeDatabase, OpenCodeExport),
-    _folders,
+    OpenCodeDatabase.folders,
     # The database's journal has pages of every table. Only SQLite reads it, for the tables that we ask for.
     credentials=("auth.json", "mcp-auth.json", "opencode.db-wal", "opencode.db-shm"),
-    resume="opencode import {file} && opencode --session {id}",
+    # The first command is OpenCode 2's, and the second OpenCode 1's.
+    resume="(opencode session import {file} || opencode import {file}) && opencode --session {id}",
     tools=_TOOLS,
+)
+KILO = Agent(
+    "Kilo",
+    (KiloDatabase,),
+    KiloDatabase.folders,
+    credentials=("kilo.db-wal", "kilo.db-shm"),
+    resume="kilo import {file} && kilo --session {id}",
 )

@@ -1,35 +1,38 @@
-"""OpenCode's live database. It holds credentials too, so only the tables of sessions are ever asked for.
+"""OpenCode's live database, and Kilo's, which has the same tables.
 
 A session is kept as records in the form of OpenCode's own export:
 
     {"type": "session", "id": ..., "info": {...}}
     {"type": "message", "id": ..., "previousID": ..., "info": {...}, "parts": [...]}
+    {"type": "message_v2", "id": ..., "previousID": ..., "afterID": ..., "info": {...}}
     {"type": "end", "id": ..., "lastID": ..., ...}
 
 A record is kept again whenever it changes. From the latest `end`, `lastID` and each `previousID` lead through the
 messages that are still in the database, so a deletion costs no list of all those that remain.
+
+OpenCode 2 copies an older session into its own tables, and leaves the original. The conversation is then the original
+messages, followed by the new ones. Only a new one has `afterID`, which names the message before it in that conversation.
 """
 
+import glob
 import json
 import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from eventlog.errors import BadInput
-from eventlog.formats.base import DatabaseSession, Draft, folder_from_environment, other_record
+from eventlog.formats.base import DatabaseSession, Draft, Folder, folder_from_environment, other_record
+from eventlog.formats.databases import KeptRows, parsed, reading, tables_in
 from eventlog.formats.drafts import COPY
-from eventlog.formats.opencode.parts import is_settled
-from eventlog.formats.opencode.session import OpenCode, chain_to
-from eventlog.model.fields import Record, objects, required, text_at
+from eventlog.formats.opencode.parts import is_settled, time_of
+from eventlog.formats.opencode.second_form import KINDS, NOTES, as_first_form
+from eventlog.formats.opencode.session import OpenCode
+from eventlog.model.fields import Record, required, text_at
 
-FILE_NAMES = ("opencode.db", "opencode-*.db")
-BUSY_TIMEOUT_S = 10
 # Where an export has each column of `session`. Any other column is left out, since it might be a secret.
 _SESSION_KEYS = {
     **{name: (name,) for name in ("id", "slug", "directory", "path", "title", "agent", "model", "version", "cost")},
@@ -42,111 +45,166 @@ _SESSION_KEYS = {
     },
     **{f"time_{name}": ("time", name) for name in ("created", "updated", "compacting", "archived")},
     "share_url": ("share", "url"),
+    "fork_session_id": ("fork", "sessionID"),
+    "fork_boundary": ("fork", "boundary"),
 }
-_JSON_COLUMNS = ("model", "metadata", "revert", "permission", "summary_diffs")
-# Newer versions have this table beside `message`. Its rows are kept, and `status` names the kinds that it finds there.
-_OTHER_MESSAGES = "session_message"
+_JSON_COLUMNS = ("model", "metadata", "revert", "permission", "summary_diffs", "fork_boundary")
+_SESSION_TABLES = ("session", "session_v2")
+# OpenCode 1 has `session_message` too, for a few notes. Those are kept, and `status` names any other kind that is there.
+_ROW_TABLES = ("message", "part", "session_message", "session_part")
+_SECOND = "message_v2"
+# Folders beside the database that hold copies of projects, and the like.
+_OTHERS = ("bin", "log", "repos", "snapshot", "worktree", "tool-output", "shell", "storage/session_[ds]*")
 
 
 class OpenCodeDatabase(OpenCode):
     name = "opencode-database"
-    harmless = (COPY, "session", "message", "end", f"{_OTHER_MESSAGES}/*-switched")
+    title: ClassVar[str] = "OpenCode"
+    harmless = (COPY, "session", "message", "end", "session_message/*-switched", *(f"{_SECOND}/{kind}" for kind in KINDS))
+    known_tables = (*_SESSION_TABLES, *_ROW_TABLES, "session_share", "session_in*", "session_context_*", "*_board_*")
+
+    def __init__(self, session_id: str, path: Path) -> None:
+        super().__init__(session_id, path)
+        self._originals: dict[str | None, Record] = {}  # By id: the messages that came in the first form.
+
+    @classmethod
+    def folders(cls) -> list[Folder]:
+        chosen = cls._chosen_database()
+        usual = Folder(cls._data_folder(), cls._file_names(), others=_OTHERS)
+        if chosen and chosen.parent == usual.path:
+            return [usual._replace(patterns=(*cls._file_names(), glob.escape(chosen.name)))]
+        return [usual, *([Folder(chosen.parent, (glob.escape(chosen.name),), others=("*",))] if chosen else [])]
+
+    @classmethod
+    def _file_names(cls) -> tuple[str, ...]:
+        return f"{cls.agent}.db", f"{cls.agent}-*.db"
+
+    @classmethod
+    def _data_folder(cls) -> Path:
+        return (folder_from_environment("XDG_DATA_HOME") or Path.home() / ".local/share") / cls.agent
+
+    @classmethod
+    def _chosen_database(cls) -> Path | None:
+        name = os.environ.get(f"{cls.agent.upper()}_DB")
+        return cls._data_folder() / name if name and name != ":memory:" else None
 
     @classmethod
     def claims(cls, path: Path) -> bool:
-        return any(fnmatchcase(path.name, pattern) for pattern in FILE_NAMES) or path == chosen_database()
+        return any(fnmatchcase(path.name, pattern) for pattern in cls._file_names()) or path == cls._chosen_database()
 
     @classmethod
     def read_database(cls, path: Path) -> Iterator[DatabaseSession]:
-        with _reading(path) as db:
-            if not (tables := _tables(db)):  # OpenCode has only just made the file.
+        states: dict[str, list[Any]] = defaultdict(list)
+        with reading(path, cls.title) as db:
+            if not (tables := tables_in(db)):  # The agent has only just made the file.
                 return
-            states = {
-                row["id"]: [_session_info(row)] for row in db.execute("SELECT * FROM session ORDER BY time_created, id")
-            }
-            for table in ("message", "part", *tables & {_OTHER_MESSAGES}):
+            for table in [name for name in _SESSION_TABLES if name in tables] or _SESSION_TABLES:
+                for row in db.execute(f"SELECT * FROM {table} ORDER BY time_created, id"):
+                    states[row["id"]].append(_session_info(row))
+            for table in filter(tables.__contains__, _ROW_TABLES):
                 sql = f"SELECT session_id, count(*), total(time_updated) FROM {table} GROUP BY 1"
                 for session_id, *state in db.execute(sql):
                     states.get(session_id, []).append({table: state})
         for session_id, state in states.items():
-            yield DatabaseSession(str(session_id), repr(state), partial(_records, path, session_id))
+            yield DatabaseSession(str(session_id), repr(state), partial(_records, path, cls.title, session_id))
 
     @classmethod
     def restored(cls, records: Iterator[bytes]) -> Iterator[bytes]:
-        latest: dict[str | None, Record] = {}  # By id.
-        session, end = dict[str, Any](), dict[str, Any]()
-        for record in objects([json.loads(line) for line in records]):
-            latest[text_at(record, "id")] = record
-            session = record if record.get("type") == "session" else session
-            end = record if record.get("type") == "end" else end
-        previous = {key: text_at(record, "previousID") for key, record in latest.items()}
-        kept = (latest[key] for key in chain_to(text_at(end, "lastID"), previous))
-        messages = [{"info": each.get("info"), "parts": each.get("parts")} for each in kept]
-        yield json.dumps({"info": session.get("info"), "messages": messages}, indent=2).encode() + b"\n"
+        kept = KeptRows(records)
+        info = kept.last("session").get("info")
+        if "lastV2ID" in kept.last("end") and isinstance(info, dict):
+            info |= {"location": {"directory": info.get("directory")}}
+            messages = [row.get("info") for row in kept.chain(_SECOND, "lastV2ID")]
+        else:
+            messages = [{"info": row.get("info"), "parts": row.get("parts")} for row in kept.chain("message", "lastID")]
+        yield json.dumps({"info": info, "messages": messages}, indent=2).encode() + b"\n"
 
     def parse(self, record: Record) -> Iterable[Draft]:
+        kind, drafts = text_at(record, "kind"), list[Draft]()
         match record.get("type"):
             case "session":
-                return list(self.session(required(record, "info", dict)))
+                drafts += self.session(required(record, "info", dict))
             case "message":
-                return self.message(record, text_at(record, "previousID"))
+                self._originals[text_at(record, "id")] = record
+                drafts += self.message(record, text_at(record, "previousID"))
+            case "message_v2" if "afterID" in record:
+                # A migrated session that was restored has lost its originals, but the log has them.
+                message = self._originals.get(text_at(record, "id")) or as_first_form(required(record, "info", dict))
+                drafts += self.message(message, text_at(record, "afterID"))
             case "end":
-                return list(self.end(text_at(record, "lastID")))
-        return [other_record(text_at(record, "type"), text_at(record, "kind"))]
+                drafts += self.end(text_at(record, "lastID"))
+        return drafts or [other_record(text_at(record, "type"), kind)]
 
 
-def data_folder() -> Path:
-    return (folder_from_environment("XDG_DATA_HOME") or Path.home() / ".local/share") / "opencode"
+class KiloDatabase(OpenCodeDatabase):
+    name = "kilo-database"
+    agent, title = "kilo", "Kilo"
 
 
-def chosen_database() -> Path | None:
-    name = os.environ.get("OPENCODE_DB")
-    return data_folder() / name if name and name != ":memory:" else None
+def _records(path: Path, agent: str, session_id: str) -> list[Record]:
+    with reading(path, agent) as db:
+        tables = tables_in(db)
+
+        def rows(table: str, order: str, key: str = "session_id") -> list[sqlite3.Row]:
+            sql = f"SELECT * FROM {table} WHERE {key} = ? ORDER BY {order}"
+            return db.execute(sql, (session_id,)).fetchall() if table in tables else []
+
+        first, second = (rows(table, "id", "id") for table in _SESSION_TABLES)
+        originals, parts = rows("message", "time_created, id"), rows("part", "id")
+        others, other_parts = rows("session_message", "time_created, id"), rows("session_part", "ordinal")
+    if not (first or second):  # It was deleted a moment ago.
+        return []
+    session, messages = (second or first)[0], _first_form(originals, parts)
+    end = {"type": "end", "id": f"{session_id}-end", "lastID": messages[-1]["id"] if messages else None}
+    # The counts and the time make this a new record after any deletion.
+    end |= {"messages": len(originals), "parts": len(parts), "updated": session["time_updated"]}
+    if second or (not originals and any(row["type"] not in NOTES for row in others)):
+        later = _second_form(others, other_parts, originals)
+        end["lastID"] = next((record["id"] for record in reversed(later) if "afterID" in record), end["lastID"])
+        end["lastV2ID"] = later[-1]["id"] if later else None
+    else:
+        later = [{"type": "session_message", "id": row["id"], "kind": row["type"], "info": _data(row)} for row in others]
+    return [{"type": "session", "id": session_id, "info": _session_info(session)}, *messages, *later, end]
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """One consistent view of the database. It takes no lock that a writer would wait for."""
-    try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", BUSY_TIMEOUT_S, uri=True)) as db:
-            db.row_factory, db.text_factory = sqlite3.Row, partial(bytes.decode, errors="replace")
-            db.execute("BEGIN")
-            yield db
-    except (sqlite3.Error, IndexError) as error:  # A row raises IndexError for a column that it lacks.
-        raise BadInput(f"it can't be read as OpenCode's database: {error}") from None
+def _first_form(rows: list[sqlite3.Row], part_rows: list[sqlite3.Row]) -> list[Record]:
+    parts: dict[str, list[Record]] = defaultdict(list)
+    for row in part_rows:
+        parts[row["message_id"]].append(_data(row) | {"messageID": row["message_id"]})
+    records, last_id = [], None
+    for row in rows:
+        info, own = _data(row), parts[row["id"]]
+        if row is rows[-1] and not is_settled(info):
+            own = _so_far(own)
+        records.append({"type": "message", "id": row["id"], "previousID": last_id, "info": info, "parts": own})
+        last_id = row["id"]
+    return records
 
 
-def _tables(db: sqlite3.Connection) -> set[str]:
-    return {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+def _second_form(rows: list[sqlite3.Row], part_rows: list[sqlite3.Row], originals: list[sqlite3.Row]) -> list[Record]:
+    parts: dict[str, list[Any]] = defaultdict(list)
+    for row in part_rows:
+        parts[row["message_id"]].append(parsed(row["data"]))
+    # A migration can split a message, and then only its time shows where a piece came from.
+    migrated = {row[column] for row in originals for column in ("id", "time_created")}
+    records, last_id, after_id = [], None, originals[-1]["id"] if originals else None
+    rows = sorted(rows, key=lambda row: dict(row).get("seq") or 0)
+    for row in rows:
+        info = {key: value for key, value in _data(row).items() if key != "sessionID"} | {"type": row["type"]}
+        info |= {"content": parts[row["id"]]} if row["id"] in parts else {}
+        if row is rows[-1] and isinstance(info.get("content"), list) and time_of(info, "completed") is None:
+            info["content"] = _before_last_text(info["content"])
+        record = {"type": _SECOND, "id": row["id"], "kind": row["type"], "previousID": last_id, "info": info}
+        if migrated.isdisjoint((row["id"], row["time_created"])):
+            record["afterID"], after_id = after_id, row["id"]
+        records.append(record)
+        last_id = row["id"]
+    return records
 
 
-def _records(path: Path, session_id: str) -> list[Record]:
-    with _reading(path) as db:
-        session = db.execute("SELECT * FROM session WHERE id = ?", (session_id,)).fetchone()
-        if session is None:  # It was deleted a moment ago.
-            return []
-        parts: dict[str, list[Record]] = defaultdict(list)
-        part_rows = db.execute("SELECT * FROM part WHERE session_id = ? ORDER BY id", (session_id,)).fetchall()
-        for row in part_rows:
-            parts[row["message_id"]].append(_data(row) | {"messageID": row["message_id"]})
-        in_order = "WHERE session_id = ? ORDER BY time_created, id"
-        rows = db.execute(f"SELECT * FROM message {in_order}", (session_id,)).fetchall()
-        records: list[Record] = [{"type": "session", "id": session_id, "info": _session_info(session)}]
-        last_id = None
-        for row in rows:
-            info, own = _data(row), parts[row["id"]]
-            if row is rows[-1] and not is_settled(info):
-                own = _so_far(own)
-            records.append({"type": "message", "id": row["id"], "previousID": last_id, "info": info, "parts": own})
-            last_id = row["id"]
-        if _OTHER_MESSAGES in _tables(db):
-            others = db.execute(f"SELECT * FROM {_OTHER_MESSAGES} {in_order}", (session_id,))
-            records += [
-                {"type": _OTHER_MESSAGES, "id": row["id"], "kind": row["type"], "info": _data(row)} for row in others
-            ]
-        # The counts and the time make this a new record after any deletion.
-        counts = {"messages": len(rows), "parts": len(part_rows), "updated": session["time_updated"]}
-        return [*records, {"type": "end", "id": f"{session_id}-end", "lastID": last_id, **counts}]
+def _before_last_text(content: list[Any]) -> list[Any]:
+    """OpenCode 2 doesn't mark a text as finished, so the last one of an unfinished message may still grow."""
+    return _so_far(content[:-1] if content and text_at(content[-1], "type") != "tool" else content)
 
 
 def _so_far(parts: list[Record]) -> list[Record]:
@@ -156,9 +214,9 @@ def _so_far(parts: list[Record]) -> list[Record]:
         match part:
             case {"state": {"status": "running"} as state}:
                 steady.append(part | {"state": {key: value for key, value in state.items() if key != "metadata"}})
-            case {"state": {"status": "pending"}}:
+            case {"state": {"status": "pending" | "streaming"}}:
                 pass
-            case {"type": "text" | "reasoning", "time": dict(time)} if "end" not in time:
+            case {"type": "text" | "reasoning", "time": {"start": _} as time} if "end" not in time:
                 pass
             case _:
                 steady.append(part)
@@ -173,19 +231,10 @@ def _session_info(row: sqlite3.Row) -> Record:
             inner = info
             for name in outer:
                 inner = inner.setdefault(name, {})
-            inner[key] = _parsed(value) if column in _JSON_COLUMNS or isinstance(value, bytes) else value
+            inner[key] = parsed(value) if column in _JSON_COLUMNS or isinstance(value, bytes) else value
     return info
 
 
 def _data(row: sqlite3.Row) -> Record:
-    data = _parsed(row["data"])
+    data = parsed(row["data"])
     return (data if isinstance(data, dict) else {"damaged": data}) | {"id": row["id"], "sessionID": row["session_id"]}
-
-
-def _parsed(value: object) -> Any:
-    """A column of JSON. One that is damaged is kept as text."""
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    try:
-        return json.loads(text, parse_constant=str)
-    except (ValueError, RecursionError):
-        return text

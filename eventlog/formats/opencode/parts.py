@@ -20,6 +20,7 @@ from eventlog.model.messages import (
 # The model never sees these as they are.
 _UNSAID = ("step-start", "step-finish", "snapshot", "patch", "retry", "compaction", "agent", "subtask", "tool")
 _IMAGE = re.compile(r"data:(image/[\w.+-]+);base64,(.*)", re.DOTALL)
+_REASONS_APART = re.compile(r"gemini|grok")
 _REFUSALS = ("The user rejected permission", "The user has specified a rule which prevents")
 
 
@@ -71,18 +72,20 @@ def read_result(part: Record) -> ToolResultBlock | None:
         error or as_text(state.get("output")),
         has_failed,
         attachments=tuple(filter(None, map(read_block, objects(optional(state, "attachments", list) or [])))),
-        denied=error.removeprefix("Error: ").startswith(_REFUSALS),
+        denied=state.get("denied") is True or error.removeprefix("Error: ").startswith(_REFUSALS),
         exit_code=exit_code,
     )
 
 
-def read_usage(step: Record) -> TokenUsage | None:
+def read_usage(step: Record, model: str | None) -> TokenUsage | None:
     """The usage on a `step-finish` part or on a message. OpenCode writes zeros when it knows none."""
     tokens = optional(step, "tokens", dict) or {}
     if not has_counters(tokens, "input", "output"):
         return None
     cache = optional(tokens, "cache", dict) or {}
     counts = [counter(tokens, "input"), counter(tokens, "output"), counter(cache, "write"), counter(cache, "read")]
-    if counter(tokens, "total") != sum(counts):  # Otherwise the reasoning is already in the output.
-        counts[1] += counter(tokens, "reasoning")
+    reasoning, total = counter(tokens, "reasoning"), counter(tokens, "total")
+    # Rows from before there was a total have the provider's own output, and most providers count reasoning in that.
+    is_apart = total != sum(counts) if total else reasoning > counts[1] or bool(_REASONS_APART.search(model or ""))
+    counts[1] += reasoning * is_apart
     return TokenUsage(*counts, reported_microdollars=microdollars(step.get("cost"))) if any(counts) else None

@@ -1,16 +1,18 @@
 """An OpenCode session, from its export or its database. docs/formats/opencode.md gives the rules."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
 from eventlog.formats.base import Draft, Format
 from eventlog.formats.branches import changes
+from eventlog.formats.databases import chain_to
 from eventlog.formats.drafts import COPY, Facts, as_copies, injected, timed, typed_command, whole_number
 from eventlog.formats.opencode.parts import is_settled, read_block, read_call, read_result, read_usage, time_of
+from eventlog.formats.opencode.second_form import as_first_form
 from eventlog.model.fields import Record, objects, optional, required, text_at
 from eventlog.model.messages import ContentBlock, ConversationMessage, Role
 from eventlog.model.payloads import MASK, Action, ApiError, Compaction, Repeat, Title, UsageReport
@@ -35,12 +37,16 @@ class _Message:
 class OpenCode(Format):
     """A message is given again each time it changes, and only what is new in it is logged."""
 
+    revision = 2
+    agent: ClassVar[str] = "opencode"
+
     def __init__(self, session_id: str, path: Path) -> None:
         super().__init__(session_id, path)
-        self._facts = Facts("opencode")
+        self._facts = Facts(self.agent)
         self._created_at: str | None = None
         self._title: str | None = None
         self._is_subagent = False
+        self._model: str | None = None  # Not every summary names its own.
         self._messages: dict[str | None, _Message] = {}
         self._previous: dict[str | None, str | None] = {}  # By message id.
         self._last_id: str | None = None
@@ -53,9 +59,9 @@ class OpenCode(Format):
     def session(self, info: Record) -> Iterator[Draft]:
         parent, title = text_at(info, "parentID"), text_at(info, "title")
         self._created_at, self._is_subagent = self.time(time_of(info, "created")), parent is not None
-        facts = self._facts.update(
-            text_at(info, "version"), project=text_at(info, "directory"), parent_session_id=parent
-        )
+        project = text_at(info, "directory") or text_at(info, "location", "directory")
+        original = text_at(info, "fork", "sessionID")
+        facts = self._facts.update(text_at(info, "version"), project, parent_session_id=parent, forked_from=original)
         yield from timed(facts, self._created_at)
         if title and title != self._title and not _UNNAMED.match(title):
             self._title = title
@@ -72,8 +78,8 @@ class OpenCode(Format):
         pieces = list(self._user(message, info, parts) if is_user else self._assistant(message, info, parts))
         drafts = list(self._stand(previous_id)) if is_new else []
         self._last_id = message_id if is_new else self._last_id
-        if is_user and is_new:
-            drafts += self._facts.update(permission_mode=text_at(info, "agent"))
+        if is_new:
+            drafts += self._facts.update(permission_mode=text_at(info, "agent" if is_user else "permissionMode"))
         new: Iterable[Draft] = list(self._new_pieces(message, pieces))
         self._is_in_order &= not new or (message_id == self._last_id and not message.summarises)
         # A fork copies its parent's messages under new ids, but with their own times.
@@ -142,7 +148,10 @@ class OpenCode(Format):
             yield info["id"], self._said("user", *blocks, message_id=info["id"], injected=is_injected)
 
     def _assistant(self, message: _Message, info: Record, parts: list[Record]) -> _Pieces:
-        prompt = self._messages.get(text_at(info, "parentID"), _Message())
+        # In OpenCode 2 no message of the person's asks for a summary or runs a command.
+        unsaid = _Message(compaction=optional(info, "compaction", dict), is_typed_command="isTypedCommand" in info)
+        prompt = self._messages.get(text_at(info, "parentID"), unsaid)
+        self._model = text_at(info, "modelID") or self._model
         if prompt.is_typed_command:
             yield from self._typed_commands(parts)
             return
@@ -191,29 +200,33 @@ class OpenCode(Format):
         """Each step is a call. The message repeats the last step's usage, so it counts only if there are no steps."""
         steps = [part for part in parts if part.get("type") == "step-finish"]
         was_answered = any(part.get("type") in ("step-start", "text") for part in parts)
-        if not steps and is_settled(info) and (was_answered or read_usage(info)):
+        if not steps and is_settled(info) and (was_answered or read_usage(info, self._model)):
             steps = [info]
         for number, step in enumerate(steps):
-            usage = read_usage(step)
+            usage = read_usage(step, self._model)
             # A fork's copy has none of the original's ids. Subagents can start in one millisecond, so the counts help.
             counts = f"{usage.total_tokens()} {usage.output_tokens}" if usage else "unknown"
             name = f"{info['id']} usage {number}"
-            key = self._keys.setdefault(name, f"opencode {time_of(info, 'created')} {number} {counts}")
+            key = self._keys.setdefault(name, f"{self.call_name(info)} {number} {counts}")
             report = UsageReport(
                 usage=usage,
-                model=text_at(info, "modelID"),
+                model=self._model,
                 response_key=key,
                 stop_reason=text_at(step, "reason") or text_at(step, "finish"),
                 subagent=self._is_subagent,
             )
             yield name, Draft(report)
 
+    def call_name(self, info: Record) -> str:
+        """What a message's calls are known by, in every copy of it."""
+        return f"opencode {time_of(info, 'created')}"
+
     def _said(self, role: Role, *blocks: ContentBlock, **fields: Any) -> Draft:
         return Draft(ConversationMessage(role, blocks, subagent=self._is_subagent, **fields))
 
 
 class OpenCodeExport(OpenCode):
-    """What `opencode export` prints."""
+    """What `opencode export` prints, or `opencode session export` in OpenCode 2."""
 
     name = "opencode-export"
     layout = "document"
@@ -221,7 +234,10 @@ class OpenCodeExport(OpenCode):
 
     @classmethod
     def recognises(cls, record: Record) -> bool:
-        return (text_at(record, "info", "id") or "").startswith("ses") and isinstance(record.get("messages"), list)
+        match record:
+            case {"info": {"id": str(), "time": {"created": _}}, "messages": list()}:
+                return True
+        return False
 
     @classmethod
     def own_session_id(cls, path: Path, records: Iterator[Record]) -> str | None:
@@ -229,15 +245,10 @@ class OpenCodeExport(OpenCode):
 
     def parse(self, record: Record) -> Iterator[Draft]:
         yield from self.session(required(record, "info", dict))
-        yield from self.each(required(record, "messages", list), lambda each: self.message(each, self._last_id))
+        yield from self.each(required(record, "messages", list), self._next_message)
 
-
-def chain_to(last_id: str | None, previous: Mapping[str | None, str | None]) -> list[str]:
-    """The ids of the messages that lead to this one, oldest first."""
-    ids: dict[str, None] = {}
-    while last_id and last_id in previous and last_id not in ids:
-        ids[last_id], last_id = None, previous[last_id]
-    return list(ids)[::-1]
+    def _next_message(self, message: Record) -> list[Draft]:
+        return self.message(as_first_form(message) if "type" in message else message, self._last_id)
 
 
 def _error(error: object) -> ApiError:
