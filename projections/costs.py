@@ -16,23 +16,28 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from projections.events import Event
-from projections.prices import FIRST, LAST, Price, Rates, schedule
+from projections.prices import FIRST, LAST, PRICE_FILE, Price, Rates, schedule
 from projections.projection import Projection
 
-_FOLD_VERSION = 2
+_FOLD_VERSION = 3
 _NO_MODEL = _STANDARD_TIER = ""
 REPORTED = "reported"  # The source of a cost that the agent itself gave.
+BILLED = "billed"  # The source of a cost that the provider gave.
 
 _INPUT = "input_tokens + cache_creation_input_tokens + cache_read_input_tokens"
 _ONE_HOUR = "min(coalesce(cache_creation_1h_input_tokens, 0), cache_creation_input_tokens)"
 _TIME = "coalesce(occurred_at, '9999-12-31T00:00:00')"  # With no time, the latest price.
-_AT_LIST_PRICE = f"""request + CAST((
+_AT_LIST_PRICE = f"""request + coalesce(web_searches, 0) * web_search + CAST((
         input_tokens * input + output_tokens * output + cache_read_input_tokens * cache_read
         + cache_creation_input_tokens * cache_write + {_ONE_HOUR} * (cache_write_1h - cache_write)
         + min(coalesce(audio_input_tokens, 0), input_tokens) * (input_audio - input)
         + min(coalesce(audio_output_tokens, 0), output_tokens) * (output_audio - output)
+        + min(coalesce(image_output_tokens, 0), output_tokens) * (output_image - output)
         + min(coalesce(audio_cache_read_tokens, 0), cache_read_input_tokens) * (cache_audio_read - cache_read) + 500000
     ) / 1000000 AS INTEGER)"""
+
+# A user's own price wins even over the provider's figure, since only they know what they really pay.
+_AS_BILLED = f"iif(source = '{PRICE_FILE}', NULL, billed_microdollars)"
 
 # Some agents report a cost only for a whole session. Each call gets a share of it by its tokens, which are weighted
 # as Anthropic's prices usually are. A subagent's calls are in its parent's figure.
@@ -58,7 +63,7 @@ CREATE TABLE prices (
     daily_until TEXT NOT NULL,
     input_tokens_from INTEGER NOT NULL,
     input_tokens_below INTEGER NOT NULL,
-    input INTEGER,  -- This and the next seven: microdollars for a million tokens.
+    input INTEGER,  -- This and the next eight: microdollars for a million tokens.
     output INTEGER,
     cache_write INTEGER,
     cache_write_1h INTEGER,
@@ -66,7 +71,9 @@ CREATE TABLE prices (
     input_audio INTEGER,
     output_audio INTEGER,
     cache_audio_read INTEGER,
+    output_image INTEGER,
     request INTEGER NOT NULL,
+    web_search INTEGER NOT NULL,
     PRIMARY KEY (model, tier, since, daily_since, input_tokens_from)
 ) WITHOUT ROWID;
 
@@ -75,9 +82,10 @@ CREATE TABLE price_lists (position INTEGER PRIMARY KEY);
 CREATE VIEW costs AS
 SELECT response_key, session_id, position, occurred_at, responses.model AS model,
     input_tokens, output_tokens, cache_creation_input_tokens, cache_read_input_tokens, cache_creation_1h_input_tokens,
-    coalesce({_AT_LIST_PRICE}, {_AS_REPORTED}) AS cost_microdollars,
+    coalesce({_AS_BILLED}, {_AT_LIST_PRICE}, {_AS_REPORTED}) AS cost_microdollars,
     priced_as,
-    CASE WHEN input + output IS NULL AND {_AS_REPORTED} IS NOT NULL THEN '{REPORTED}' ELSE source END AS price_source,
+    CASE WHEN {_AS_BILLED} IS NOT NULL THEN '{BILLED}'
+        WHEN input + output IS NULL AND {_AS_REPORTED} IS NOT NULL THEN '{REPORTED}' ELSE source END AS price_source,
     responses.tier AS tier
 FROM responses LEFT JOIN prices ON prices.model = coalesce(responses.model, '{_NO_MODEL}')
     AND prices.tier = coalesce(responses.tier, '{_STANDARD_TIER}')

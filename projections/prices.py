@@ -12,7 +12,7 @@ PRICE_FILE = "price file"  # The source of a user's own prices.
 
 
 class Rates(NamedTuple):
-    """Microdollars for a million tokens of each kind, and for the request itself. None is unknown."""
+    """Microdollars for a million tokens of each kind, for the request, and for a web search. None is unknown."""
 
     input: int | None = None
     output: int | None = None
@@ -22,16 +22,19 @@ class Rates(NamedTuple):
     input_audio: int | None = None
     output_audio: int | None = None
     cache_audio_read: int | None = None
+    output_image: int | None = None
     request: int = 0
+    web_search: int = 0
 
     def completed(self) -> "Rates":
-        """With a cache rate that isn't given taken from the input rate, and an audio rate from that of text."""
+        """With a cache rate that isn't given taken from the input rate, and an audio or image rate from text's."""
         if self.input is None:
             return self
-        # Only Anthropic keeps a write for an hour, and it charges twice the input rate for that.
+        # Anthropic's write for an hour and OpenAI's for twelve both cost twice the input rate.
         usual: dict[str, Any] = {"cache_write": self.input, "cache_read": self.input, "cache_write_1h": 2 * self.input}
         cache_read = self.input if self.cache_read is None else self.cache_read
         usual |= {"input_audio": self.input, "output_audio": self.output, "cache_audio_read": cache_read}
+        usual |= {"output_image": self.output}
         return self._replace(**{kind: rate for kind, rate in usual.items() if getattr(self, kind) is None})
 
 

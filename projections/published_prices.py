@@ -16,6 +16,9 @@ from projections.prices import FIRST, INPUT_TOKENS_MAX, LAST, Price, Rates
 # Our own snapshot: the shared one changes if the program around us fetches newer prices.
 _BUNDLED = DataSnapshot(providers, from_auto_update=False)
 _MICRO = 10**6
+_SOURCE = f"genai-prices {__version__}"
+_FAST = "-fast"
+_GATEWAYS = ("cursor", "github-copilot", "openrouter")
 _TIER_KEYS = ("speed", "service_tier", "processing")  # What the providers call a tier.
 # A tag as Ollama writes it, like ":7b" or ":latest", or a number of weights, like "-32b". Bedrock's ":0" is neither.
 _LOCAL_BUILD = re.compile(r":(?!\d+$)|[-_]\d+(\.\d+)?b\b")
@@ -23,8 +26,24 @@ _LOCAL_BUILD = re.compile(r":(?!\d+$)|[-_]\d+(\.\d+)?b\b")
 
 def published(model: str, tier: str) -> list[Price]:
     """The prices of a model in a tier, or none if it is unknown. A tier with no prices of its own is standard."""
-    info = _find(model.removeprefix("models/").lower())
+    name = model.removeprefix("models/").lower()
+    if name.endswith(":free"):  # How gateways name a model that they give away.
+        return [Price(Rates(0, 0).completed(), _SOURCE, name)]
+    info = _find(name)
+    if name.endswith(_FAST) and not (info and _FAST in info.id):
+        # Gateways put the tier in the name. Where they list no such name, it is the maker's own fast tier.
+        if listed := _find_at_gateway(name):
+            return prices_of(listed, tier)
+        info, tier = _find(name.removesuffix(_FAST)), "fast"
     return prices_of(info, tier) if info else []
+
+
+def _find_at_gateway(model: str) -> ModelInfo | None:
+    def short(name: str) -> str:
+        return name.rpartition("/")[2].replace(".", "-")
+
+    listed = (info for provider in providers if provider.id in _GATEWAYS for info in provider.models)
+    return next((info for info in listed if short(info.id) == short(model)), None)
 
 
 def _find(model: str) -> ModelInfo | None:
@@ -66,7 +85,7 @@ def prices_of(info: ModelInfo, tier: str = "") -> list[Price]:
         by_size = [rate for rate in vars(price).values() if isinstance(rate, TieredPrices)]
         sizes = {step.start + 1 for rate in by_size for step in rate.tiers}
         for size in pairwise(sorted({0, *sizes, INPUT_TOKENS_MAX})):
-            rows.append(Price(_rates(price, size[0]), f"genai-prices {__version__}", name, *period, *hours, *size))
+            rows.append(Price(_rates(price, size[0]), _SOURCE, name, *period, *hours, *size))
     return rows
 
 
@@ -84,5 +103,6 @@ def _rates(price: ModelPrice, input_tokens: int) -> Rates:
             dollars = [dollars.base, *(tier.price for tier in dollars.tiers if input_tokens > tier.start)][-1]
         return None if dollars is None else round(dollars * scale)
 
-    tokens = {kind: rate(f"{kind}_mtok", _MICRO) for kind in Rates._fields if kind != "request"}
-    return Rates(**tokens, request=rate("requests_kcount", _MICRO // 1000) or 0).completed()
+    tokens = {kind: rate(f"{kind}_mtok", _MICRO) for kind in Rates._fields if kind not in ("request", "web_search")}
+    request, web_search = (rate(f"{kind}_kcount", _MICRO // 1000) or 0 for kind in ("requests", "web_searches"))
+    return Rates(**tokens, request=request, web_search=web_search).completed()

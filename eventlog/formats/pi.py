@@ -9,7 +9,15 @@ import attrs
 
 from eventlog.apis.content import as_text, blocks_of, result_of
 from eventlog.apis.counters import counter, has_counters
-from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment, folder_from_settings, other_record
+from eventlog.formats.base import (
+    Agent,
+    Draft,
+    Folder,
+    Format,
+    folder_from_environment,
+    folder_from_settings,
+    other_record,
+)
 from eventlog.formats.branches import Branches
 from eventlog.formats.drafts import COPY, Facts, as_copies, injected, microdollars, timed, typed_command, whole_number
 from eventlog.formats.tools import acts_on

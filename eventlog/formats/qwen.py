@@ -10,7 +10,15 @@ import attrs
 from eventlog.apis.content import as_text, result_of
 from eventlog.apis.counters import counter, disjoint_usage, has_counters
 from eventlog.apis.gemini.content import output_of, parts_of, read_parts
-from eventlog.formats.base import Agent, Draft, Folder, Format, folder_from_environment, folder_from_settings, other_record
+from eventlog.formats.base import (
+    Agent,
+    Draft,
+    Folder,
+    Format,
+    folder_from_environment,
+    folder_from_settings,
+    other_record,
+)
 from eventlog.formats.branches import Branches
 from eventlog.formats.claude_code.files import subagent_session_id
 from eventlog.formats.drafts import COPY, Facts, as_copies, timed, whole_number

@@ -1,6 +1,20 @@
 """The agents whose transcripts can be imported. To add one, write its module and name it here."""
 
-from eventlog.formats import atif, claude_code, claw, cline, codex, copilot, cursor, gemini, minicc, opencode, pi, plain, qwen
+from eventlog.formats import (
+    atif,
+    claude_code,
+    claw,
+    cline,
+    codex,
+    copilot,
+    cursor,
+    gemini,
+    minicc,
+    opencode,
+    pi,
+    plain,
+    qwen,
+)
 from eventlog.formats.base import Agent
 from eventlog.formats.message_arrays import MESSAGE_ARRAYS
 from eventlog.formats.tools import actions_of

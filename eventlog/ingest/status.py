@@ -1,11 +1,16 @@
 """Whether the recorder is well: what is not imported yet, and what was imported but not understood."""
 
 from collections import defaultdict
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from eventlog.display import plural
-from eventlog.ingest.discovery import TranscriptFolder, usual_folders
+from eventlog.errors import BadInput
+from eventlog.formats.databases import has_rows, reading, tables_in
+from eventlog.ingest.discovery import SOUNDS_LIKE_SESSIONS, TranscriptFolder, usual_folders
+from eventlog.ingest.files import database_format
 from eventlog.ingest.importer import Importer
 from eventlog.ingest.reparsing import is_reparse_due
 from eventlog.log import EventLog
@@ -20,6 +25,7 @@ class AgentFiles(NamedTuple):
     files: int
     not_imported: int  # Files that have something that the log lacks.
     unreadable: int  # Files and folders that can't be opened, or are of no known format.
+    unread: list[str]  # Files and tables that look like sessions, and that no format reads.
 
 
 class Concerns(NamedTuple):
@@ -55,11 +61,23 @@ def agent_files(log: EventLog | None) -> list[AgentFiles]:
     found, importer = [], None if log is None else Importer(log)
     for agent, folders in by_agent.items():
         errors: list[OSError] = []
-        files = {file.path: file for folder in folders for file in folder.files(errors.append)}.values()
-        pending = [True if importer is None else importer.has_news(file) for file in files]
+        files = {file.path: file for folder in folders for file in folder.files(errors.append)}
+        pending = [True if importer is None else importer.has_news(file) for file in files.values()]
         paths = [str(folder.path) for folder in folders]
-        found.append(AgentFiles(agent, paths, len(files), pending.count(True), len(errors) + pending.count(None)))
+        unread = [str(path) for folder in folders for path in folder.unread_files() if path not in files]
+        unread += [f"{file.path}, table {table}" for file in files.values() for table in _unread_tables(file.path)]
+        counts = len(files), pending.count(True), len(errors) + pending.count(None)
+        found.append(AgentFiles(agent, paths, *counts, unread))
     return found
+
+
+def _unread_tables(path: Path) -> list[str]:
+    if found := database_format(path):
+        with suppress(BadInput), reading(path, found.name) as db:  # A file that fails is counted as unreadable.
+            likely = sorted(filter(SOUNDS_LIKE_SESSIONS.search, tables_in(db)))
+            unknown = (name for name in likely if not any(fnmatchcase(name, known) for known in found.known_tables))
+            return [name for name in unknown if has_rows(db, name)]
+    return []
 
 
 def size_in_bytes(log: EventLog) -> int:

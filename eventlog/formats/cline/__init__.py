@@ -18,7 +18,9 @@ _TASKS = tuple(f"*/{name}" for name in TASK_FILES)
 def _in_editors(*agents: str) -> list[Folder]:
     remote = Path.home() / ".vscode-server/data/User/globalStorage"  # Under WSL, SSH or a container.
     return [
-        Folder(storage / extension / "tasks", _TASKS, root=storage, others=("*/checkpoints", "*/conversation_history_*"))
+        Folder(
+            storage / extension / "tasks", _TASKS, root=storage, others=("*/checkpoints", "*/conversation_history_*")
+        )
         for storage in (*map(editor_storage, _EDITORS), remote)
         for extension, agent in EXTENSIONS.items()
         if agent in agents

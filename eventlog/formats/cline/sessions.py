@@ -77,7 +77,9 @@ class ClineSession(Format):
             yield Draft(ConversationMessage("assistant", blocks, usage, **fields), occurred_at)
         else:
             is_injected = notes.get("userRunSpan") == 0 or bool(notes.get("displayOnly"))
-            yield Draft(ConversationMessage(role_of("user", blocks), blocks, injected=is_injected, **fields), occurred_at)
+            yield Draft(
+                ConversationMessage(role_of("user", blocks), blocks, injected=is_injected, **fields), occurred_at
+            )
 
     def _blocks(self, part: Record) -> Iterable[ContentBlock]:
         match part:
@@ -87,7 +89,9 @@ class ClineSession(Format):
                 # Each command ends in its own way, so each is a call.
                 ids = self._commands[call_id] = [call_id, *(f"{call_id}-{n}" for n in range(1, len(commands)))]
                 inputs = (as_text(part["input"] | {"commands": [command]}) for command in commands)
-                return [ToolUseBlock(own, required(part, "name", str), text) for own, text in zip(ids, inputs, strict=True)]
+                return [
+                    ToolUseBlock(own, required(part, "name", str), text) for own, text in zip(ids, inputs, strict=True)
+                ]
             case {"type": "tool_result"}:
                 return self._results(part)
         return read_content([part])

@@ -13,7 +13,14 @@ from eventlog.formats.cline.markup import calls_in, is_only_typed, typed_in, wit
 from eventlog.formats.databases import parsed
 from eventlog.formats.drafts import Facts, microdollars
 from eventlog.model.fields import Record, required, text_at
-from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock, TokenUsage, ToolResultBlock, ToolUseBlock
+from eventlog.model.messages import (
+    ContentBlock,
+    ConversationMessage,
+    TextBlock,
+    TokenUsage,
+    ToolResultBlock,
+    ToolUseBlock,
+)
 from eventlog.model.payloads import Compaction, SessionDetails, UsageReport
 
 EXTENSIONS = {"saoudrizwan.claude-dev": "cline", "rooveterinaryinc.roo-cline": "roo-code", "kilocode.kilo-code": "kilo"}
@@ -72,7 +79,9 @@ class ClineTask(_TaskFile):
             yield Draft(ConversationMessage("user", blocks, injected=True), occurred_at)
         elif required(message, "role", str) == "assistant":
             if not any(isinstance(block, ToolUseBlock) for block in blocks):
-                blocks += tuple(call for block in blocks if isinstance(block, TextBlock) for call in calls_in(block.text))
+                blocks += tuple(
+                    call for block in blocks if isinstance(block, TextBlock) for call in calls_in(block.text)
+                )
             self._tools |= {block.id: block.name for block in blocks if isinstance(block, ToolUseBlock)}
             model = text_at(message, "modelInfo", "modelId") or text_at(message, "model")
             yield Draft(ConversationMessage("assistant", blocks, model=model, usage_elsewhere=True), occurred_at)
@@ -88,7 +97,9 @@ class ClineTask(_TaskFile):
             yield from self._facts.update(project=folder[1])
         if results:
             yield Draft(ConversationMessage("tool", results))
-        answers = [result.output for result in results if result.denied or self._tools.get(result.tool_use_id) in _ASKING]
+        answers = [
+            result.output for result in results if result.denied or self._tools.get(result.tool_use_id) in _ASKING
+        ]
         typed = [TextBlock(text) for text in map(typed_in, (*answers, *texts)) if text]
         added = [block for block in others if not (isinstance(block, TextBlock) and is_only_typed(block.text))]
         if not (typed or self._has_prompt):  # A task begins with a prompt, marked or not.
@@ -130,12 +141,16 @@ class ClineTaskDetails(_TaskFile):
     harmless = ("details",)
 
     def parse(self, record: Record) -> Iterator[Draft]:
-        details = SessionDetails(project=text_at(record, "workspace"), parent_session_id=text_at(record, "parentTaskId"))
+        details = SessionDetails(
+            project=text_at(record, "workspace"), parent_session_id=text_at(record, "parentTaskId")
+        )
         yield other_record("details") if details == SessionDetails() else Draft(details)
 
 
 def _read_usage(call: Record) -> TokenUsage:
-    prompt, output, written, read = (counter(call, key) for key in ("tokensIn", "tokensOut", "cacheWrites", "cacheReads"))
+    prompt, output, written, read = (
+        counter(call, key) for key in ("tokensIn", "tokensOut", "cacheWrites", "cacheReads")
+    )
     # Only Roo Code names the protocol. It counts cached tokens within the input, where they fit, and Cline does not.
     is_within = "apiProtocol" in call and prompt >= written + read
     usage = TokenUsage(prompt - (written + read) * is_within, output, written, read)

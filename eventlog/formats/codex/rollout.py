@@ -6,8 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from eventlog.apis.counters import is_billed_search
-from eventlog.apis.counters import tier_of
+from eventlog.apis.counters import is_billed_search, tier_of
 from eventlog.apis.responses.items import read_item
 from eventlog.formats.base import Draft, Format, other_record
 from eventlog.formats.codex.commands import Commands, actions_in, web_actions

@@ -12,7 +12,9 @@ _PATTERNS = ("*/events.jsonl", "*/workspace.yaml", "*.jsonl")  # Early versions 
 
 def _folders() -> list[Folder]:
     home = folder_from_environment("COPILOT_HOME") or Path.home() / ".copilot"
-    return [Folder(home / "session-state", _PATTERNS, others=("*/session.db", "*/files", "*/rewind-*", "*/checkpoints"))]
+    return [
+        Folder(home / "session-state", _PATTERNS, others=("*/session.db", "*/files", "*/rewind-*", "*/checkpoints"))
+    ]
 
 
 _TOOLS = {

@@ -1,7 +1,7 @@
 """The chats in the Cursor editor's database. Its logins are in another table, which is never asked for.
 
-Cursor calls a chat a composer, and each of its messages a bubble. Bubbles change and go as OpenCode's messages do, so they
-are kept as the same chain of records (see opencode/database.py), and put in OpenCode's form to be read.
+Cursor calls a chat a composer, and each of its messages a bubble. Bubbles change and go as OpenCode's messages do,
+so they are kept as the same chain of records (see opencode/database.py), and put in OpenCode's form to be read.
 """
 
 import json

@@ -11,7 +11,7 @@ A record is kept again whenever it changes. From the latest `end`, `lastID` and 
 messages that are still in the database, so a deletion costs no list of all those that remain.
 
 OpenCode 2 copies an older session into its own tables, and leaves the original. The conversation is then the original
-messages, followed by the new ones. Only a new one has `afterID`, which names the message before it in that conversation.
+messages, followed by the new ones. Only a new one has `afterID`, which names the message before it there.
 """
 
 import glob
@@ -50,7 +50,7 @@ _SESSION_KEYS = {
 }
 _JSON_COLUMNS = ("model", "metadata", "revert", "permission", "summary_diffs", "fork_boundary")
 _SESSION_TABLES = ("session", "session_v2")
-# OpenCode 1 has `session_message` too, for a few notes. Those are kept, and `status` names any other kind that is there.
+# OpenCode 1 has `session_message` too, for a few notes. Those are kept, and `status` names any other kind.
 _ROW_TABLES = ("message", "part", "session_message", "session_part")
 _SECOND = "message_v2"
 # Folders beside the database that hold copies of projects, and the like.
@@ -60,7 +60,14 @@ _OTHERS = ("bin", "log", "repos", "snapshot", "worktree", "tool-output", "shell"
 class OpenCodeDatabase(OpenCode):
     name = "opencode-database"
     title: ClassVar[str] = "OpenCode"
-    harmless = (COPY, "session", "message", "end", "session_message/*-switched", *(f"{_SECOND}/{kind}" for kind in KINDS))
+    harmless = (
+        COPY,
+        "session",
+        "message",
+        "end",
+        "session_message/*-switched",
+        *(f"{_SECOND}/{kind}" for kind in KINDS),
+    )
     known_tables = (*_SESSION_TABLES, *_ROW_TABLES, "session_share", "session_in*", "session_context_*", "*_board_*")
 
     def __init__(self, session_id: str, path: Path) -> None:
@@ -163,7 +170,9 @@ def _records(path: Path, agent: str, session_id: str) -> list[Record]:
         end["lastID"] = next((record["id"] for record in reversed(later) if "afterID" in record), end["lastID"])
         end["lastV2ID"] = later[-1]["id"] if later else None
     else:
-        later = [{"type": "session_message", "id": row["id"], "kind": row["type"], "info": _data(row)} for row in others]
+        later = [
+            {"type": "session_message", "id": row["id"], "kind": row["type"], "info": _data(row)} for row in others
+        ]
     return [{"type": "session", "id": session_id, "info": _session_info(session)}, *messages, *later, end]
 
 
