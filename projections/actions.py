@@ -88,7 +88,7 @@ CREATE VIEW actions AS {
     )
 }
 WHERE inherited IS NOT 1 AND NOT EXISTS (SELECT 1 FROM tool_mappings WHERE tool = name) AND NOT EXISTS (
-    SELECT 1 FROM action_rows AS copy JOIN sessions AS theirs USING (session_id), sessions AS ours
+    SELECT 1 FROM action_rows AS copy JOIN session_facts AS theirs USING (session_id), session_facts AS ours
     WHERE copy.action_id = own.action_id AND ours.session_id = own.session_id
     AND (coalesce(theirs.started_at, '~'), copy.session_id, copy.position)
         < (coalesce(ours.started_at, '~'), own.session_id, own.position)
@@ -118,7 +118,7 @@ class _Action(NamedTuple):
 
 
 def actions_projection(read_call: ReadCall, tools_version: int) -> Projection:
-    return Projection("actions", 3 + tools_version, _SCHEMA, minding_copies(partial(_fold, read_call), *ACTION_TABLES))
+    return Projection("actions", 4 + tools_version, _SCHEMA, minding_copies(partial(_fold, read_call), *ACTION_TABLES))
 
 
 def _fold(read_call: ReadCall, db: Connection, events: Sequence[Event]) -> None:

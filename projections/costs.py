@@ -47,7 +47,8 @@ _AS_REPORTED = f"""coalesce(reported_microdollars, (
         SELECT CAST(round(total.reported_microdollars * {_WEIGHT.format("responses")}
             / {_WEIGHT.format("total")}) AS INTEGER)
         FROM reported_totals AS total WHERE total.model = responses.model AND total.session_id IN (
-            responses.session_id, (SELECT parent_session_id FROM sessions WHERE session_id = responses.session_id)
+            responses.session_id, (SELECT parent_session_id FROM session_facts
+                WHERE session_id = responses.session_id)
         )
     ))"""
 

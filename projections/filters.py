@@ -4,6 +4,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
 NO_PROJECT = "\0"  # No path has this character.
+PRUNED = "(pruned)"  # What reports show for a text that was pruned.
 HOUR_LENGTH = len("2026-04-02T09")
 # These types of event say nothing of when a conversation took place. A tag can be added a year later.
 TIMELESS = ("source", "spill", "withdrawal", "record", "tag", "totals")
@@ -12,7 +13,7 @@ _WITH_SUBAGENTS = """(
     WITH RECURSIVE family (session_id) AS (
         SELECT :session
         UNION SELECT child.session_id FROM family
-        JOIN sessions AS child ON child.parent_session_id = family.session_id
+        JOIN session_facts AS child ON child.parent_session_id = family.session_id
     ) SELECT session_id FROM family
 )"""
 _ON_BRANCH = "(SELECT session_id FROM session_settings WHERE name = 'branch' AND value = :branch)"
@@ -29,7 +30,8 @@ _ACTIVE = f"""(
 _WITH_TAG = """(
     WITH RECURSIVE tagged (session_id) AS (
         SELECT session_id FROM tags WHERE key = :tag_key_{0} AND value = :tag_value_{0}
-        UNION SELECT child.session_id FROM tagged JOIN sessions AS child ON child.parent_session_id = tagged.session_id
+        UNION SELECT child.session_id FROM tagged
+        JOIN session_facts AS child ON child.parent_session_id = tagged.session_id
         WHERE NOT EXISTS (SELECT 1 FROM tags WHERE session_id = child.session_id AND key = :tag_key_{0})
     ) SELECT session_id FROM tagged
 )"""
@@ -39,13 +41,14 @@ class Filters(NamedTuple):
     """Which rows a report covers. A row with no time is outside every period."""
 
     session: str | None = None
-    project: str | None = None  # A project's whole path, or its last folders.
+    project: str | None = None  # The whole path or the last folders of a project, or of a session's own folder.
     since: datetime | None = None
     until: datetime | None = None  # Exclusive.
     tz: tzinfo | None = None  # For days and printed times; None is the local zone.
     subagents: bool = False  # Whether `session` takes in its subagents, and theirs.
     tags: tuple[tuple[str, str], ...] = ()  # Pairs of a key and a value. A session must have them all.
     branch: str | None = None
+    agent: str | None = None
 
     def where(self, session_column: str, time_column: str | None = None, position_column: str | None = None) -> str:
         """A SQL condition, to run with `parameters`.
@@ -53,11 +56,13 @@ class Filters(NamedTuple):
         With no time column, a period keeps the sessions that did something in it. With no position column, a branch
         keeps the sessions that were ever on it.
         """
-        in_project = "project IS NULL" if self.project == NO_PROJECT else path_ends_with("project", ":project")
+        by_path = " OR ".join(path_ends_with(column, ":project") for column in ("project", "folder"))
+        in_project = "project IS NULL" if self.project == NO_PROJECT else by_path
         branch = setting_at("branch", session_column, position_column or "")
         conditions = (
             (self.session, f"{session_column} IN {_WITH_SUBAGENTS if self.subagents else '(:session)'}"),
             (self.project, f"{session_column} IN (SELECT session_id FROM sessions WHERE {in_project})"),
+            (self.agent, f"{session_column} IN (SELECT session_id FROM session_facts WHERE agent = :agent)"),
             (self.branch, f"{session_column} IN {_ON_BRANCH}"),
             (position_column and self.branch, f"{branch} = :branch"),
             (time_column and self.since, f"{time_column} >= :since"),
@@ -69,10 +74,10 @@ class Filters(NamedTuple):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        project = self.project and (self.project.rstrip("/") or "/")
         return {
             "session": self.session,
-            "project": project,
+            "project": self.project,
+            "agent": self.agent,
             "branch": self.branch,
             "since": _utc(self.since) or "",
             "until": _utc(self.until) or "~",  # After every time.
@@ -82,15 +87,36 @@ class Filters(NamedTuple):
 
 
 def path_ends_with(path: str, ending: str) -> str:
-    """SQL for whether a path is another, or ends with it at a separator."""
-    return f"({path} = {ending} OR substr({path}, -length({ending}) - 1) IN ('/' || {ending}, '\\' || {ending}))"
+    """SQL for whether a path is another, or ends with it at a separator, however Windows or WSL spells either."""
+    path, ending = _comparable(path), _comparable(ending)
+    return f"substr('/' || {path}, -length({ending}) - 1) = '/' || {ending}"
+
+
+def _comparable(path: str) -> str:
+    return f"""rtrim(replace(CASE
+        WHEN {path} GLOB '[a-z]:*' THEN upper(substr({path}, 1, 1)) || substr({path}, 2)
+        WHEN {path} GLOB '/mnt/[a-z]/*' THEN upper(substr({path}, 6, 1)) || ':' || substr({path}, 7)
+        ELSE {path} END, '\\', '/'), '/')"""
+
+
+def is_pruned(data: str) -> str:
+    """SQL for whether a message was pruned, given its `data`. Looking at the text first spares parsing it."""
+    return f"""(instr({data}, '"pruned":') AND json_type({data}, '$.pruned') IS NOT NULL)"""
+
+
+def or_pruned(text: str, session_id: str) -> str:
+    """SQL for a text of a session, such as its title, that says so if pruning left only masks of it."""
+    return f"""iif({text} GLOB '[[]REDACTED]*' AND EXISTS (
+        SELECT 1 FROM events AS said WHERE said.session_id = {session_id} AND said.type = 'message'
+        AND {is_pruned("said.data")}
+    ), '{PRUNED}', {text})"""
 
 
 def setting_at(name: str, session_id: str, position: str) -> str:
     """SQL for the branch or the permission mode that was in force just before a position of a session."""
     # The inner names are its own, so that a caller's plain `session_id` and `position` mean the caller's.
     return f"""(
-        SELECT setting FROM (
+        SELECT {or_pruned("setting", "set_in")} FROM (
             SELECT session_id AS set_in, position AS set_at, value AS setting
             FROM session_settings WHERE name = '{name}'
         ) WHERE set_in = {session_id} AND set_at < {position} ORDER BY set_at DESC LIMIT 1

@@ -28,6 +28,8 @@ CREATE VIRTUAL TABLE search USING fts5(words, content = '', tokenize = 'unicode6
 INSERT INTO search (search, rank) VALUES ('automerge', 16);
 INSERT INTO search (search, rank) VALUES ('crisismerge', 64);
 """
+_MASK = "[REDACTED]"
+_HIDDEN_MASK = "".join(chr(0xFDD0 + offset) for offset in range(len(_MASK)))  # Unicode keeps these out of all text.
 _TYPES = ("message", "spill")
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)+")
 _DATA_URL = re.compile(r";base64,[A-Za-z0-9+/=]+")
@@ -167,21 +169,33 @@ def _title_hits(db: Connection, find: _Finder, filters: Filters) -> list[Hit]:
     """A title that is only the start of the first prompt is left out, since the prompt is found itself."""
     sql = f"""
         SELECT session_id, (SELECT position FROM events WHERE session_id = sessions.session_id AND version = 1),
-            'title', NULL, started_at, title
-        FROM sessions WHERE title_rank >= {OF_A_MESSAGE} AND {filters.where("session_id")} ORDER BY started_at DESC
+            'title', NULL, started_at, title, iif(instr(title, '{_MASK}'), EXISTS (
+                SELECT 1 FROM events JOIN erased_events USING (position) WHERE session_id = sessions.session_id
+            ), 0)
+        FROM session_facts AS sessions WHERE title_rank >= {OF_A_MESSAGE} AND {filters.where("session_id")}
+        ORDER BY started_at DESC
     """
     rows = db.execute(sql, filters.parameters)
-    return [Hit._make((*row, *excerpt)) for *row, title in rows if (excerpt := find(title))]
+    return [Hit._make((*row, *excerpt)) for *row, title, is_erased in rows if (excerpt := _in(title, find, is_erased))]
+
+
+def _in(text: str, find: _Finder, is_erased: bool) -> _Excerpt | None:
+    """Our masks are not what anybody wrote, so nothing matches them."""
+    if not is_erased:
+        return find(text)
+    excerpt = find(text.replace(_MASK, _HIDDEN_MASK)) if text.replace(_MASK, "").strip() else None
+    return excerpt and (excerpt[0].translate(str.maketrans(_HIDDEN_MASK, _MASK)), excerpt[1])
 
 
 def _hits(db: Connection, find: _Finder, phrases: str, filters: Filters, kinds: Sequence[str]) -> Iterator[Hit]:
     found: set[tuple[int, str]] = set()
+    sql = "SELECT type, data, redaction IS NOT NULL FROM events LEFT JOIN erased_events USING (position) WHERE position = ?"
     for position, session_id, occurred_at, text_position, spilled_by in _candidates(db, phrases, filters):
-        event_type, data = db.execute("SELECT type, data FROM events WHERE position = ?", (text_position,)).fetchone()
+        event_type, data, is_erased = db.execute(sql, (text_position,)).fetchone()
         if event_type == "spill" and (position, "tool_output") in found:  # Its preview matched already.
             continue
         for passage in _passages(event_type, json.loads(data)):
-            if passage.kind in kinds and (excerpt := find(passage.text)):
+            if passage.kind in kinds and (excerpt := _in(passage.text, find, is_erased)):
                 found.add((position, passage.kind))
                 tool = passage.tool or spilled_by or _tool_called(db, session_id, passage.tool_use_id, position)
                 yield Hit(session_id, position, passage.kind, tool or None, occurred_at, *excerpt)

@@ -11,8 +11,9 @@ from projections.conversation import is_in_tags, is_prompt, standing
 from projections.copies import IS_SHOWN, minding_copies
 from projections.copies.proxied import call_flags
 from projections.events import Event, find, history, is_fork, whole_parent
-from projections.filters import HOUR_LENGTH, TIMELESS, Filters
+from projections.filters import HOUR_LENGTH, TIMELESS, Filters, or_pruned
 from projections.projection import Projection
+from projections.projects import repository_of
 
 TITLE_LENGTH_MAX = 100
 STATUSES = ("completed", "interrupted_prompt", "interrupted_turn", "empty")
@@ -20,29 +21,53 @@ STATUSES = ("completed", "interrupted_prompt", "interrupted_turn", "empty")
 # Where a title came from; a higher one replaces a lower.
 _NO_TITLE, _COPIED_PROMPT, _FIRST_PROMPT, OF_A_MESSAGE, _GENERATED, _CHOSEN = range(6)
 
+_PLACE = ("folder", "repository", "repository_name")
+
 # Events about a file are not enough to make a session. Nor is a stream that begins with $, which is about the log.
 _BOOKKEEPING = ("source", "spill", "withdrawal")
 
 # As Pydantic AI, smolagents and Claude Code name the tool that takes a run's result.
 _OUTPUT_TOOLS = ("final_result", "final_answer", "StructuredOutput")
 
+def _project(row: str) -> str:
+    """A worktree that gives only its repository's name goes with the one repository of that name, if there is one."""
+    named = f"FROM session_facts WHERE repository_name = {row}.repository_name AND repository IS NOT NULL"
+    return f"""coalesce(
+        {or_pruned(f"{row}.repository", f"{row}.session_id")},
+        (SELECT min(repository) {named} AND repository = (SELECT max(repository) {named})), {row}.repository_name
+    )"""
+
+
 _SCHEMA = f"""
-CREATE TABLE sessions (
+CREATE TABLE session_facts (
     session_id TEXT PRIMARY KEY,
     parent_session_id TEXT,
     forked_from TEXT,
     agent TEXT,
-    project TEXT,
+    folder TEXT,
     title TEXT,
     started_at TEXT,
     ended_at TEXT,
     message_count INTEGER NOT NULL,
     status TEXT NOT NULL,
     title_rank INTEGER NOT NULL,
-    title_version INTEGER NOT NULL
+    title_version INTEGER NOT NULL,
+    repository TEXT,
+    repository_name TEXT
 ) WITHOUT ROWID;
-CREATE INDEX sessions_by_parent ON sessions (parent_session_id) WHERE parent_session_id IS NOT NULL;
-CREATE INDEX sessions_by_fork ON sessions (forked_from) WHERE forked_from IS NOT NULL;
+CREATE INDEX sessions_by_parent ON session_facts (parent_session_id) WHERE parent_session_id IS NOT NULL;
+CREATE INDEX sessions_by_fork ON session_facts (forked_from) WHERE forked_from IS NOT NULL;
+CREATE INDEX sessions_by_repository ON session_facts (repository_name, repository);
+
+CREATE VIEW sessions AS
+SELECT session_id, parent_session_id, forked_from, agent,
+    coalesce({_project("own")}, (
+        SELECT {_project("parent")} FROM session_facts AS parent WHERE parent.session_id = own.parent_session_id
+    )) AS project,
+    {or_pruned("title", "own.session_id")} AS title, started_at, ended_at, message_count, status,
+    {or_pruned("folder", "own.session_id")} AS folder,
+    (SELECT iif(count(*), sum(cost_microdollars), 0) FROM costs WHERE session_id = own.session_id) AS cost_microdollars
+FROM session_facts AS own;
 
 CREATE TABLE session_hours (  -- When each session did something, so that a period finds its sessions at once.
     hour TEXT, session_id TEXT, PRIMARY KEY (hour, session_id)
@@ -79,17 +104,18 @@ class SessionSummary(NamedTuple):
     ended_at: str | None
     message_count: int
     status: str
+    folder: str | None = None  # Where it ran, which may be a worktree of its project.
 
 
 @dataclass(slots=True)
 class _State:
-    """A row of `sessions`, while it is being folded."""
+    """A row of `session_facts`, while it is being folded."""
 
     session_id: str
     parent_session_id: str | None = None
     forked_from: str | None = None
     agent: str | None = None
-    project: str | None = None
+    folder: str | None = None
     title: str | None = None
     started_at: str | None = None
     ended_at: str | None = None
@@ -97,6 +123,8 @@ class _State:
     status: str = "empty"
     title_rank: int = _NO_TITLE
     title_version: int = 0
+    repository: str | None = None
+    repository_name: str | None = None
 
     def apply(self, db: Connection, event: Event) -> None:
         is_own = event.session_id == self.session_id
@@ -115,8 +143,11 @@ class _State:
         elif event.type in ("retraction", "repeat"):
             self.status = _status_of_standing(db, event)
         elif event.type == "session":
-            for name in ("agent", "project", "parent_session_id", "forked_from")[: None if is_own else 2]:
+            for name in ("agent", "parent_session_id", "forked_from")[: None if is_own else 1]:
                 setattr(self, name, event.form.get(name, getattr(self, name)))
+            if "project" in event.form:
+                self.folder = event.form["project"]
+                self.repository, self.repository_name = repository_of(event.form["project"])
         elif event.type == "title" and "message_id" not in event.form:
             rank = _GENERATED if event.form.get("generated") else _CHOSEN
             self.offer_title(rank, event.version if is_own else 0, event.form["text"])
@@ -125,7 +156,7 @@ class _State:
 
     def as_fork(self, session_id: str) -> "_State":
         """What a fork of this session starts with."""
-        shared = ("agent", "project", "title", "title_rank", "message_count", "status")
+        shared = ("agent", *_PLACE, "title", "title_rank", "message_count", "status")
         return _State(session_id, **{name: getattr(self, name) for name in shared})
 
     def offer_title(self, rank: int, version: int, title: str) -> None:
@@ -138,13 +169,13 @@ class _State:
 _COLUMNS = [field.name for field in fields(_State)]
 _AS_ROW = attrgetter(*_COLUMNS)
 _SAVE = f"""
-    INSERT INTO sessions VALUES ({", ".join("?" * len(_COLUMNS))})
+    INSERT INTO session_facts VALUES ({", ".join("?" * len(_COLUMNS))})
     ON CONFLICT DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[1:])}
 """
 
 
 def _load(db: Connection, session_id: str) -> _State:
-    row = db.execute("SELECT * FROM sessions WHERE session_id = ?", (session_id,)).fetchone()
+    row = db.execute("SELECT * FROM session_facts WHERE session_id = ?", (session_id,)).fetchone()
     return _State(*row) if row else _State(session_id)
 
 
@@ -208,12 +239,22 @@ def replace_title(db: Connection, title: Event) -> None:
     row = {"id": title.form["message_id"], "position": title.position, "text": title.form["text"]}
     db.execute("UPDATE message_titles SET title = :text WHERE message_id = :id AND position = :position", row)
     sql = f"""
-        UPDATE sessions SET title = (SELECT max(title) FROM message_titles WHERE message_id = :id)
+        UPDATE session_facts SET title = (SELECT max(title) FROM message_titles WHERE message_id = :id)
         WHERE title_rank = {OF_A_MESSAGE} AND (session_id, title_version) IN (
             SELECT session_id, version FROM message_ids CROSS JOIN events USING (position) WHERE message_id = :id
         )
     """
     db.execute(sql, row)
+
+
+def replace_texts(db: Connection, session_id: str, version: int) -> None:
+    """Take a session's title and folder from its events again, after some of them were masked."""
+    state = _state_at(db, session_id, version)
+    sql = f"""
+        UPDATE session_facts SET ({", ".join(_PLACE)}) = (?, ?, ?), title = iif(title_rank = {OF_A_MESSAGE}, title, ?)
+        WHERE session_id = ?
+    """
+    db.execute(sql, attrgetter(*_PLACE, "title", "session_id")(state))
 
 
 def _status_after(message: dict[str, Any]) -> str | None:
@@ -259,7 +300,7 @@ def title_from(text: str) -> str:
     return words if len(words) <= TITLE_LENGTH_MAX else words[: TITLE_LENGTH_MAX - 1] + "…"
 
 
-SESSIONS = Projection("sessions", 5, _SCHEMA, minding_copies(_fold, "sessions", "session_hours"))
+SESSIONS = Projection("sessions", 6, _SCHEMA, minding_copies(_fold, "session_facts", "session_hours"))
 
 
 def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:
@@ -285,13 +326,23 @@ def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:
 
 def summary_at(db: Connection, session_id: str, version: int | None) -> SessionSummary:
     """A session as it is now, or as its own history gives it at a version."""
-    if version is None:
-        state = _load(db, session_id)
-    else:
-        state = _State(session_id)
-        for event in history(db, session_id, version):
-            state.apply(db, event)
-    return SessionSummary._make(attrgetter(*SessionSummary._fields)(state))
+    sql = f"SELECT {', '.join(SessionSummary._fields)} FROM sessions WHERE session_id = ?"
+    row = db.execute(sql, (session_id,)).fetchone()
+    now = SessionSummary._make(row) if row else None
+    if now and version is None:
+        return now
+    state = _State(session_id) if version is None else _state_at(db, session_id, version)
+    project = now.project if now and now.folder == state.folder else state.repository or state.repository_name
+    return SessionSummary._make(
+        project if name == "project" else getattr(state, name) for name in SessionSummary._fields
+    )
+
+
+def _state_at(db: Connection, session_id: str, version: int) -> _State:
+    state = _State(session_id)
+    for event in history(db, session_id, version):
+        state.apply(db, event)
+    return state
 
 
 def ids_with_prefix(db: Connection, prefix: str, limit: int, filters: Filters) -> list[str]:

@@ -28,6 +28,33 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
             row = (event.session_id, event.form["key"], event.form.get("value"))
             db.execute("DELETE FROM tags WHERE session_id = ? AND key = ?", row[:2])
             db.execute("INSERT INTO tags SELECT ?1, ?2, ?3 WHERE ?3 IS NOT NULL", row)
+        elif event.type == "merge":
+            _label_orphans(db, event)
 
 
-TAGS = Projection("tags", 2, _SCHEMA, _fold)
+def _label_orphans(db: Connection, merge: Event) -> None:
+    """Earlier releases left a merged subagent to inherit the labels of `import --tag`, even from a missing parent."""
+    sql = """
+        SELECT DISTINCT json_extract(data, '$.key'), json_extract(data, '$.value') FROM events
+        WHERE position BETWEEN ? AND ? AND +type = 'tag' AND +event_id GLOB 'label-*'
+    """
+    if not (labels := db.execute(sql, (merge.form["first"], merge.position)).fetchall()):
+        return
+    sql = """
+        WITH spans AS MATERIALIZED (
+            SELECT json_extract(data, '$.first') AS first, position AS last FROM events
+            WHERE session_id = :stream AND position <= :now AND json_extract(data, '$.log_id') = :log_id
+        ) INSERT OR IGNORE INTO tags SELECT session_id, :key, :value FROM session_facts AS child
+        WHERE parent_session_id IS NOT NULL AND NOT EXISTS (
+            SELECT 1 FROM events WHERE session_id = parent_session_id AND type IN ('session', 'message')
+            AND +position < :now
+        ) AND EXISTS (
+            SELECT 1 FROM events, spans WHERE session_id = child.session_id AND type = 'session'
+            AND json_extract(data, '$.parent_session_id') IS NOT NULL AND +position BETWEEN first AND last
+        )
+    """
+    this = {"stream": merge.session_id, "now": merge.position, "log_id": merge.form["log_id"]}
+    db.executemany(sql, [this | {"key": key, "value": value} for key, value in labels])
+
+
+TAGS = Projection("tags", 3, _SCHEMA, _fold)

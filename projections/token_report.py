@@ -22,7 +22,7 @@ GROUPINGS = {
     "month": ("month", f"substr({_DAY}, 1, 7)"),
     "model": ("model", "model"),
     "project": ("project", "(SELECT project FROM sessions WHERE session_id = costs.session_id)"),
-    "agent": ("agent", "(SELECT agent FROM sessions WHERE session_id = costs.session_id)"),
+    "agent": ("agent", "(SELECT agent FROM session_facts WHERE session_id = costs.session_id)"),
     "branch": ("branch", setting_at("branch", "session_id", "position")),
 }
 TAG_GROUPING = "tag:"  # With a key after it, this groups by that tag's value.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from projections.conversation import is_prompt
 from projections.copies import is_copy, minding_copies
 from projections.events import Event, find
-from projections.filters import setting_at
+from projections.filters import PRUNED, is_pruned, setting_at
 from projections.ownership import NESTED
 from projections.projection import Projection
 from projections.usage import COUNTERS
@@ -40,7 +40,7 @@ _LAST_WORK = f"""(
         ORDER BY version DESC LIMIT 1
     )"""
 # The rule of `is_in_tags`, for SQL: what the agent put around a prompt is left out, unless there is nothing else.
-_PROMPT = """coalesce((
+_PROMPT = f"""coalesce((SELECT '{PRUNED}' FROM events WHERE position = span.position AND {is_pruned("data")}), (
         SELECT group_concat(text, char(10)) FROM (
             SELECT json_extract(value, '$.text') AS text FROM events, json_each(data, '$.blocks')
             WHERE position = span.position AND json_extract(value, '$.type') = 'text'
@@ -74,7 +74,8 @@ SELECT session_id, position, end_position,
     (SELECT count(*) {_CALLS} AND is_error AND NOT denied) AS failed_calls,
     (SELECT count(*) {_CALLS} AND denied) AS denied_calls,
     (SELECT iif(count(*), sum({" + ".join(COUNTERS)}), 0) {_RESPONSES}) AS total_tokens,
-    (SELECT max({" + ".join(COUNTERS)} - output_tokens) {_RESPONSES} AND claim < {NESTED}) AS context_tokens
+    (SELECT max({" + ".join(COUNTERS)} - output_tokens) {_RESPONSES} AND claim < {NESTED}) AS context_tokens,
+    (SELECT iif(count(*), sum(cost_microdollars), 0) FROM costs WHERE {in_turn("costs", "span")}) AS cost_microdollars
 FROM turn_spans AS span
 -- A resumed session can begin with a copy of another's prompts. The copy is left out unless work followed it here.
 WHERE EXISTS (SELECT 1 {_RESPONSES}) OR EXISTS (SELECT 1 {_CALLS}) OR has_prompt AND NOT EXISTS (
@@ -132,4 +133,4 @@ def _extend(db: Connection, open_turns: dict[str, _OpenTurn | None], event: Even
         open_turns[session_id] = turn._replace(started_at=time)
 
 
-TURNS = Projection("turns", 3, _SCHEMA, minding_copies(_fold, *TURN_TABLES))
+TURNS = Projection("turns", 4, _SCHEMA, minding_copies(_fold, *TURN_TABLES))

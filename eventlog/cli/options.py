@@ -65,8 +65,9 @@ tag_filter_option = click.option(
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     """The shared filters, passed as `filters`. Their session is a prefix until `resolved` has seen it."""
 
-    @click.option("--session", metavar="ID", help="Only this session, named by any unique prefix.")
+    @click.option("--session", metavar="ID", help="Only this session and its subagents. A unique prefix will do.")
     @project_option
+    @click.option("--agent", metavar="NAME", help="Only this agent's sessions, as in claude-code or codex.")
     @click.option("--branch", metavar="NAME", help="Only what happened on this git branch.")
     @tag_filter_option
     @click.option("--since", metavar="TIME", help="From this day or time: 2026-04-02T09:30, yesterday or 7d.")
@@ -74,7 +75,8 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     @tz_option
     @functools.wraps(command)
     def with_filters(**options: Any) -> None:
-        typed = {name: options.pop(name) for name in ("session", "project", "since", "until", "tz", "tags", "branch")}
+        names = ("session", "project", "agent", "since", "until", "tz", "tags", "branch")
+        typed = {name: options.pop(name) for name in names}
         command(filters=read_filters(**typed), **options)
 
     return with_filters
@@ -86,6 +88,14 @@ def resolved(log: "EventLog", filters: Filters, tool: str | None = None) -> Filt
         for doubt in doubts(db, filters, tool).values():
             warn(doubt)
     return filters if filters.session is None else filters._replace(session=resolve_session(log, filters.session))
+
+
+def mention_pruned(log: "EventLog", filters: Filters) -> None:
+    from eventlog.reports.pruned import pruned_notes
+
+    with log.store.connection() as db:
+        for note in pruned_notes(db, filters):
+            warn(note)
 
 
 def order_options(*orders: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

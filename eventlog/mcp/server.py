@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from itertools import islice
+from sqlite3 import Connection
 from typing import Annotated, Any, Literal
 
 from mcp.server import MCPServer
@@ -24,9 +25,11 @@ from eventlog.model.payloads import ActionKind
 from eventlog.reports.actions import ActionFilters, actions
 from eventlog.reports.filters import read_filters, resolve_session
 from eventlog.reports.freshness import catch_up
+from eventlog.reports.pruned import pruned_notes, saying_pruned, was_pruned
 from eventlog.reports.turns import turns
 from eventlog.timeline import describe, timeline
 from projections import Filters
+from projections.filters import PRUNED
 from projections.search import search
 from projections.tool_calls import ToolCall
 
@@ -36,6 +39,7 @@ SEARCH_CHARACTERS_MAX = 1000
 Limit = Annotated[int, Field(ge=1, le=ROWS_MAX)]
 Offset = Annotated[int, Field(ge=0, le=10**9, description="The next_offset of the previous answer.")]
 SessionId = Annotated[str | None, Field(description="A session's id or its start. Its subagents are included.")]
+AgentName = Annotated[str | None, Field(description="Only this agent's sessions, as in claude-code or codex.")]
 Time = Annotated[str | None, Field(description="A day or time: 2026-04-02, 2026-04-02T09:30, yesterday or 7d.")]
 
 
@@ -54,12 +58,13 @@ class History:
         until: Time = None,
         limit: Limit = 20,
         offset: Offset = 0,
+        agent: AgentName = None,
     ) -> str:
         """Find past prompts, answers, tool calls and outputs that hold every word of the text, newest first.
 
         Put a phrase in double quotes. To read around a hit, give its session_id and position to read_session.
         """
-        filters, notes = self._prepare(session, since, until, "search")
+        filters, notes = self._prepare(session, since, until, "search", agent=agent)
         confinement, wanted = Confinement(self._log, self._project), offset + limit + 1
         with self._log.store.snapshot() as db:
             asked = wanted
@@ -78,9 +83,9 @@ class History:
         A long text comes in several rows.
         """
         filters, notes = self._prepare(session, None, None)
-        with self._log.store.snapshot():
+        with self._log.store.snapshot() as db:
             self._concealer.learn_sessions([session_id := filters.session or ""])
-            rows = (part for row in self._entries(session_id, position) for part in _in_parts(self._masked(row)))
+            rows = (part for row in self._entries(db, session_id, position) for part in _in_parts(self._masked(row)))
             return answer(islice(rows, offset, None), offset, limit, notes)
 
     def actions(
@@ -94,12 +99,13 @@ class History:
         until: Time = None,
         limit: Limit = 20,
         offset: Offset = 0,
+        agent: AgentName = None,
     ) -> str:
         """List commands run, files read or edited, fetches, web searches and commits, newest first.
 
         Each comes with its outcome and the prompt that led to it.
         """
-        filters, notes = self._prepare(session, since, until)
+        filters, notes = self._prepare(session, since, until, agent=agent)
         only = ActionFilters([kind] if kind else [], [status] if status else [], file, commit)
         with self._log.store.snapshot() as db:
             found = actions(db, filters, only, limit + 1, offset)
@@ -107,10 +113,16 @@ class History:
         return answer(self._concealed([action._asdict() for action in found]), offset, limit, notes)
 
     def turns(
-        self, session: SessionId = None, since: Time = None, until: Time = None, limit: Limit = 20, offset: Offset = 0
+        self,
+        session: SessionId = None,
+        since: Time = None,
+        until: Time = None,
+        limit: Limit = 20,
+        offset: Offset = 0,
+        agent: AgentName = None,
     ) -> str:
         """List past prompts, newest first, each with its duration, calls, tokens and cost, subagents included."""
-        filters, notes = self._prepare(session, since, until, "costs")
+        filters, notes = self._prepare(session, since, until, "costs", agent=agent)
         with self._log.store.snapshot() as db:
             found = turns(db, filters, roll_up=True)[::-1][offset : offset + limit + 1]
         shows = Confinement(self._log, self._project).shows_position
@@ -157,16 +169,18 @@ class History:
         return {name: self._concealer.conceal(value) for name, value in row.items()}
 
     def _prepare(
-        self, session: str | None, since: str | None, until: str | None, *needs: str
+        self, session: str | None, since: str | None, until: str | None, *needs: str, agent: str | None = None
     ) -> tuple[Filters, list[str]]:
         """The filters, always within the project, and what the model should know about the answer."""
         lag, _ = catch_up(self._log, *needs)
-        filters = read_filters(None, self._project, since, until)._replace(subagents=True)
+        filters = read_filters(None, self._project, since, until, agent=agent)._replace(subagents=True)
         if session is not None:
             filters = filters._replace(session=resolve_session(self._log, session, self._project))
-        return filters, [f"The newest {max(lag.values()):,} events are not included yet."] if lag else []
+        notes = [f"The newest {max(lag.values()):,} events are not included yet."] if lag else []
+        with self._log.store.snapshot() as db:
+            return filters, notes + pruned_notes(db, filters)
 
-    def _entries(self, session_id: str, start: int) -> Iterator[Row]:
+    def _entries(self, db: Connection, session_id: str, start: int) -> Iterator[Row]:
         confinement = Confinement(self._log, self._project)
         for entry in timeline(self._log, self._log.session(session_id)):
             event, payload = entry.event, entry.payload
@@ -180,10 +194,12 @@ class History:
             for item in entry.items:
                 if isinstance(item, ToolCall) and max(event.position, item.result_position or 0) >= start:
                     call = where | {"tool": item.name, "status": "denied" if item.denied else item.status}
-                    yield call | {"kind": "tool_input", "text": item.input or ""}
-                    yield call | {"kind": "tool_output", "text": item.output or ""}
+                    shown = saying_pruned(db, item)
+                    yield call | {"kind": "tool_input", "text": shown.input or ""}
+                    yield call | {"kind": "tool_output", "text": shown.output or ""}
                 elif isinstance(item, TextBlock) and event.position >= start:
-                    yield where | {"kind": "injected" if payload.injected else payload.role, "text": item.text}
+                    text = PRUNED if was_pruned(db, event.position) else item.text
+                    yield where | {"kind": "injected" if payload.injected else payload.role, "text": text}
 
 
 def _in_parts(row: Row) -> Iterator[Row]:

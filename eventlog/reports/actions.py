@@ -7,15 +7,19 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
 from eventlog.model.payloads import MASK, TOOLS_STREAM, ToolMapping
+from eventlog.patterns import Pattern
 from eventlog.reports.filters import BadFilter, check_choices, read_pattern
+from eventlog.reports.pruned import was_pruned
 from eventlog.reports.turns import starting_turn
 from projections import Filters
 from projections.actions import KINDS, STATUSES
-from projections.filters import path_ends_with
+from projections.filters import PRUNED, path_ends_with
 
 if TYPE_CHECKING:
     from eventlog.log import EventLog
     from eventlog.reports.risks.rules import Risks
+
+_FROM_HERE = re.compile(r"^(?:\.[/\\])+")
 
 
 class ActionReport(NamedTuple):
@@ -71,11 +75,10 @@ def actions(
         WHERE {" AND ".join(condition for is_given, condition in conditions if is_given)}
         ORDER BY occurred_at DESC, position DESC, number DESC
     """
-    rows = db.execute(sql, filters.parameters | {"file": only.file, "commit": only.commit, "after": only.after})
+    file = only.file and _FROM_HERE.sub("", only.file.strip())
+    rows = db.execute(sql, filters.parameters | {"file": file, "commit": only.commit, "after": only.after})
     found = (ActionReport._make((*row, None, None)) for row in rows)
-    matching: Iterator[ActionReport] = (
-        action for action in found if not pattern or pattern.search(action.target or "")
-    )
+    matching: Iterator[ActionReport] = (action for action in found if not pattern or _matches(db, pattern, action))
     if only.risky and not risks:
         raise ValueError("risky actions need Risks to judge them")
     if risks:
@@ -83,17 +86,26 @@ def actions(
     return list(_with_prompts(db, list(islice(islice(matching, skip, None), limit))))
 
 
+def _matches(db: Connection, pattern: Pattern, action: ActionReport) -> bool:
+    """Our masks are not what anybody wrote, so nothing matches them."""
+    target = action.target or ""
+    if MASK in target and db.execute("SELECT 1 FROM erased_events WHERE position = ?", (action.position,)).fetchone():
+        target = target.replace(MASK, "\ufffd")
+    return bool(pattern.search(target))
+
+
 def unreadable_actions(db: Connection, filters: Filters) -> int:
     """How many actions no rule can judge, since their target was erased or never recorded."""
     sql = f"""
-        SELECT count(*) FROM actions WHERE kind IN ('command', 'read', 'edit') AND ifnull(target, :mask) = :mask
+        SELECT count(*) FROM actions WHERE kind IN ('command', 'read', 'edit')
+        AND (target IS NULL OR target = :mask AND position IN (SELECT position FROM erased_events))
         AND {filters.where("session_id", "occurred_at", "position")}
     """
     return int(db.execute(sql, filters.parameters | {"mask": MASK}).fetchone()[0])
 
 
 def _judged(db: Connection, found: Iterator[ActionReport], risks: "Risks") -> Iterator[ActionReport]:
-    sql = "SELECT project FROM sessions WHERE session_id = ?"
+    sql = "SELECT folder FROM session_facts WHERE session_id = ?"
     for action in found:
         project = next((project for (project,) in db.execute(sql, (action.session_id,))), None)
         yield action._replace(reason=risks.reason(action.kind, action.target, project))
@@ -106,7 +118,8 @@ def _with_prompts(db: Connection, found: list[ActionReport]) -> Iterator[ActionR
         if action.turn_position is not None and action.turn_position not in prompts:
             turn = starting_turn(db, action.session_id, action.turn_position)
             prompts[action.turn_position] = next((prompt for (prompt,) in db.execute(sql, turn)), None)
-        yield action._replace(prompt=None if action.actor == "person" else prompts[action.turn_position])
+        target = PRUNED if was_pruned(db, action.position) else action.target
+        yield action._replace(target=target, prompt=None if action.actor == "person" else prompts[action.turn_position])
 
 
 def files_changed(db: Connection, session_id: str) -> dict[int | None, list[str]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from eventlog.errors import BadInput
 from eventlog.patterns import Pattern
-from eventlog.reports.names import branches, project_labels, projects, tags, tools
+from eventlog.reports.names import agents, branches, project_labels, projects, tags, tools
 from projections import Filters
 from projections.filters import NO_PROJECT
 from projections.sessions import ids_with_prefix
@@ -41,13 +41,14 @@ def read_filters(
     tz: tzinfo | None = None,
     tags: Iterable[str] = (),
     branch: str | None = None,
+    agent: str | None = None,
 ) -> Filters:
-    """Filters from text. Their session is still a prefix: `resolve_session` gives its whole id."""
+    """Filters from text. A session comes with its subagents. It is still a prefix: `resolve_session` gives its id."""
     start, end = read_time("since", since, tz), read_time("until", until, tz, through_the_day=True)
     if start and end and start >= end:
         raise BadFilter("since", f"the period must begin before it ends, and {since} is not before {until}")
     project = NO_PROJECT if project == UNKNOWN_PROJECT else project
-    return Filters(session, project, start, end, tz, tags=tuple(map(read_tag, tags)), branch=branch)
+    return Filters(session, project, start, end, tz, session is not None, tuple(map(read_tag, tags)), branch, agent)
 
 
 def read_time(field: str, text: str | None, tz: tzinfo | None, *, through_the_day: bool = False) -> datetime | None:
@@ -127,6 +128,9 @@ def doubts(db: Connection, filters: Filters, tool: str | None = None) -> dict[st
     if filters.branch is not None and not _has_sessions(db, Filters(branch=filters.branch)):
         hint = _nearest(filters.branch, branches(db), "`eventlog tokens --by branch` lists them.")
         said["branch"] = f"No session was on the branch {filters.branch}. {hint}"
+    if filters.agent is not None and filters.agent not in (known := agents(db)):
+        hint = _nearest(filters.agent, known, "`eventlog tokens --by agent` lists them.")
+        said["agent"] = f"No session is of the agent {filters.agent}. {hint}"
     for key, value in filters.tags:
         if not _has_sessions(db, Filters(tags=((key, value),))):
             hint = _nearest(f"{key}={value}", tags(db), "`eventlog sql 'select * from tags'` lists them.")

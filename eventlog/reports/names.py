@@ -10,6 +10,7 @@ from sqlite3 import Connection
 
 from eventlog.model.payloads import MASK
 from projections import Filters
+from projections.filters import PRUNED
 
 _ID_LENGTH_MIN = 8
 _WHOLE_ID_LENGTH_MAX = 24
@@ -46,8 +47,13 @@ def _distinct(db: Connection, table: str, column: str, period: Filters) -> list[
 
 def titles(db: Connection, session_ids: Iterable[str]) -> dict[str, str]:
     """For each session, its title, or else its id."""
-    sql = "SELECT value, coalesce(nullif(title, ?), value) FROM json_each(?) LEFT JOIN sessions ON session_id = value"
-    return dict(db.execute(sql, (MASK, json.dumps(list(session_ids)))))
+    sql = "SELECT value, title FROM json_each(?) LEFT JOIN sessions ON session_id = value"
+    return {name: session_name(name, title) for name, title in db.execute(sql, (json.dumps(list(session_ids)),))}
+
+
+def session_name(session_id: str, title: str | None) -> str:
+    """Its title, or else its id. Without their ids, all pruned sessions would look alike."""
+    return f"{session_id} {PRUNED}" if title == PRUNED else title if title and title != MASK else session_id
 
 
 def short_id(db: Connection, session_id: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from eventlog.model.times import timestamp
 from eventlog.reports.filters import check_choices
 from projections import Filters
+from projections.filters import PRUNED
 from projections.search import has_every_word
 from projections.sessions import STATUSES, SessionSummary, sessions
 from projections.token_report import token_report
@@ -17,7 +18,6 @@ from projections.usage import COUNTERS
 _TOKENS = " + ".join(COUNTERS)
 FAMILY = Filters("", subagents=True).where("session_id")  # The session :session, and its subagents.
 WORKING_FOR_S = 10 * 60
-_AGENT_AND_STATUS = "(:agent IS NULL OR agent = :agent) AND (:status IS NULL OR status = :status)"
 _WARM_UP_PROMPT = "Warmup"  # What Claude Code sends to a subagent only to fill the cache.
 
 
@@ -57,6 +57,7 @@ class SessionRow(NamedTuple):
     ended_at: str | None
     message_count: int
     status: str
+    folder: str | None
     subagents: int
     failed_calls: int
     denied_calls: int
@@ -90,7 +91,6 @@ def session_rows(
     skip: int = 0,
     *,
     text: str | None = None,
-    agent: str | None = None,
     status: str | None = None,
 ) -> list[SessionRow]:
     """Sessions, newest first. A subagent is listed only where its parent is not, or its title matches.
@@ -99,24 +99,22 @@ def session_rows(
     """
     check_choices("status", [status], STATUSES)
     db.create_function("has_words", 1, lambda title: has_every_word(title or "", text or ""))
-    chosen = f"{filters.where('session_id')} AND {_AGENT_AND_STATUS}"
+    chosen = f"{filters.where('session_id')} AND (:status IS NULL OR status = :status)"
     where = f"""
         {chosen} AND iif(:text IS NULL,
             NOT EXISTS (SELECT 1 FROM sessions AS parent
                 WHERE session_id = sessions.parent_session_id AND session_id != sessions.session_id AND {chosen}),
-            has_words(title) OR instr(session_id, :text) = 1)
+            has_words(nullif(title, '{PRUNED}')) OR instr(session_id, :text) = 1)
         ORDER BY ended_at DESC, session_id LIMIT :limit OFFSET :skip
     """
-    values = {"text": text, "agent": agent, "status": status, "limit": limit, "skip": skip}
+    values = {"text": text, "status": status, "limit": limit, "skip": skip}
     return _rows(db, where, filters.parameters | values, filters)
 
 
-def sessions_where(db: Connection, agent: str | None, status: str | None) -> set[str] | None:
-    """The ids of the sessions of an agent, with a status, or both. None if neither is given."""
-    if agent is None and status is None:
-        return None
-    rows = db.execute(f"SELECT session_id FROM sessions WHERE {_AGENT_AND_STATUS}", {"agent": agent, "status": status})
-    return {session_id for (session_id,) in rows}
+def sessions_where(db: Connection, status: str | None) -> set[str] | None:
+    """The ids of the sessions with a status. None if none is given."""
+    rows = db.execute("SELECT session_id FROM sessions WHERE status = ?", (status,))
+    return None if status is None else {session_id for (session_id,) in rows}
 
 
 def _rows(db: Connection, where: str, parameters: Mapping[str, Any], period: Filters = Filters()) -> list[SessionRow]:  # noqa: B008

@@ -5,7 +5,7 @@ from sqlite3 import Connection
 
 from eventlog.display import plural
 from projections import Filters
-from projections.token_report import TokenTotals, grand_total, token_report
+from projections.token_report import TokenTotals, token_report
 
 _MODELS_SHOWN = 5
 
@@ -20,10 +20,6 @@ def caveats(db: Connection, filters: Filters, total: TokenTotals) -> Iterator[st
     if total.reported_microdollars:
         names, dollars = _models_with("reported_microdollars", db, filters), total.reported_microdollars / 1e6
         yield f"${dollars:,.4f} of the cost is as reported by the agent, since no price is known for {names}."
-    if filters.session is not None and not filters.subagents:
-        family = grand_total(token_report(db, filters._replace(subagents=True)))
-        if more := family.responses - total.responses:
-            yield f"Its subagents had {plural(more, 'more response')}; --roll-up counts them in."
 
 
 def _models_with(figure: str, db: Connection, filters: Filters) -> str:

@@ -4,6 +4,7 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from eventlog.reports.filters import check_choices
+from eventlog.reports.pruned import saying_pruned
 from projections import Filters
 from projections.tool_calls import HAS_STATUS, STATUS_FILTERS, ToolCall, calls_where
 
@@ -61,4 +62,5 @@ def calls(
     """
     whole = f"SELECT {', '.join(ToolCall._fields)} FROM tool_calls WHERE ({key}) IS (?, ?, ?, ?, ?, ?)"
     parameters = filters.parameters | {"tool": tool, "status": status, "limit": limit, "skip": skip}
-    return [ToolCall._make(db.execute(whole, row).fetchone()) for row in db.execute(chosen, parameters).fetchall()]
+    keys = db.execute(chosen, parameters).fetchall()
+    return [saying_pruned(db, ToolCall._make(db.execute(whole, row).fetchone())) for row in keys]

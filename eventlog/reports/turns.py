@@ -70,8 +70,7 @@ def _turns(db: Connection, filters: Filters, but: str | None = None) -> list[Tur
     costs = f"FROM costs WHERE {in_turn('costs', 'turns')}"
     on_branch = "1" if filters.branch is None else "branch = :branch"
     sql = f"""
-        SELECT {", ".join(TurnReport._fields[: TurnReport._fields.index("cost_microdollars")])},
-            (SELECT iif(count(*), sum(cost_microdollars), 0) {costs}),
+        SELECT {", ".join(TurnReport._fields[: TurnReport._fields.index("unpriced_tokens")])},
             (SELECT coalesce(sum({" + ".join(COUNTERS)}), 0) {costs} AND cost_microdollars IS NULL),
             (SELECT project FROM sessions WHERE session_id = turns.session_id),
             (SELECT parent_session_id FROM sessions WHERE session_id = turns.session_id)

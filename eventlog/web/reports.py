@@ -13,6 +13,7 @@ from eventlog.reports import actions as action_reports
 from eventlog.reports import names, session_details
 from eventlog.reports import tools as tool_reports
 from eventlog.reports.filters import UNKNOWN_PROJECT, BadFilter, doubts
+from eventlog.reports.pruned import pruned_notes
 from eventlog.reports.sessions import session_row, session_rows, sessions_where
 from eventlog.web import charts
 from eventlog.web.visit import Visit
@@ -97,14 +98,15 @@ def _totals_by(rows: list[Values], column: str) -> dict[str | None, TokenTotals]
 @report("costs")
 def sessions(visit: Visit, db: Connection) -> Values:
     text = visit.query.get("q", "").strip() or None
-    skip, agent, status = _skip(visit), visit.query.get("agent"), visit.query.get("status")
+    skip, status = _skip(visit), visit.query.get("status")
     if "sort" in visit.query:  # Most columns are totals, so every session has to be added up first.
-        rows = visit.sorted(session_rows(db, visit.filters, -1, text=text, agent=agent, status=status))[skip:]
+        rows = visit.sorted(session_rows(db, visit.filters, -1, text=text, status=status))[skip:]
     else:
-        rows = session_rows(db, visit.filters, PAGE_ROWS + 1, skip, text=text, agent=agent, status=status)
-    kinds, within = [kind for kind in SEARCH_KINDS if kind != "title"], sessions_where(db, agent, status)
+        rows = session_rows(db, visit.filters, PAGE_ROWS + 1, skip, text=text, status=status)
+    kinds, within = [kind for kind in SEARCH_KINDS if kind != "title"], sessions_where(db, status)
     hits = search(db, text, visit.filters, skip + PAGE_ROWS + 1, kinds, within)[skip:] if text else []
-    return {"sessions": rows[:PAGE_ROWS], "hits": hits[:PAGE_ROWS], **_paged(visit, db, hits, rows)}
+    notes = pruned_notes(db, visit.filters) if text else []
+    return {"sessions": rows[:PAGE_ROWS], "hits": hits[:PAGE_ROWS], "notes": notes, **_paged(visit, db, hits, rows)}
 
 
 @report()
@@ -112,7 +114,7 @@ def actions(visit: Visit, db: Connection) -> Values:
     kind, status, file, regex = map(visit.query.get, ("kind", "status", "file", "regex"))
     only = action_reports.ActionFilters([kind] if kind else [], [status] if status else [], file, None, regex)
     found = action_reports.actions(db, visit.filters, only, PAGE_ROWS + 1, _skip(visit))
-    return {"actions": found[:PAGE_ROWS], **_paged(visit, db, found)}
+    return {"actions": found[:PAGE_ROWS], "notes": pruned_notes(db, visit.filters), **_paged(visit, db, found)}
 
 
 @report()

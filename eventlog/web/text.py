@@ -12,7 +12,7 @@ from markupsafe import Markup
 from eventlog.display import duration_text, printable
 from eventlog.model.masking import COLOUR_CODE
 from eventlog.model.messages import ImageBlock
-from eventlog.model.payloads import MASK
+from eventlog.reports import names
 from eventlog.reports.sessions import SessionRow
 from eventlog.web.run import arguments_of
 from projections.search import Hit
@@ -176,5 +176,4 @@ def marked_snippet(hit: Hit) -> Markup:
 
 
 def session_name(session: SessionRow) -> str:
-    """Its title, or else its id. A title that is only a mask would make every pruned session look alike."""
-    return (session.title != MASK and gist(session.title)) or session.session_id
+    return gist(names.session_name(session.session_id, session.title)) or session.session_id

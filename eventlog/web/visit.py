@@ -19,7 +19,7 @@ from eventlog.web.render import render, url
 from projections import Filters
 
 NUMBER_DIGITS_MAX = 15
-SHARED_FILTERS = ("session", "project", "branch", "since", "until")
+SHARED_FILTERS = ("session", "project", "agent", "branch", "since", "until")
 
 T = TypeVar("T")
 
@@ -58,8 +58,8 @@ class Visit:
     @cached_property
     def filters(self) -> Filters:
         session = self.session_id("session") if "session" in self.query else None
-        project, since, until, branch = map(self.query.get, ("project", "since", "until", "branch"))
-        return read_filters(session, project, since, until, self.tz, self.tags, branch)._replace(subagents=True)
+        project, since, until, branch, agent = map(self.query.get, ("project", "since", "until", "branch", "agent"))
+        return read_filters(session, project, since, until, self.tz, self.tags, branch, agent)
 
     @property
     def shared_filters(self) -> list[tuple[str, str]]:

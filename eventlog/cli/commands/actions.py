@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import sys
 import time
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from eventlog.cli.opening import db_option, open_for_reading, open_for_writing
-from eventlog.cli.options import absolute_if_relative, filter_options, output_options, resolved
+from eventlog.cli.options import filter_options, mention_pruned, output_options, resolved
 from eventlog.cli.output import print_data, safe_json, warn
 from eventlog.cli.tables import PathText, id_shortener, note, print_table
 from eventlog.display import local_time, plural
@@ -28,9 +29,7 @@ if TYPE_CHECKING:
 @click.command("actions")
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS), help="Only this kind; repeatable.")
 @click.option("--status", "statuses", multiple=True, type=click.Choice(STATUSES), help="Only this outcome; repeatable.")
-@click.option(
-    "--file", metavar="PATH", callback=absolute_if_relative, help="Only this file: its path, or its last parts."
-)
+@click.option("--file", metavar="PATH", help="Only this file: its path, or its last parts.")
 @click.option("--commit", metavar="HASH", help="Only the making of this commit.")
 @click.option("--regex", metavar="PATTERN", help="Only where the target matches this regular expression.")
 @click.option("--risky", is_flag=True, help="Only dangerous actions, each with the reason.")
@@ -72,7 +71,8 @@ def command(
     for tool, kind, argument in mappings:
         map_tool(open_for_writing(create=False), tool, None if kind == "none" else kind, argument)
     log = open_for_reading()
-    filters = resolved(log, filters)._replace(subagents=True)
+    filters = resolved(log, filters)
+    only = only._replace(file=only.file and _file_meant(log, only.file.strip()))
     risks = _risks(log, rules) if only.risky or follow else None
     if follow:
         _follow(log, _landing(log, filters, only, limit, risks))
@@ -92,10 +92,20 @@ def command(
         _print(log, found, filters.tz)
     else:
         note("No action matches." + " What a shell command did to a file can't be seen here." * bool(only.file))
+    mention_pruned(log, filters)
     if unreadable:
         warn(f"{plural(unreadable, 'action')} could not be checked: the target was erased, or never recorded.")
     if check and found:
         raise click.exceptions.Exit(1)
+
+
+def _file_meant(log: EventLog, path: str) -> str:
+    """./cart.py is the file here, if there is one or the log knows one. Otherwise it was copied from somewhere else."""
+    if path.split("/")[0] not in (".", ".."):
+        return path
+    here = os.path.realpath(path)
+    with log.store.connection() as db:
+        return here if os.path.lexists(here) or actions(db, Filters(), ActionFilters(file=here), 1) else path
 
 
 def _risks(log: EventLog, path: str | None) -> "Risks":

@@ -5,6 +5,7 @@ from eventlog.cli.options import filter_options, output_options, resolved
 from eventlog.cli.output import print_data
 from eventlog.cli.tables import duration, id_shortener, print_table
 from eventlog.display import local_time
+from eventlog.reports.pruned import saying_pruned
 from projections import Filters
 from projections.tool_calls import STATUS_FILTERS, ToolCall, tool_calls
 
@@ -23,7 +24,7 @@ def command(tool: str | None, status: str | None, filters: Filters, output: str)
     """
     log = open_for_reading()
     with log.store.snapshot() as db:
-        calls = tool_calls(db, resolved(log, filters, tool), tool, status)
+        calls = (saying_pruned(db, call) for call in tool_calls(db, resolved(log, filters, tool), tool, status))
         if output != "table":
             print_data(output, ToolCall._fields, calls)
             return

@@ -6,7 +6,7 @@ import click
 from rich.text import Text
 
 from eventlog.cli.opening import db_option, open_for_reading
-from eventlog.cli.options import filter_options, output_options, resolved
+from eventlog.cli.options import filter_options, mention_pruned, output_options, resolved
 from eventlog.cli.output import print_data, print_json_array, warn
 from eventlog.cli.tables import UNKNOWN, id_shortener
 from eventlog.display import local_time, printable
@@ -60,7 +60,7 @@ def command(
     if not text.strip():
         raise click.UsageError("give some text to search for")
     log = open_for_reading("search")
-    filters = resolved(log, filters)._replace(subagents=True)
+    filters = resolved(log, filters)
     with log.store.snapshot() as db:
         found = search(
             db,
@@ -80,6 +80,7 @@ def command(
             _print_hit(hit, short(hit.session_id), filters)
     else:
         warn(f"Nothing matches {text}")
+    mention_pruned(log, filters)
     if not hits and (dashed := [word for word in words if word.startswith("--")]):
         warn(f"{dashed[0]} was searched for as text; `eventlog search --help` lists the options.")
     if len(found) > len(hits):

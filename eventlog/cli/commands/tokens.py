@@ -44,7 +44,7 @@ def _groupings(_context: click.Context, _parameter: click.Parameter, values: tup
     metavar="GROUPING",
     help=f"Group by {_CHOICES}; combine with commas.",
 )
-@click.option("--roll-up", is_flag=True, help="Count subagents under their parent, in --by session and --session.")
+@click.option("--roll-up", is_flag=True, help="With --by session, count subagents in their parent's row.")
 @filter_options
 @output_options
 @db_option
@@ -56,9 +56,9 @@ def command(by: list[str], roll_up: bool, filters: Filters, output: str) -> None
     eventlog tokens --by project,branch --csv
     """
     log = open_for_reading("costs")
-    filters = resolved(log, filters)._replace(subagents=roll_up)
+    filters = resolved(log, filters)._replace(subagents=True)
     with log.store.snapshot() as db:
-        rows = token_report(db, filters, by)
+        rows = token_report(db, filters, by, roll_up=roll_up)
         notes = list(caveats(db, filters, grand_total(rows))) if output == "table" else []
         tops = top_sessions(db, filters.session) if by == ["session"] else {}
     if output != "table":

@@ -53,10 +53,10 @@ def command(sort: str | None, limit: int | None, roll_up: bool, context: bool, f
     eventlog turns --roll-up --sort cost --limit 10
     eventlog turns --session 3f2a --context
     """
-    if context and (filters != Filters(filters.session or "") or sort or limit or roll_up):
+    if context and (filters != Filters(filters.session or "", subagents=True) or sort or limit or roll_up):
         raise click.UsageError("--context goes with --session, and with no other filter or order")
     log = open_for_reading("costs")
-    filters = resolved(log, filters)._replace(subagents=True)
+    filters = resolved(log, filters)
     with log.store.snapshot() as db:
         if context:
             _print_context(context_by_source(db, filters.session or ""), output)
