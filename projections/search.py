@@ -189,7 +189,7 @@ def _in(text: str, find: _Finder, is_erased: bool) -> _Excerpt | None:
 
 def _hits(db: Connection, find: _Finder, phrases: str, filters: Filters, kinds: Sequence[str]) -> Iterator[Hit]:
     found: set[tuple[int, str]] = set()
-    sql = "SELECT type, data, redaction IS NOT NULL FROM events LEFT JOIN erased_events USING (position) WHERE position = ?"
+    sql = "SELECT type, data, position IN (SELECT position FROM erased_events) FROM events WHERE position = ?"
     for position, session_id, occurred_at, text_position, spilled_by in _candidates(db, phrases, filters):
         event_type, data, is_erased = db.execute(sql, (text_position,)).fetchone()
         if event_type == "spill" and (position, "tool_output") in found:  # Its preview matched already.

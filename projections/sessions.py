@@ -327,15 +327,11 @@ def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:
 def summary_at(db: Connection, session_id: str, version: int | None) -> SessionSummary:
     """A session as it is now, or as its own history gives it at a version."""
     sql = f"SELECT {', '.join(SessionSummary._fields)} FROM sessions WHERE session_id = ?"
-    row = db.execute(sql, (session_id,)).fetchone()
-    now = SessionSummary._make(row) if row else None
-    if now and version is None:
-        return now
+    if version is None and (row := db.execute(sql, (session_id,)).fetchone()):
+        return SessionSummary._make(row)
     state = _State(session_id) if version is None else _state_at(db, session_id, version)
-    project = now.project if now and now.folder == state.folder else state.repository or state.repository_name
-    return SessionSummary._make(
-        project if name == "project" else getattr(state, name) for name in SessionSummary._fields
-    )
+    facts = {name: getattr(state, name) for name in SessionSummary._fields if name != "project"}
+    return SessionSummary(project=state.repository or state.repository_name, **facts)
 
 
 def _state_at(db: Connection, session_id: str, version: int) -> _State:

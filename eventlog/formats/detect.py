@@ -54,7 +54,7 @@ def records(stream: BinaryIO, layout: str, limit: int | None = None) -> Iterator
             record = read_record(raw, layout)
         except BadInput:
             spliced, is_all = spliced_records(raw) if layout == "lines" else ([], False)
-            yield from spliced if is_all else ()
+            yield from spliced if is_all and not has_bare_cr_endings(raw) else ()
         else:
             yield record
 

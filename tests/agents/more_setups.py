@@ -23,18 +23,29 @@ def shell_rules(tool):
     return {"OUTAGE": {"status": 400}} | rules
 
 
-def opencode(machine_with):
-    machine = machine_with("opencode-ai", "1.19.5")
+def opencode(machine_with, package="opencode-ai", version="1.19.5", prefix="OPENCODE"):
+    machine = machine_with(package, version)
     settings = {
         "model": "anthropic/claude-sonnet-4-5",
         "provider": {"anthropic": {"options": {"baseURL": f"{MOCK_URL}/v1", "apiKey": "made-up"}}},
         "permission": {"bash": {"touch *": "deny"}},
         "autoupdate": False,
     }
-    machine.environment["OPENCODE_CONFIG"] = str(machine.write("opencode.json", settings))
-    machine.environment |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"}
+    machine.environment[f"{prefix}_CONFIG"] = str(machine.write("opencode.json", settings))
+    machine.environment |= {f"{prefix}_DISABLE_MODELS_FETCH": "1", f"{prefix}_DISABLE_DEFAULT_PLUGINS": "1"}
     task = {"description": "Look around", "prompt": "Print a line", "subagent_type": "general"}
     machine.rules = SUMMARY | shell_rules("bash") | {"DELEGATE": {"tool": "task", "input": task}}
+    return machine
+
+
+def cline(machine_with):
+    machine = machine_with("cline", "3.0.76")
+    machine.environment["CLINE_SESSION_BACKEND_MODE"] = "local"  # Or it leaves a daemon running.
+    machine.run("cline", "auth", "-p", "openai-compatible", "-k", "made-up", "-m", "gpt-5", "-b", f"{MOCK_URL}/v1")
+    machine.rules = {
+        "BREAK": {"tool": "run_commands", "input": {"commands": [FAILING, SHELL_LINE]}},
+        "DELEGATE": {"tool": "spawn_agent", "input": {"systemPrompt": "Help", "task": "BREAK it"}},
+    }
     return machine
 
 
@@ -115,6 +126,7 @@ def last_request(machine):
 def assert_quiet(machine):
     status = json.loads(machine.eventlog("status", "--json").stdout)
     assert (status["unknown_kinds"], status["different_totals"]) == ([], [])
+    assert [name for agent in status["agents"] for name in agent["unread"]] == []
 
 
 def assert_same_tokens(machine):

@@ -1,11 +1,22 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
 
-from tests.agents.harness import HERE, RUN_S_MAX
-from tests.agents.more_setups import ECHOED, FAILING, actions, assert_quiet, errors, last_request, opencode, prompts
+from tests.agents.harness import HERE, RUN_S_MAX, install
+from tests.agents.more_setups import (
+    ECHOED,
+    FAILING,
+    actions,
+    assert_quiet,
+    errors,
+    last_request,
+    opencode,
+    prompts,
+    shell_rules,
+)
 
 
 @contextmanager
@@ -65,3 +76,51 @@ def test_all_that_a_session_can_do_and_a_restore(machine_with):
     machine.eventlog("import", machine.write("export.json", exported))
     machine.import_exactly()
     assert prompts(machine, session)[-2] == "Instead"
+
+
+def resumed(machine, session, agent, *options):
+    """Delete the agent's data, restore a session, and carry it on with the command that `restore` prints."""
+    shutil.rmtree(machine.home / ".local/share" / agent)
+    hint = machine.eventlog("restore", session, "--to", machine.home / "restored").stderr
+    command = hint.partition("To resume it: ")[2].strip().replace(" import ", f" import {' '.join(options)} ", 1)
+    machine.run(
+        "sh", "-c", command.replace(f"{agent} --session", f"{agent} run {' '.join(options)} 'Carry on' --session")
+    )
+    return last_request(machine)
+
+
+def test_an_upgrade_to_opencode_2(machine_with):
+    machine = opencode(machine_with)
+    machine.run("opencode", "run", "--title", "Old", "BREAK it")
+    machine.import_exactly()
+    [(session,)] = machine.sql("SELECT session_id FROM sessions")
+    machine.environment["PATH"] = f"{install('@opencode/cli', '2.2.5')}{os.pathsep}{machine.environment['PATH']}"
+    task = {"description": "Look around", "prompt": "BREAK it", "agent": "general"}
+    machine.rules = shell_rules("shell") | {"DELEGATE": {"tool": "subagent", "input": task}}
+    machine.rules["Carry on"] = {"text": "Gladly."}
+    with machine.watched():
+        for words in (["FORBIDDEN it"], ["DELEGATE it"], ["--fork", "BREAK it"]):
+            machine.run("opencode", "run", "--standalone", "--session", session, *words)
+    machine.import_exactly()
+    failed = ("agent", FAILING, "error", 3)
+    expected = [failed, ("agent", "touch forbidden", "denied", None), failed, failed]
+    assert actions(machine) == expected
+    assert sorted(machine.sql("SELECT count(forked_from), count(parent_session_id) FROM sessions")) == [(1, 1)]
+    assert_quiet(machine)
+    request = resumed(machine, session, "opencode", "--standalone")
+    assert ("BREAK" in request, "DELEGATE" in request) == (True, True)
+    machine.import_exactly()
+    assert actions(machine) == expected
+
+
+def test_kilo(machine_with):
+    machine = opencode(machine_with, "@kilocode/cli", "7.7.7", "KILO")
+    machine.rules["Carry on"] = {"text": "Gladly."}
+    with machine.watched():
+        machine.run("kilo", "run", "--auto", "--title", "Named", "BREAK it")
+    machine.import_exactly()
+    assert actions(machine) == [("agent", FAILING, "error", 3)]
+    assert_quiet(machine)
+    [(session,)] = machine.sql("SELECT session_id FROM sessions WHERE agent = 'kilo'")
+    assert "BREAK" in resumed(machine, session, "kilo")
+    machine.import_exactly()

@@ -9,6 +9,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
 from eventlog import ConversationMessage, EventLog, SessionDetails, TextBlock, TokenUsage, import_transcripts
+from eventlog.apis.registry import APIS
 from eventlog.errors import BadInput
 from eventlog.model.payloads import ModelTotal, ReportedTotals, UsageReport
 from eventlog.reports.price_file import read_price_file, record_prices
@@ -75,6 +76,8 @@ def test_every_model_costs_what_genai_prices_says(log, is_long):
                     continue
                 rates = price.model_price
                 is_complete = None not in (rates.input_mtok, rates.output_mtok) and "anthropic." not in name
+                # genai-prices gives some of these the price of the standard model.
+                is_complete &= not name.endswith(("-fast", ":free")) or price.model.id == info.id
                 if is_complete and (not hour or rates.cache_write_1h_mtok):
                     key = str(len(messages))
                     messages.append(
@@ -331,3 +334,56 @@ def test_a_later_version_does_not_take_the_price_of_one_that_its_name_begins_wit
         log.append(model, answer(model, 10, 10))
     assert log.token_totals(session="claude-opus-4-1-20250805").cost_microdollars == 900
     assert log.token_totals(session="claude-opus-4-19").cost_microdollars is None
+
+
+def test_images_and_searches_have_their_own_prices(log):
+    log.append("s", with_usage("gemini-2.5-flash-image", 10, 1300, image_output_tokens=1290))
+    log.append("s", with_usage(SONNET, 10, web_searches=3))
+    prices = [
+        calc_price(Usage(input_tokens=10, output_tokens=1300, output_image_tokens=1290), "gemini-2.5-flash-image"),
+        calc_price(Usage(input_tokens=10, web_searches=3), SONNET),
+    ]
+    assert priced(log) == [round(price.total_price * 10**6) for price in prices] == [38_728, 30_030]
+
+
+@pytest.mark.parametrize(
+    ("model", "microdollars"),
+    [
+        ("anthropic/claude-opus-4.6-fast", 30_000),
+        ("claude-opus-4.8-fast", 10_000),
+        ("gpt-5-fast", 2500),
+        ("x-ai/grok-4-fast", 200),
+        ("openai/gpt-oss-120b:free", 0),
+        ("unheard-of-fast", None),
+    ],
+)
+def test_a_name_can_say_that_a_call_was_fast_or_free(log, model, microdollars):
+    log.append("s", answer(model, 1000))
+    assert priced(log) == [microdollars]
+
+
+def test_what_a_provider_billed_wins_over_all_but_a_price_file(log):
+    log.append("s", with_usage(SONNET, 1000, billed_microdollars=77), with_usage(SONNET, 1000, billed_microdollars=0))
+    assert priced(log) == [77, 0]
+    assert rows(log, "SELECT DISTINCT price_source FROM costs") == [("billed",)]
+    set_prices(log, {SONNET: {"input": 1, "output": 1}})
+    assert priced(log) == [1000, 1000]
+
+
+def test_the_apis_give_what_is_priced_apart(log):
+    written = {"cache_write_tokens": 1000, "cache_write_tokens_details": {"ttl_12h_tokens": 1000, "ttl_30m_tokens": 0}}
+    searches = [{"type": "web_search_call", "action": {"type": action}} for action in ("search", "open_page")]
+    grounded = {"content": {"parts": []}, "groundingMetadata": {"webSearchQueries": ["a", "b"]}}
+    drawn = {"candidatesTokenCount": 100, "candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": 100}]}
+    bodies = {
+        "openai-responses": {
+            "model": "gpt-6.2-sol", "output": searches, "usage": {"input_tokens": 1000, "input_tokens_details": written}
+        },
+        "gemini": {"modelVersion": "gemini-3-pro-image-preview", "candidates": [grounded], "usageMetadata": drawn},
+        "anthropic": {
+            "model": SONNET, "role": "assistant", "content": [],
+            "usage": {"input_tokens": 0, "server_tool_use": {"web_search_requests": 2}},
+        },
+    }  # fmt: skip
+    log.append("s", *(APIS[name].read_response(body) for name, body in bodies.items()))
+    assert priced(log) == [4000 + 10_000, 12_000 + 28_000, 20_000]

@@ -163,7 +163,7 @@ def test_the_command_filters_and_limits(log, cli):
 
     assert sessions() == ["main", "other", "sub"]
     assert sessions("--session", "ma") == ["main", "sub"]
-    assert sessions("--project", "shop") == ["main"]
+    assert sessions("--project", "shop") == ["main", "sub"]
     assert sessions("--since", "2026-04-02", "--until", "2026-04-02") == ["other"]
     assert sessions("--kind", "answer") == []
     assert sessions("--limit", "1") == ["main"]
@@ -194,5 +194,5 @@ def test_a_misspelt_option_is_refused_unless_it_follows_two_dashes(log, cli, typ
 def test_the_options_of_other_programs_are_text(log, cli):
     log.append("s", say("ls -h --force --version"))
     assert "ls -h --force" in cli("search", "ls", "-h", "--force", "--version", "--limit", 10**30).stdout
-    assert "--agent was searched for as text" in cli("search", "ls", "--agent", "codex", "--json").stderr
+    assert "--color was searched for as text" in cli("search", "ls", "--color", "never", "--json").stderr
     assert cli("search", "-h").stdout.startswith("Usage:")

@@ -85,9 +85,9 @@ def test_the_table_nests_subagents_and_shows_what_the_family_cost(family, cli):
     assert lines[1].split()[-3:-1] == ["$0.0030", "$0.3330"]
 
 
-def test_a_session_takes_in_its_subagents_when_asked(family, cli):
-    assert "2 more responses; --roll-up" in cli("tokens", "--session", "main").stderr
-    (row,) = json.loads(cli("tokens", "--session", "main", "--roll-up", "--json").stdout)
+def test_a_session_takes_in_its_subagents(family, cli):
+    assert len(json.loads(cli("tokens", "--session", "main", "--by", "session", "--json").stdout)) == 3
+    (row,) = json.loads(cli("tokens", "--session", "main", "--json").stdout)
     assert row["cost_microdollars"] == 333_000
 
 

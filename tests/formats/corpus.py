@@ -3,6 +3,7 @@
 import json
 
 from tests.formats import builders as b
+from tests.formats import editor_builders as editors
 from tests.formats import more_builders as more
 from tests.support import EXAMPLE, claude_answer, claude_prompt, jsonl, message
 
@@ -114,6 +115,13 @@ CORPUS = {
     ),
     "minicc-json/s1.json": _document({"session_id": "s1", "messages": _LINKED}),
     "minicc-jsonl/s1.jsonl": jsonl(*_LINKED, {"type": "custom-title", "title": "Named"}),
+    "cline/s1.messages.json": _document(editors.CLINE),
+    "cline-manifest/s1.json": _document(editors.CLINE_MANIFEST),
+    "cline-task/tasks/1/api_conversation_history.json": _document(editors.TASK),
+    "cline-task-details/tasks/1/history_item.json": _document({"workspace": "/app"}),
+    "cline-task-screen/tasks/1/ui_messages.json": _document(editors.SCREEN),
+    "cursor/s1.jsonl": jsonl(*editors.CURSOR),
+    "cursor-chat/s1.json": _document({"composer": {"composerId": "s1"}, "bubbles": editors.BUBBLES}),
     "copilot-cli/events.jsonl": jsonl(*more.COPILOT),
     "copilot-cli-workspace/session-state/s1/workspace.yaml": b"id: s1\nname: Named\n",
     "opencode-export/ses_1.json": _document(more.export(*more.OPENCODE)),

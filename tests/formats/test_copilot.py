@@ -40,7 +40,7 @@ def test_calls_that_share_an_id_are_two(log, tmp_path):
 def test_an_older_versions_totals_are_shared_out_among_its_calls(log, tmp_path, second_totals):
     first = [copilot_start(), old_call(1, 1), old_call(2, 2)]
     import_transcripts(log, write(tmp_path / "e.jsonl", *first))
-    assert spent(log) == {"s1": (2, None, None, None, None)}
+    assert spent(log) == {"s1": (2, 0, 3, 0, 0)}
     second = [old_call(4, 4), old_call(5, 8), old_call(6, 16), copilot_shutdown(7, *second_totals)]
     import_transcripts(log, write(tmp_path / "e.jsonl", *first, copilot_shutdown(3, 2, 3), *second))
     assert spent(log) == {"s1": (5, 50, 31, 5, 500)}
@@ -77,3 +77,13 @@ def test_a_refusal_and_a_command_that_the_person_typed(log, tmp_path):
     ]
     import_transcripts(log, write(tmp_path / "e.jsonl", *COPILOT[:4], *lines))
     assert actions(log) == [("agent", "ls", "denied", None), ("person", "make", "error", 4)]
+
+
+@pytest.mark.parametrize("requests", [1, 0], ids=["counted", "not counted"])
+def test_totals_that_began_again_never_lower_what_the_calls_recorded(log, tmp_path, requests):
+    shutdown = copilot_shutdown(4, 1, 3)
+    shutdown["data"]["modelMetrics"]["m"]["requests"]["count"] = requests
+    lines = [copilot_start(), old_call(1, 500), old_call(2, 60), old_call(3, 3), shutdown]
+    import_transcripts(log, write(tmp_path / "e.jsonl", *lines))
+    assert spent(log) == {"s1": (3, 10, 563, 1, 100)}
+    assert bool(concerns(log).different_totals) == (not requests)

@@ -47,6 +47,8 @@ def random_cuts(raw, seed, count):
 def test_the_corpus_has_every_format_that_can_be_read():
     assert {name.split("/")[0] for name in CORPUS} == {each.name for each in FORMATS} - {
         "atif-lines",
+        "cursor-database",
+        "kilo-database",
         "opencode-database",
     }
 

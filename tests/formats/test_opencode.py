@@ -291,3 +291,73 @@ def test_watch_is_not_woken_for_ever_by_its_own_reading(log, opencode):
     stop = threading.Event()
     threading.Timer(2, stop.set).start()
     assert len(list(watch(log, usual_folders(), pytest.fail, stop=stop))) <= 4
+
+
+@pytest.mark.parametrize(("model", "output"), [("gpt-5", 30), ("gemini-2.5-pro", 50)])
+def test_a_row_from_before_totals_has_the_providers_own_output(log, tmp_path, model, output):
+    step = {"type": "step-finish", "tokens": {"input": 10, "output": 30, "reasoning": 20}}
+    import_transcripts(log, write(tmp_path / "a.json", export(opencode_message(2, "assistant", step, modelID=model))))
+    assert spent(log) == {"ses_1": (1, 10, output, 0, 0)}
+
+
+def upgrade(agent, *messages):
+    """As OpenCode 2 does: the older tables stay. Each message is (id, second, type, data)."""
+    agent.db.executescript("""
+        CREATE TABLE IF NOT EXISTS session_v2 AS SELECT * FROM session;
+        CREATE TABLE IF NOT EXISTS session_message (
+            id PRIMARY KEY, session_id, type, seq, time_created, time_updated, data
+        );
+    """)
+    for message_id, second, kind, data in messages:
+        time = dict.fromkeys(("created", "completed"), START_MS + 1000 * second)
+        row = (message_id, kind, second, time["created"], json.dumps({"time": time} | data))
+        agent.db.execute("REPLACE INTO session_message VALUES (?1, 'ses_1', ?2, ?3, ?4, ?4, ?5)", row)
+
+
+def second_answer(output, *content):
+    tokens = {key: value for key, value in opencode_step(output)["tokens"].items() if key != "total"}
+    return {"model": {"id": "gpt-5"}, "agent": "plan", "content": list(content), "tokens": tokens}
+
+
+@pytest.mark.parametrize("was_imported", [False, True])
+def test_a_migrated_session_counts_once_and_goes_on(log, opencode, tmp_path, was_imported):
+    opencode.put(*OPENCODE[2:4])
+    if was_imported:
+        import_transcripts(log, opencode.path)
+    state = {"status": "error", "input": {"command": "rm x"}, "error": {"type": "permission.rejected", "message": "No"}}
+    upgrade(
+        opencode,
+        ("msg_03_ses_1", 3, "user", {"text": "two"}),
+        ("msg_04_ses_1", 4, "assistant", second_answer(2, {"type": "text", "text": "three"})),
+        ("a", 5, "user", {"text": "four"}),
+        ("b", 6, "assistant", second_answer(8, {"type": "tool", "id": "c", "name": "shell", "state": state})),
+        ("c", 7, "shell", {"command": "make", "status": "exited", "exit": 2, "output": {"output": "no rule"}}),
+        ("d", 8, "idle", {}),
+    )
+    import_transcripts(log, opencode.path)
+    assert spent(log) == {"ses_1": (2, 20, 10, 2, 200)}
+    assert live_texts(log, "ses_1") == ["two", "three", "four", "", "", "$ make\nno rule"]
+    assert actions(log) == [("agent", "rm x", "denied", None), ("person", "make", "error", 2)]
+    assert concerns(log).unknown_kinds == []
+    upgrade(opencode, ("e", 9, "compaction", second_answer(4) | {"status": "completed", "summary": "so far"}))
+    import_transcripts(log, opencode.path)
+    assert (live_texts(log, "ses_1"), spent(log)["ses_1"][2]) == (["so far"], 14)
+    assert reparse(log).events == 0
+    assert [message["id"] for message in restored(log, tmp_path)["messages"]][1:] == ["msg_04_ses_1", *"abcde"]
+    with EventLog(tmp_path / "other.db") as other:
+        import_transcripts(other, tmp_path / "ses_1.json")
+        assert (spent(other), actions(other)) == (spent(log), actions(log))
+
+
+def test_status_names_a_table_that_looks_like_sessions_and_is_not_read(log, opencode):
+    opencode.db.executescript("CREATE TABLE session_v3 AS SELECT 1; CREATE TABLE empty_messages (id);")
+    assert [name for agent in agent_files(log) for name in agent.unread] == [f"{opencode.path}, table session_v3"]
+
+
+def test_kilo_has_the_same_tables(log, home, cli):
+    kilo = Database(home / ".local/share/kilo/kilo.db")
+    with closing(kilo.db):
+        kilo.start()
+        kilo.put(*OPENCODE)
+    cli("import")
+    assert (rows(log, "SELECT agent FROM sessions"), spent(log)) == ([("kilo",)], {"ses_1": (3, 30, 7, 3, 300)})

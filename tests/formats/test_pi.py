@@ -44,3 +44,18 @@ def test_a_failed_call_is_an_error_and_usage_without_a_message_counts(log, tmp_p
     assert rows(log, "SELECT model, cache_read_input_tokens FROM responses") == [("n", 100)]
     assert rows(log, "SELECT data ->> 'status' FROM events WHERE type = 'error'") == [(429,)]
     assert live_texts(log, "s1") == []
+
+
+def test_subagents_are_found_at_any_depth_in_the_folder_that_the_settings_name(log, home, cli):
+    write(home / ".pi/agent/settings.json", b'{\n// Mine.\n"sessionDir": "~/kept//here"}')
+    main = home / "kept/here/2026-04-02T09-00-00-000Z_s1"
+    helper = main / "job/run-0/2026-04-02T09-00-01-000Z_s2"
+    for path, name in ((main, "s1"), (helper, "s2"), (helper / "job/run-0/session", "s3")):
+        write(path.with_suffix(".jsonl"), pi_header(name), pi_said(1, "user", name))
+    cli("import")
+    assert rows(log, "SELECT session_id, parent_session_id FROM sessions") == [("s1", None), ("s2", "s1"), ("s3", "s2")]
+
+
+def test_a_title_may_come_before_the_header(log, tmp_path):
+    import_transcripts(log, write(tmp_path / "a.jsonl", {"type": "title", "title": "Mine", "source": "user"}, *PI[:2]))
+    assert rows(log, "SELECT session_id, title FROM sessions") == [("s1", "Mine")]

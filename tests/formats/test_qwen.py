@@ -82,3 +82,19 @@ def test_files_that_were_read_as_claude_codes_are_mended(log, tmp_path, monkeypa
         ("qwen-code", "Named"),
     ]
     assert reparse(log).events == 0
+
+
+def test_a_tool_that_is_reached_through_another_is_an_action_too(log, home, cli):
+    write(home / ".qwen/settings.json", {"advanced": {"runtimeOutputDir": "~/moved"}})
+    calls = [("web_fetch", {"url": "https://example.com"}), ("monitor", {"command": "tail -f log"}), ("other", {})]
+    parts = [
+        {"functionCall": {"id": name, "name": "tool_call", "args": {"name": name, "arguments": arguments}}}
+        for name, arguments in calls
+    ]
+    lines = [qwen_answer(number, part, number) for number, part in enumerate(parts, 1)]
+    write(home / "moved/projects/-app/chats/s1.jsonl", *lines)
+    cli("import")
+    assert rows(log, "SELECT kind, target FROM actions") == [
+        ("fetch", "https://example.com"),
+        ("command", "tail -f log"),
+    ]
