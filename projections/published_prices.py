@@ -30,7 +30,7 @@ def published(model: str, tier: str) -> list[Price]:
     if name.endswith(":free"):  # How gateways name a model that they give away.
         return [Price(Rates(0, 0).completed(), _SOURCE, name)]
     info = _find(name)
-    if name.endswith(_FAST) and not (info and _FAST in info.id):
+    if name.endswith(_FAST) and not (info and _FAST in info.id.lower()):
         # Gateways put the tier in the name. Where they list no such name, it is the maker's own fast tier.
         if listed := _find_at_gateway(name):
             return prices_of(listed, tier)
@@ -40,7 +40,7 @@ def published(model: str, tier: str) -> list[Price]:
 
 def _find_at_gateway(model: str) -> ModelInfo | None:
     def short(name: str) -> str:
-        return name.rpartition("/")[2].replace(".", "-")
+        return name.lower().rpartition("/")[2].replace(".", "-")
 
     listed = (info for provider in providers if provider.id in _GATEWAYS for info in provider.models)
     return next((info for info in listed if short(info.id) == short(model)), None)

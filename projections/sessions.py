@@ -32,9 +32,10 @@ _OUTPUT_TOOLS = ("final_result", "final_answer", "StructuredOutput")
 def _project(row: str) -> str:
     """A worktree that gives only its repository's name goes with the one repository of that name, if there is one."""
     named = f"FROM session_facts WHERE repository_name = {row}.repository_name AND repository IS NOT NULL"
+    first, last = (f"(SELECT {end}(repository) {named})" for end in ("min", "max"))
     return f"""coalesce(
         {or_pruned(f"{row}.repository", f"{row}.session_id")},
-        (SELECT min(repository) {named} AND repository = (SELECT max(repository) {named})), {row}.repository_name
+        iif({first} = {last}, {first}, NULL), {row}.repository_name
     )"""
 
 

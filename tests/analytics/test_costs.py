@@ -76,8 +76,6 @@ def test_every_model_costs_what_genai_prices_says(log, is_long):
                     continue
                 rates = price.model_price
                 is_complete = None not in (rates.input_mtok, rates.output_mtok) and "anthropic." not in name
-                # genai-prices gives some of these the price of the standard model.
-                is_complete &= not name.endswith(("-fast", ":free")) or price.model.id == info.id
                 if is_complete and (not hour or rates.cache_write_1h_mtok):
                     key = str(len(messages))
                     messages.append(

@@ -48,7 +48,7 @@ def test_a_filter_chooses_the_same_sessions_in_every_report(log, cli, report):
     assert listed(cli, report, "--agent", "codex") == {"app", "other"}
     for spelling in ("a/api", "C:/work/a/api", "/mnt/c/work/a/api", "a\\api\\"):
         assert listed(cli, report, "--project", spelling) == {"other"}
-    assert log.token_totals("main").total_tokens == 1000
+    assert log.token_totals(session="main").total_tokens == 1000
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_worktree_is_not_given_to_one_of_two_repositories_of_its_name(log):
     for name, folder in enumerate(("/a/shop", "/b/shop", "/home/me/.codex/worktrees/9f/shop")):
         work(log, str(name), project=folder)
     assert [session.project for session in log.sessions()] == ["/a/shop", "/b/shop", "shop"]
-    assert log.session("2").folder == "/home/me/.codex/worktrees/9f/shop"
+    assert log.sessions()[2].folder == "/home/me/.codex/worktrees/9f/shop"
 
 
 @pytest.mark.parametrize("spelling", ["src/cart.py", "./cart.py", "cart.py ", ".\\src\\cart.py", "c:/shop/src/cart.py"])

@@ -20,12 +20,12 @@ TOKENS = "input_tokens + output_tokens + cache_creation_input_tokens + cache_rea
 ON_ONE_LOG = (
     f"""SELECT date(occurred_at), model, count(*), sum({TOKENS}), sum(cost_microdollars),
         sum(iif(cost_microdollars IS NULL, {TOKENS}, 0)) FROM costs GROUP BY 1, 2 ORDER BY 1, 2""",
-    f"""SELECT session_id, project, sum({TOKENS}), sum(cost_microdollars)
+    f"""SELECT session_id, project, sum({TOKENS}), sum(costs.cost_microdollars)
         FROM costs JOIN sessions USING (session_id) GROUP BY 1 ORDER BY 4 DESC, 1 LIMIT 100""",
     """SELECT name, count(call_position), sum(status = 'error'), sum(status = 'unanswered')
         FROM tool_calls WHERE NOT inherited GROUP BY 1 ORDER BY 2 DESC, 1""",
     "SELECT agent, status, count(*) FROM sessions GROUP BY 1, 2 ORDER BY 1, 2",
-    f"""SELECT value, project, sum({TOKENS}), sum(cost_microdollars) FROM costs JOIN sessions USING (session_id)
+    f"""SELECT value, project, sum({TOKENS}), sum(costs.cost_microdollars) FROM costs JOIN sessions USING (session_id)
         LEFT JOIN tags ON tags.session_id = coalesce(parent_session_id, sessions.session_id) AND key = 'team'
         GROUP BY 1, 2 ORDER BY 1, 2""",
 )
