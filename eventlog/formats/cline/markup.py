@@ -36,16 +36,16 @@ def calls_in(text: str) -> Iterator[ToolUseBlock]:
 def with_results(blocks: Sequence[ContentBlock]) -> list[ContentBlock]:
     """A result that is written as text begins "[TOOL for 'TARGET'] Result:", and may go on in the next block."""
     found: list[ContentBlock] = []
-    is_open = False
+    open_tool: str | None = None
     for block in blocks:
-        if isinstance(block, TextBlock) and is_open:
-            found[-1], is_open = attrs.evolve(found[-1], output=block.text), False  # type: ignore[misc]
+        if isinstance(block, TextBlock) and open_tool:
+            found[-1], open_tool = ToolResultBlock(open_tool, open_tool, block.text), None
         elif isinstance(block, TextBlock) and (result := _RESULT.match(block.text)) and result[1] in _TOOLS.split():
             found.append(ToolResultBlock(result[1], result[1], result[2]))
-            is_open = not result[2]
+            open_tool = None if result[2] else result[1]
         else:
             found.append(block)
-            is_open = False
+            open_tool = None
     return found
 
 

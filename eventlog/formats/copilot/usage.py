@@ -69,7 +69,7 @@ class Meter:
 
         Also returns the totals with what they leave out: compactions, and the calls from before they began again.
         """
-        totals, drafts = _totals(shutdown), []
+        totals, drafts = _totals(shutdown), list[Draft]()
         self._listed.update(totals)
         for call in self._calls.values():  # Early versions name no model on a message.
             call.report = attrs.evolve(call.report, model=call.report.model or text_at(shutdown, "currentModel"))

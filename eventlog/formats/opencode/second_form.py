@@ -34,7 +34,7 @@ def as_first_form(message: Record) -> Record:
 
 
 def _answer(message: Record) -> Record:
-    info = {"role": "assistant", "modelID": text_at(message, "model", "id")}
+    info: Record = {"role": "assistant", "modelID": text_at(message, "model", "id")}
     info |= {key: message[key] for key in ("cost", "finish") if key in message}
     if tokens := optional(message, "tokens", dict):  # Here reasoning is never part of the output, which a total shows.
         cache = optional(tokens, "cache", dict) or {}
