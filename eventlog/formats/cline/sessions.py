@@ -41,7 +41,7 @@ class ClineSession(Format):
     @classmethod
     def recognises(cls, record: Record) -> bool:
         match record:
-            case {"version": int(), "sessionId": str(), "updated_at": _, "agent": str(), "messages": list()}:
+            case {"version": _, "sessionId": str(), "updated_at": _, "agent": str(), "messages": list()}:
                 return True
         return False
 
