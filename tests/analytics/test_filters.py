@@ -21,6 +21,7 @@ from eventlog.mcp.server import History
 from eventlog.model.payloads import Spill, Title
 from projections.projects import repository_of
 from tests.support import claude_prompt, rows, write
+from tests.viewer.support import serving
 
 REPORTS = ("sessions", "turns", "actions", "calls", "tokens --by session", "search go")
 
@@ -151,3 +152,13 @@ def test_only_a_mask_that_somebody_wrote_is_found(pruned, log, cli):
     redact(log, text="hunter2-hunter2")
     assert listed(cli, "search redacted") == listed(cli, "search --regex REDACT") == {"written"}
     assert [hit.snippet for hit in log.search("works")] == ["the key [REDACTED] works"]
+
+
+def test_the_viewer_says_what_was_pruned(pruned, log):
+    with serving(log.path) as viewer:
+        for page in (viewer.get("/actions", regex="rm -rf"), viewer.get("/sessions", q="rm")):
+            assert "3 messages in 1 session were pruned" in page.text
+        for path in ("/actions", "/calls", "/sessions"):
+            text = viewer.get(path).text
+            assert ("(pruned)" in text, "[REDACTED]" in text, "not recorded" in text) == (True, False, False)
+        assert "No session is of the agent nobody" in viewer.get("/actions", agent="nobody").text
