@@ -29,6 +29,7 @@ _BOOKKEEPING = ("source", "spill", "withdrawal")
 # As Pydantic AI, smolagents and Claude Code name the tool that takes a run's result.
 _OUTPUT_TOOLS = ("final_result", "final_answer", "StructuredOutput")
 
+
 def _project(row: str) -> str:
     """A worktree that gives only its repository's name goes with the one repository of that name, if there is one."""
     named = f"FROM session_facts WHERE repository_name = {row}.repository_name AND repository IS NOT NULL"
