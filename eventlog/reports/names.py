@@ -10,7 +10,7 @@ from sqlite3 import Connection
 
 from eventlog.model.payloads import MASK
 from projections import Filters
-from projections.filters import PRUNED
+from projections.filters import PRUNED, or_pruned
 
 _ID_LENGTH_MIN = 8
 _WHOLE_ID_LENGTH_MAX = 24
@@ -30,7 +30,8 @@ def tools(db: Connection, period: Filters = _ALL_TIME) -> list[str]:
 
 
 def branches(db: Connection, period: Filters = _ALL_TIME) -> list[str]:
-    return _distinct(db, "(SELECT session_id, value FROM session_settings WHERE name = 'branch')", "value", period)
+    kept = f"name = 'branch' AND {or_pruned('value', 'own.session_id')} = value"
+    return _distinct(db, f"(SELECT session_id, value FROM session_settings AS own WHERE {kept})", "value", period)
 
 
 def tags(db: Connection, period: Filters = _ALL_TIME) -> list[str]:

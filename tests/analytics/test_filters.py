@@ -160,5 +160,5 @@ def test_the_viewer_says_what_was_pruned(pruned, log):
             assert "3 messages in 1 session were pruned" in page.text
         for path in ("/actions", "/calls", "/sessions"):
             text = viewer.get(path).text
-            assert ("(pruned)" in text, "[REDACTED]" in text, "not recorded" in text) == (True, False, False)
+            assert ("(pruned)" in text, "[REDACTED]" in text, "not recorded" in text) == (True, False, False), path
         assert "No session is of the agent nobody" in viewer.get("/actions", agent="nobody").text
