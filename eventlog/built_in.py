@@ -19,7 +19,7 @@ from projections.turns import TURNS
 from projections.unread import UNREAD
 
 # Raise this when an agent's `tools` change. Every log then rebuilds its `actions` when it is next opened.
-TOOLS_VERSION = 2
+TOOLS_VERSION = 3
 
 
 def read_call(tool: str, text: str) -> Iterable[tuple[str, str | None]]:
@@ -44,13 +44,18 @@ def with_built_in(own: Sequence[Projection]) -> tuple[Projection, ...]:
 
 
 def needed(*deferred: str) -> list[Projection]:
-    """The projections that a question needs: those that are never deferred, and the deferred ones named."""
-    return [each for each in BUILT_IN if not each.deferred or each.name in deferred]
+    """The projections that a question needs: those that are never deferred, and the deferred ones named.
+
+    The views `sessions` and `turns` can't be read unless `costs` is there, however far behind it is.
+    """
+    return [each for each in BUILT_IN if not each.deferred or each is COSTS or each.name in deferred]
 
 
 def deferred_in(sql: str) -> list[str]:
     """The names of the deferred projections whose tables a query mentions."""
     words = set(re.findall(r"\w+", sql.lower()))
+    if "cost_microdollars" in words or (words & {"sessions", "turns"} and re.search(r"(?<!\()\*", sql)):
+        words.add("costs")
     return [each.name for each in BUILT_IN if each.deferred and any(name in words for _, name in declared(each))]
 
 

@@ -30,7 +30,10 @@ CREATE TABLE responses (
     audio_output_tokens INTEGER,
     audio_cache_read_tokens INTEGER,
     tier TEXT,
-    reported_microdollars INTEGER
+    reported_microdollars INTEGER,
+    image_output_tokens INTEGER,
+    web_searches INTEGER,
+    billed_microdollars INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX responses_by_session ON responses (session_id, position);
 CREATE INDEX responses_by_time ON responses (occurred_at, door);
@@ -180,4 +183,4 @@ def _keep_reported_totals(db: Connection, event: Event) -> None:
         db.execute("INSERT OR REPLACE INTO reported_totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-TOKENS = Projection("tokens", 3, _SCHEMA + copies.SCHEMA + forks.SCHEMA + proxied.SCHEMA, _fold)
+TOKENS = Projection("tokens", 4, _SCHEMA + copies.SCHEMA + forks.SCHEMA + proxied.SCHEMA, _fold)

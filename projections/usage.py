@@ -21,6 +21,9 @@ class Usage(NamedTuple):
     audio_cache_read_tokens: int | None = None
     tier: str | None = None
     reported_microdollars: int | None = None
+    image_output_tokens: int | None = None
+    web_searches: int | None = None
+    billed_microdollars: int | None = None
 
     @property
     def is_known(self) -> bool:

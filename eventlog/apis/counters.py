@@ -4,7 +4,7 @@ from typing import Any
 
 from eventlog.errors import BadInput
 from eventlog.model.checks import INTEGER_MAX
-from eventlog.model.fields import Record
+from eventlog.model.fields import Record, text_at
 from eventlog.model.messages import TokenUsage
 
 _STANDARD_TIERS = ("", "auto", "default", "standard", "on_demand")
@@ -27,6 +27,11 @@ def has_counters(record: Record, *keys: str) -> bool:
 def tier_of(name: object) -> str | None:
     """A service tier or a speed, unless it is the standard one."""
     return name.lower() if isinstance(name, str) and name.lower() not in _STANDARD_TIERS else None
+
+
+def is_billed_search(item: Record) -> bool:
+    """Whether an item of OpenAI's Responses API is a web search. Opening a page, or looking in one, is free."""
+    return item.get("type") == "web_search_call" and text_at(item, "action", "type") in (None, "search")
 
 
 def disjoint_usage(prompt: int, output: int, *, cache_read: int, cache_write: int = 0, **details: Any) -> TokenUsage:

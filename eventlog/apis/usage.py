@@ -29,7 +29,7 @@ def checked_usage(usage: TokenUsage | None, body: Record, flavor: str) -> TokenU
         elif "gemini" in (text_at(body, "model") or "") and total > usage.total_tokens():
             # Through OpenAI's API, Gemini counts its thinking in the total alone.
             usage = attrs.evolve(usage, output_tokens=usage.output_tokens + total - usage.total_tokens())
-    return usage and attrs.evolve(usage, reported_microdollars=_stated_microdollars(body.get("usage")))
+    return usage and attrs.evolve(usage, billed_microdollars=_stated_microdollars(body.get("usage")))
 
 
 def any_usage(body: Record) -> TokenUsage | None:

@@ -66,13 +66,6 @@ class Patch:
         db, version = self._db, self._log.store.version(session_id)
         if session_id.startswith("$"):
             return
-        summary = sessions.summary_at(db, session_id, version)
-        db.execute(
-            f"""
-            UPDATE sessions SET project = ?2, title = iif(title_rank = {sessions.OF_A_MESSAGE}, title, ?3)
-            WHERE session_id = ?1
-            """,
-            (session_id, summary.project, summary.title),
-        )
+        sessions.replace_texts(db, session_id, version)
         refold(db, ACTIONS.fold, ACTION_TABLES, session_id, before=self._log.position + 1)
         refold(db, TURNS.fold, TURN_TABLES, session_id, before=self._log.position + 1)

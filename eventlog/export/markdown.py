@@ -12,6 +12,7 @@ from eventlog.model.messages import ContentBlock, ConversationMessage, OpaqueBlo
 from eventlog.model.payloads import MASK
 from eventlog.session import Session
 from eventlog.timeline import Entry, describe, timeline
+from projections.filters import PRUNED
 from projections.tool_calls import ToolCall
 
 _OUTCOMES = {
@@ -36,7 +37,7 @@ def markdown(
 
 def _paragraphs(log: EventLog, session: Session, tz: tzinfo | None, conceal: Conceal) -> Iterator[str]:
     session, pruned = unpruned(log, session)
-    title = None if pruned and session.title == MASK else conceal(session.title)
+    title = None if pruned and session.title in (MASK, PRUNED) else conceal(session.title)
     yield f"# {_escaped(title or session.session_id)}"
     parent = f" · subagent of {_code(session.parent_session_id)}" if session.parent_session_id else ""
     yield f"Session {_code(session.session_id)}{parent} · {session.status.replace('_', ' ')}"

@@ -19,7 +19,7 @@ from eventlog.store.store import Store
 _PACKED_CHUNK_BYTES = 4096  # Small, since a chunk can unpack to many thousand times its size.
 _BUFFER_BYTES = 2**17
 _DAY_S = 24 * 3600
-DATABASE_FORMATS = [each for each in FORMATS if "read_database" in vars(each)]
+DATABASE_FORMATS = [each for each in FORMATS if each.known_tables]
 _CREDENTIALS = {".env", *(name for agent in AGENTS for name in agent.credentials)}
 
 

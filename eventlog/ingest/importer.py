@@ -233,7 +233,7 @@ class Importer:
         self.summary.excluded += 1
         if session_id := excluded.session_id:
             Exclusions(self._store).remember(excluded.digest, session_id)
-            sql = "SELECT 1 FROM sessions WHERE session_id = ? AND project IS NULL AND coalesce(title, '') != ?"
+            sql = "SELECT 1 FROM session_facts WHERE session_id = ? AND folder IS NULL AND coalesce(title, '') != ?"
             if self._store.fetch(sql, (session_id, MASK)):
                 from eventlog.audit.pruning import prune
 

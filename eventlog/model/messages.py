@@ -20,16 +20,20 @@ class TokenUsage:
     output_tokens: int = 0
     cache_creation_input_tokens: int = 0
     cache_read_input_tokens: int = 0
-    # The part of the cache write that is kept for an hour, which has its own price.
+    # The part of the cache write that is kept for an hour or longer, which has its own price.
     cache_creation_1h_input_tokens: int | None = attrs.field(default=None, kw_only=True)
     # The parts of the input, the output and the cache read that were audio, which has its own prices.
     audio_input_tokens: int | None = attrs.field(default=None, kw_only=True)
     audio_output_tokens: int | None = attrs.field(default=None, kw_only=True)
     audio_cache_read_tokens: int | None = attrs.field(default=None, kw_only=True)
+    image_output_tokens: int | None = attrs.field(default=None, kw_only=True)  # The part of the output that was images.
+    web_searches: int | None = attrs.field(default=None, kw_only=True)  # Those that the provider ran, and charges for.
     # A way of being served that has its own prices, such as "fast", "priority" or "flex". None is the standard one.
     tier: str | None = attrs.field(default=None, kw_only=True)
     # What the agent itself said that the call cost. Reports use it only where they know no price.
     reported_microdollars: int | None = attrs.field(default=None, kw_only=True)
+    # What the provider said that it charged. Reports prefer it to a published price.
+    billed_microdollars: int | None = attrs.field(default=None, kw_only=True)
 
     def total_tokens(self) -> int:
         cached = self.cache_creation_input_tokens + self.cache_read_input_tokens

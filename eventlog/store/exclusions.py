@@ -12,6 +12,7 @@ from eventlog.store.hashing import SALT_BYTES
 from eventlog.store.private import Trace
 from eventlog.store.pruned import last_prune
 from eventlog.store.store import Store
+from projections.projects import spellings
 
 
 class Exclusions:
@@ -32,10 +33,12 @@ class Exclusions:
 
     def _of_project(self, project: str) -> list[Exclusion]:
         """Those that name this project, or a folder that it is in, by the whole path or by the last folders."""
-        cuts = [found.start() for found in re.finditer(r"[/\\]", project)]
-        names = {end: [project[start:end] for start in (0, *(cut + 1 for cut in cuts)) if start < end] for end in cuts}
-        own = [project, *(project[cut + 1 :] for cut in cuts)]
-        above = [name for found in names.values() for name in found]
+        own, above = list[str](), list[str]()
+        for path in spellings(project):  # A hash can't be respelt, so the path is.
+            cuts = [found.start() for found in re.finditer(r"[/\\]", path)]
+            starts = (0, *(cut + 1 for cut in cuts))
+            own += [path[start:] for start in starts if start < len(path)]
+            above += [path[start : end + extra] for end in cuts for start in starts if start < end for extra in (0, 1)]
         return [each for each in self.since if _has(each.salt, each.digest, own + above * each.subfolders)]
 
     def _of_folder(self, path: str) -> list[Exclusion]:
@@ -60,7 +63,7 @@ class Exclusions:
             ):
                 return exclusion
         logged = self._store.fetch(
-            "SELECT project FROM sessions WHERE session_id = ? AND project != ?", (session_id, MASK)
+            "SELECT folder FROM session_facts WHERE session_id = ? AND folder != ?", (session_id, MASK)
         )
         return next(iter(self.of_project(logged[0][0]) if logged else self.of_folder(path)), None)
 

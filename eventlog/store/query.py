@@ -59,7 +59,7 @@ def query(
                 raise BadInput("the query failed: median() needs numbers") from None
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
                 raise KeyboardInterrupt from None
-            if str(error) in ("not authorized", "authorization denied"):
+            if str(error) in ("not authorized", "authorization denied") or str(error).endswith("it is a view"):
                 raise BadInput("only reading is allowed here: use SELECT") from None
             raise BadInput(f"the query failed: {explained(error)}") from None
 

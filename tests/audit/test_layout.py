@@ -15,7 +15,7 @@ from tests.support import EXAMPLE, projected
 FORGERIES = {
     "a column that shadows one in a view": "ALTER TABLE events ADD COLUMN call_position DEFAULT 3",
     "a trigger that drops appends": "CREATE TRIGGER t BEFORE INSERT ON events BEGIN SELECT RAISE(IGNORE); END",
-    "a trigger that rewrites rows": "CREATE TRIGGER t AFTER INSERT ON Sessions BEGIN DELETE FROM responses; END",
+    "a trigger that rewrites rows": "CREATE TRIGGER t AFTER INSERT ON Session_facts BEGIN DELETE FROM responses; END",
     "a trigger on the cursors": "CREATE TRIGGER t BEFORE UPDATE ON projections BEGIN SELECT RAISE(IGNORE); END",
     "a dropped guard": "DROP TRIGGER events_no_delete",
     "a dropped index of the events": "DROP INDEX source_events",
@@ -92,7 +92,7 @@ def test_files_that_were_really_imported_verify(log, monkeypatch):
 
 def test_an_outdated_projection_is_not_compared_and_no_report_believes_it(tmp_path):
     path = shutil.copy(FIRST / "log.sqlite", tmp_path / "old.db")
-    edit(path, "UPDATE sessions SET title = 'forged'")
+    edit(path, "UPDATE session_facts SET title = 'forged'")
     with EventLog(path, read_only=True) as old:
         assert backup(old, tmp_path / "copy.db").ok
         assert (
@@ -101,7 +101,7 @@ def test_an_outdated_projection_is_not_compared_and_no_report_believes_it(tmp_pa
         assert "forged" not in [session.title for session in old.sessions()]
 
 
-@pytest.mark.parametrize("table", ["sessions", "responses_by_session", "search_data", "seen_files"])
+@pytest.mark.parametrize("table", ["session_facts", "responses_by_session", "search_data", "seen_files"])
 def test_rebuild_mends_a_damaged_page_outside_the_truth(db_path, tmp_path, table):
     with EventLog(db_path) as log:
         fill(log, tmp_path)

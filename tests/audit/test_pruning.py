@@ -73,7 +73,7 @@ def test_content_goes_and_figures_and_checkpoints_stay(log, path):
     assert prune(log, session="s1").events == 0
     page = session_html(log, "s1", None)
     assert "This session was pruned on" in page
-    assert "<h1>s1</h1>" in page
+    assert "<h1>s1 (pruned)</h1>" in page
     assert "[REDACTED]" not in page[page.index('<div id="run"') :]
     assert path.read_bytes() == original
 
@@ -181,9 +181,10 @@ def test_removing_one_session_folds_no_other(log, path, remove):
     log.append("other", ConversationMessage.user_text("hello"))
     log.catch_up()
     with log.transaction() as db:
-        db.execute("UPDATE sessions SET title = 'not folded again' WHERE session_id = 'other'")
+        db.execute("UPDATE session_facts SET title = 'not folded again' WHERE session_id = 'other'")
     assert remove(log, session="s1").ok
-    assert rows(log, "SELECT title FROM sessions ORDER BY session_id") == [("not folded again",), ("[REDACTED]",)]
+    title = "(pruned)" if remove is prune else "[REDACTED]"
+    assert rows(log, "SELECT title FROM sessions ORDER BY session_id") == [("not folded again",), (title,)]
     assert (log.search("wombat"), len(log.search("hello"))) == ([], 1)
 
 

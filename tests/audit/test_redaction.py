@@ -126,7 +126,7 @@ def test_removing_a_title_that_names_a_message_refolds_nothing_else(filled, tmp_
     with patch.object(projection, "reset", side_effect=AssertionError):
         remove(filled, session=session)
     assert verify(filled).ok
-    assert session != "s1" or filled.session("s1").title == MASK
+    assert session != "s1" or filled.session("s1").title == ("(pruned)" if remove is prune else MASK)
 
 
 def test_a_secret_that_only_a_source_record_holds_is_masked(log, tmp_path):

@@ -73,7 +73,7 @@ def test_each_help_has_an_example():
 
 def test_an_exit_code_survives_a_closed_pipe(log, db_path):
     log.append("s", say("Hello"))
-    log.db.execute("DELETE FROM sessions")
+    log.db.execute("DELETE FROM session_facts")
     log.db.conn.commit()
     reading, writing = os.pipe()
     os.close(reading)

@@ -104,7 +104,7 @@ def test_redacting_an_answer_drops_its_bytes_and_the_rest_still_plays(call, log)
         (completion(total_tokens=95, completion_tokens_details={"reasoning_tokens": 4}), TokenUsage(90, 5)),
         (completion(total_tokens=135) | {"model": "gemini-3"}, TokenUsage(90, 45)),
         (completion(prompt_cache_hit_tokens=60), TokenUsage(30, 5, 0, 60)),
-        (completion(cost=0.0031), TokenUsage(90, 5, reported_microdollars=3100)),
+        (completion(cost=0.0031), TokenUsage(90, 5, billed_microdollars=3100)),
         (deltas({"content": "Yes"}, x_groq={"usage": completion()["usage"]}), TokenUsage(90, 5)),
     ],
 )

@@ -33,6 +33,7 @@ def read_usage(usage: Record | None) -> TokenUsage | None:
     return TokenUsage(
         *(counter(usage, name) for name in COUNTERS),
         cache_creation_1h_input_tokens=one_hour or counter(usage, "cache_creation_1h_input_tokens") or None,
+        web_searches=counter(optional(usage, "server_tool_use", dict) or {}, "web_search_requests") or None,
         tier=tier_of(usage.get("speed")) or tier_of(usage.get("service_tier")),
     )
 

@@ -135,7 +135,7 @@ class GeminiApi(Api):
         envelope = body | ({"candidates": [without(first, "content"), *candidates[1:]]} if candidates else {})
         answer = attrs.evolve(
             self._read_exactly(self.tidy(first.get("content", {}) | {"role": "model"}), response=envelope),
-            usage=_read_usage(optional(body, "usageMetadata", dict)),
+            usage=_read_usage(optional(body, "usageMetadata", dict), _searches(body, first)),
             model=text_at(body, "modelVersion"),
             response_id=text_at(body, "responseId"),
             stop_reason=text_at(first, "finishReason") or blocked,
@@ -261,21 +261,30 @@ def _write_part(block: ContentBlock) -> Record:
     return {"text": block.text}
 
 
-def _read_usage(usage: Record | None) -> TokenUsage | None:
+def _searches(body: Record, candidate: Record) -> int:
+    """Up to Gemini 2.5 a grounded answer is charged as one search, however many it made."""
+    queries = optional(optional(candidate, "groundingMetadata", dict) or {}, "webSearchQueries", list) or []
+    count = sum(map(bool, queries))
+    return min(count, 1) if (text_at(body, "modelVersion") or "").startswith(("gemini-1", "gemini-2")) else count
+
+
+def _read_usage(usage: Record | None, searches: int) -> TokenUsage | None:
     if not usage or not has_counters(usage, "promptTokenCount", "candidatesTokenCount"):
         return None
 
-    def audio(key: str) -> int:
+    def tokens(key: str, modality: str = "AUDIO") -> int:
         details = objects(optional(usage, key, list) or [])
-        return sum(counter(each, "tokenCount") for each in details if each.get("modality") == "AUDIO")
+        return sum(counter(each, "tokenCount") for each in details if each.get("modality") == modality)
 
     return disjoint_usage(
         counter(usage, "promptTokenCount") + counter(usage, "toolUsePromptTokenCount"),
         counter(usage, "candidatesTokenCount") + counter(usage, "thoughtsTokenCount"),
         cache_read=counter(usage, "cachedContentTokenCount"),
-        audio_input_tokens=max(0, audio("promptTokensDetails") - audio("cacheTokensDetails")),
-        audio_output_tokens=audio("candidatesTokensDetails"),
-        audio_cache_read_tokens=audio("cacheTokensDetails"),
+        audio_input_tokens=max(0, tokens("promptTokensDetails") - tokens("cacheTokensDetails")),
+        audio_output_tokens=tokens("candidatesTokensDetails"),
+        audio_cache_read_tokens=tokens("cacheTokensDetails"),
+        image_output_tokens=tokens("candidatesTokensDetails", "IMAGE"),
+        web_searches=searches,
         tier=tier_of(usage.get("serviceTier") or (text_at(usage, "trafficType") or "").removeprefix("ON_DEMAND_")),
     )
 

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from eventlog.apis.base import Api, function_of, without
-from eventlog.apis.counters import counter, disjoint_usage, has_counters, tier_of
+from eventlog.apis.counters import counter, disjoint_usage, has_counters, is_billed_search, tier_of
 from eventlog.apis.responses import stream
 from eventlog.apis.responses.exact_items import API, to_items, to_one_message
 from eventlog.apis.responses.items import by_author, write_items
@@ -63,7 +63,7 @@ class ResponsesApi(Api):
         is_compaction = body.get("object") == "response.compaction"
         said = [item for item in output if item.get("type") == "compaction"] if is_compaction else output
         message = to_one_message(output, said)
-        usage = _read_usage(optional(body, "usage", dict), body.get("service_tier"))
+        usage = _read_usage(optional(body, "usage", dict), body.get("service_tier"), output)
         answer = attrs.evolve(
             message,
             role="assistant",
@@ -133,7 +133,7 @@ def _as_output(item: Record, item_id: str) -> Record:
     return item | {"id": item_id, "status": "completed"}
 
 
-def _read_usage(usage: Record | None, tier: object) -> TokenUsage | None:
+def _read_usage(usage: Record | None, tier: object, output: list[Record]) -> TokenUsage | None:
     if not usage or not has_counters(usage, "input_tokens", "output_tokens"):
         return None
     details = optional(usage, "input_tokens_details", dict) or {}
@@ -142,6 +142,10 @@ def _read_usage(usage: Record | None, tier: object) -> TokenUsage | None:
         counter(usage, "output_tokens"),
         cache_read=counter(details, "cached_tokens"),
         cache_write=counter(details, "cache_write_tokens"),
+        cache_creation_1h_input_tokens=counter(
+            optional(details, "cache_write_tokens_details", dict) or {}, "ttl_12h_tokens"
+        ),
+        web_searches=sum(map(is_billed_search, output)),
         tier=tier_of(tier),
     )
 

@@ -164,7 +164,7 @@ def _sessions(log: "EventLog", filters: Filters) -> list[str]:
 
 
 def _one_session(log: "EventLog", filters: Filters) -> str:
-    found = _sessions(log, filters)
+    found = _sessions(log, filters._replace(subagents=False))
     if len(found) > 1:
         raise click.UsageError(f"this format holds one session, and {len(found):,} match; name one with --session")
     return found[0]

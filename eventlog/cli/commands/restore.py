@@ -70,7 +70,7 @@ def _resume_commands(log: EventLog, files: set[KeptFile], folder: Path) -> Itera
             file = by_session[session.session_id]
             template = templates[file.format or ""] or ""
             line = template.format(id=shlex.quote(session.session_id), file=shlex.quote(str(folder / file.path)))
-            line = f"cd {shlex.quote(session.project)} && {line}" if session.project else line
+            line = f"cd {shlex.quote(session.folder)} && {line}" if session.folder else line
             yield f"To resume it{'' if '{file}' in template else _IN_OWN_FOLDER}: {line}"
 
 

@@ -73,9 +73,7 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
         _print_concerns(log, found)
     if undelivered:
         _say(undelivered.in_words(tz))
-    elif not (found.in_words() or erased_there or altered) and not any(
-        each.not_imported or each.unreadable for each in agents
-    ):
+    elif not (found.in_words() or erased_there or altered) and not any(any(each[3:]) for each in agents):
         _say("Nothing needs your attention.")
 
 
@@ -105,10 +103,15 @@ def _print_log(about: dict[str, Any], tz: tzinfo | None) -> None:
 
 def _print_agents(agents: list[AgentFiles]) -> None:
     click.echo()
-    rows = [(each.agent, *each[2:], PathText(each.folders[0])) for each in agents]
+    rows = [(each.agent, *each[2:5], PathText(each.folders[0])) for each in agents]
     print_table(("agent", "files", "not imported", "unreadable", "folder"), rows, squeeze=("folder",))
     if any(each.not_imported or each.unreadable for each in agents):
         _say("`eventlog import` adds what is new, and names each file that it can't read.")
+    for agent in agents:
+        if agent.unread:
+            more = f", and {len(agent.unread) - 1:,} more that --json lists" if agent.unread[1:] else ""
+            _say(f"{agent.agent} may keep sessions where eventlog doesn't read them{more and ', such as'}:")
+            click.echo(printable_line(f"{agent.unread[0]}{more}"))
 
 
 def _print_concerns(log: EventLog, found: Concerns) -> None:
