@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -70,6 +69,7 @@ def test_sixteen_writers_and_their_followers_agree(tmp_path, is_long):
 
 
 def file_size_limit(room):
+    resource = pytest.importorskip("resource")
     return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
 

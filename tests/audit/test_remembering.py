@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from eventlog import ConversationMessage, EventLog, backup, import_transcripts, prune, redact, verify
+from eventlog.system import IS_WINDOWS
 from tests.audit.support import SECRET, everything_in
 from tests.support import claude_prompt, texts, write
 
@@ -53,7 +54,7 @@ def test_a_copy_of_the_log_can_not_tell_a_right_guess(log, tmp_path):
     with EventLog(tmp_path / "copy.db") as copy:
         copy.append("s2", say(SECRET))
         assert texts(copy.session("s2").messages) == [SECRET]
-    assert Path(f"{log.path}-private").stat().st_mode & 0o777 == 0o600
+    assert IS_WINDOWS or Path(f"{log.path}-private").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_copy_without_content_never_has_any_in_its_folder(log, tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -24,7 +23,7 @@ def answer(tokens):
 
 
 def at_a_terminal(db_path, columns, *arguments):
-    ours, theirs = pty.openpty()
+    ours, theirs = pytest.importorskip("pty").openpty()
     command = [sys.executable, "-m", "eventlog", "--db", db_path, *arguments]
     environment = os.environ | {"COLUMNS": str(columns)}
     with (
@@ -84,6 +83,7 @@ def test_an_exit_code_survives_a_closed_pipe(log, db_path):
 
 
 @pytest.mark.parametrize("name", ["sessions", "export"])
+@pytest.mark.posix
 def test_a_closed_output_gives_no_traceback(log, db_path, name):
     log.append("s", say("Hello"))
     done = subprocess.run(["sh", "-c", f'eventlog --db "$0" {name} >&-', db_path], capture_output=True)

@@ -2,7 +2,6 @@ import csv
 import io
 import json
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -24,7 +23,7 @@ def data(done, *keys):
 
 
 def on_a_terminal(*arguments):
-    main, child = pty.openpty()
+    main, child = pytest.importorskip("pty").openpty()
     command = [sys.executable, "-m", "eventlog", *map(str, arguments)]
     environment = os.environ | {"COLUMNS": "100", "TERM": "xterm"}
     with subprocess.Popen(command, stdout=child, stderr=child, env=environment):
@@ -168,6 +167,7 @@ def test_sql_can_only_read(cli, example, tmp_path, sql):
     assert (projected(example), (tmp_path / "out.db").exists()) == (before, False)
 
 
+@pytest.mark.posix
 def test_ctrl_c_stops_a_query(example):
     # Unbuffered, the first rows show that the query is running; the last never comes.
     sql = "with recursive n(i) as (select 1 union all select i + 1 from n) select zeroblob(9999) from n where i < 3"

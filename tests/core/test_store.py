@@ -151,6 +151,7 @@ def test_the_hashes_are_the_documented_bytes(log, tmp_path):
     assert records == [None, source.read_bytes(), None]
 
 
+@pytest.mark.posix
 def test_the_files_are_private_and_durable(log):
     log.append("s", say("hi"))
     assert {stat.S_IMODE(path.stat().st_mode) for path in log.path.parent.iterdir()} == {0o600}

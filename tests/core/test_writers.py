@@ -57,11 +57,13 @@ def forking(db_path, script):
     ],
     ids=["idle", "with a reader", "in the middle of a query"],
 )
+@pytest.mark.posix
 def test_a_forked_childs_appends_outlive_its_parents_log(db_path, childs_log, before, after):
     script = PARENT_CLOSES_FIRST.format(childs_log=childs_log, before=before, after=after)
     assert forking(db_path, script) == ("101\n", 101)
 
 
+@pytest.mark.posix
 def test_children_forked_while_a_thread_writes_lose_nothing(db_path):
     script = """
 thread = threading.Thread(target=lambda: [log.append("t", hi) for _ in range(100)])
@@ -77,6 +79,7 @@ print([os.wait()[1] for _ in range(5)])
     assert forking(db_path, script) == ("[0, 0, 0, 0, 0]\n", 151)
 
 
+@pytest.mark.posix
 def test_a_child_forked_inside_a_transaction_is_refused(db_path):
     script = """
 with log.transaction():
@@ -107,6 +110,7 @@ def test_an_append_that_a_trigger_drops_is_an_error(log, trigger):
 
 
 @pytest.mark.parametrize("suffix", ["", "-wal"])
+@pytest.mark.posix
 def test_an_append_to_a_deleted_file_is_an_error(log, suffix):
     Path(f"{log.path}{suffix}").unlink()
     with pytest.raises(StorageError, match="deleted or replaced"):
