@@ -1,5 +1,6 @@
 """One test's recording: a run file beside the test."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -56,4 +57,5 @@ class RecordedTest:
             self._player.finish()
         is_first = not (self._path.exists() or self._path.with_suffix(".jsonl").exists())
         if self._sessions and self.log.position and (has_passed or is_first):
-            write_run(self.log, self.session_id, self._path)
+            for warning in write_run(self.log, self.session_id, self._path):
+                warnings.warn(warning, stacklevel=1)

@@ -19,6 +19,7 @@ from eventlog.model.sameness import fits
 from eventlog.model.times import now
 from eventlog.store.rows import StoredEvent, seal_payload
 from eventlog.store.store import Store
+from projections.origins import origin_of
 
 
 class Erased(NamedTuple):
@@ -117,6 +118,8 @@ def _plan(log: EventLog, db: Connection, theirs: Mapping[int, Erased]) -> Plan:
         if (erased or event.position in readings) and MASK in data and not fits(event.data, data):
             is_same = erased and structural_values(data) == structural_values(event.data) and fits(data, event.data)
             event = event._replace(data=data if is_same else blank_data(event.data))
+        if erased and raw != record and not origin_of(event.event_id):
+            return Content(event.data, None)  # The bytes of a recorded exchange are dropped, and never masked.
         if record is None or is_stub(record) or (raw is None and event.position not in carriers):
             return Content(event.data, record)
         ours, left = (each.decode(errors="replace") for each in (record, raw or b""))

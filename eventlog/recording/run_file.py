@@ -11,6 +11,8 @@ import yaml
 from eventlog.apis.base import without
 from eventlog.apis.credentials import Credentials
 from eventlog.apis.registry import OTHER, RECORDED_APIS
+from eventlog.audit.credentials import credentials_of
+from eventlog.display import plural
 from eventlog.errors import BadInput
 from eventlog.export.whole_file import whole_file
 from eventlog.log import EventLog
@@ -34,12 +36,23 @@ _FLAGS = ("concurrent", "resumed", "side")  # Those that playback goes by.
 _SETTINGS_LEFT_OUT = (*METADATA, "previous_response_id", "thread")
 
 
-def write_run(log: EventLog, session_id: str, path: Path) -> None:
+def write_run(log: EventLog, session_id: str, path: Path) -> list[str]:
+    """Returns what its owner should know before they commit it. It must stay exact to be played, so none is masked."""
     hosts = Hosts.of_run(log, session_id).names
     document = {_FORMAT_KEY: _FORMAT} | ({"hosts": hosts} if hosts else {}) | {"calls": _calls(log, session_id)}
     path.parent.mkdir(parents=True, exist_ok=True)
     with whole_file(path) as stream:
         stream.write(yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30).encode())
+    return list(_warnings(log, session_id, path))
+
+
+def _warnings(log: EventLog, session_id: str, path: Path) -> Iterator[str]:
+    positions = {event.position for name in sessions_of_run(log, session_id) for event in log.recording(name).events}
+    events = list(filter(None, map(log.store.at, positions)))
+    if count := len({value for stored in events for _, value in credentials_of(stored)}):
+        yield f"{path} holds {plural(count, 'likely credential')}, unmasked. Read it before you commit it."
+    if any(stored.is_masked for stored in events):
+        yield f"{path} lacks content that the log has erased, so a request that has it won't match in playback."
 
 
 def is_run_file(path: Path) -> bool:

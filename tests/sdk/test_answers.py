@@ -7,10 +7,11 @@ import httpx2
 import pytest
 import zstandard
 
-from eventlog import PlaybackMismatch, TokenUsage, redact, reparse, to_request, verify
+from eventlog import EventLog, PlaybackMismatch, TokenUsage, import_transcripts, redact, reparse, to_request, verify
 from eventlog.model.payloads import SessionDetails
 from eventlog.recording.http_clients import wrapped
 from eventlog.recording.recording import Recording
+from eventlog.recording.run_file import write_run
 from eventlog.recording.sessions import SortedSessions
 from eventlog.replay.player import Player
 from tests.sdk.cloud import amazon_frame
@@ -95,6 +96,28 @@ def test_redacting_an_answer_drops_its_bytes_and_the_rest_still_plays(call, log)
     redact(log, text="walrus77")
     assert b"rus77" not in stored(log)
     assert b"It is [REDACTED]" in played(log, CHAT, STREAMED)
+
+
+def test_a_merge_that_follows_a_redaction_drops_bytes_that_no_message_shows(call, log, tmp_path):
+    call("/v1/embeddings", {"model": "m", "input": "Hi"}, {"data": [], "note": "walrus77"})
+    with EventLog(tmp_path / "team.db") as team:
+        import_transcripts(team, log.path)
+        assert b"walrus77" in stored(team)
+        redact(log, text="walrus77")
+        assert import_transcripts(team, log.path).undecided == 1
+        assert import_transcripts(team, log.path, erase=True).erased == 1
+        assert (b"walrus77" in stored(team), verify(team).problems) == (False, ())
+
+
+def test_a_run_file_warns_of_a_credential_and_of_erased_content(call, log, tmp_path):
+    call(CHAT, ASK, completion())
+    assert write_run(log, "r", tmp_path / "run.yaml") == []
+    call(CHAT, {"model": "m", "messages": [user("use postgres://app:tr0ub4dor3@db/shop")]}, completion())
+    [warning] = write_run(log, "r", tmp_path / "run.yaml")
+    assert "1 likely credential" in warning
+    redact(log, text="tr0ub4dor3")
+    [warning] = write_run(log, "r", tmp_path / "run.yaml")
+    assert "won't match in playback" in warning
 
 
 @pytest.mark.parametrize(
