@@ -6,6 +6,7 @@ that is made at write time.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from heapq import merge
 from itertools import groupby, pairwise
 from typing import Self
@@ -45,6 +46,7 @@ class Logged:
 class Alignment:
     same: dict[Place, Logged] = attrs.Factory(dict)
     erased: set[Place] = attrs.Factory(set)  # Those of `same` that have text which the log has erased.
+    masked: set[Place] = attrs.Factory(set)  # The parts that themselves lack some content.
     edited: set[Place] = attrs.Factory(set)  # Logged in other words, so its tokens and calls must not count again.
     superseded: dict[Place, Logged] = attrs.Factory(dict)  # Logged from a copy that lacked content, which it replaces.
     missing: list[Logged] = attrs.Factory(list)  # The logged events that the source lacks.
@@ -54,6 +56,13 @@ class Alignment:
     def last_compaction(self) -> Place:
         """Messages from before a logged compaction must not be put back into the conversation."""
         return max((place for place, logged in self.same.items() if logged.event.type == "compaction"), default=(0, 0))
+
+    def supersede_excerpts(self, store: Store) -> None:
+        """An export by period brings events without their file. A fuller source replaces them, to keep the order."""
+        is_excerpt = cache(lambda generation: generation and not store.find(generation.event_id()))
+        for place, logged in list(self.same.items()) if "message" in self.new_types else ():
+            if not (logged.erasure or place in self.masked) and is_excerpt(Generation.of_event(logged.event.event_id)):
+                self.superseded[place] = self.same.pop(place)
 
 
 class Aligner:
@@ -139,6 +148,7 @@ class Aligner:
                 elif place in counted and (logged.is_unique or may_edit(logged)):
                     alignment.edited.add(place)
                 self.taken.update([logged] if is_same or place in alignment.edited else [])
+        alignment.masked = {place for place, part in near_masks.items() if part.is_masked}
         self._settle_masks(alignment, near_masks)
         alignment.new_types = {
             kind for place, kind in types.items() if place not in same and place not in alignment.edited

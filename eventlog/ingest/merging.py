@@ -74,6 +74,8 @@ class MergeReader(Reader):
             event, prune = stored.event, other.prunes.get(stored.event.session_id)
             if event.event_id in other.erased and (mine := self._store.find(self.reference(event.event_id))):
                 is_pruned = prune and event.version <= prune.version
+                if not is_pruned and event.event_id in other.withheld and self._erasures.of(mine.event):
+                    continue  # Both logs have redacted it, and a copy without content can't show that they took more.
                 if mine.event.type == event.type or (is_pruned and mine.packed_record):
                     found[mine.event.position] = Erased(
                         stored, other.erased[event.event_id], prune if is_pruned else None
@@ -153,6 +155,7 @@ class MergeReader(Reader):
             else:
                 new.append(event)
         found = Aligner(self._erasures).learn(mine.values() if new else ()).align(map(self._part, new))
+        found.supersede_excerpts(self._store)
         self._same |= {
             event.event_id: same.event.event_id for event in new if (same := found.same.get((event.position, 0)))
         }

@@ -4,8 +4,10 @@ import json
 import re
 import sqlite3
 from contextlib import ExitStack, closing
+from datetime import datetime
 from io import BytesIO
 from itertools import permutations
+from pathlib import Path
 
 import pytest
 
@@ -20,10 +22,12 @@ from eventlog import (
     map_tool,
     prune,
     redact,
+    reparse,
     verify,
 )
 from eventlog.export.jsonl import event_lines
 from eventlog.export.restore import kept_files, restore
+from projections import Filters
 from tests.audit.support import everything_in
 from tests.support import EXAMPLE, claude_answer, claude_prompt, jsonl, live_texts, message, rows, write
 
@@ -140,6 +144,29 @@ def test_what_the_owner_chose_to_keep_is_not_listed_again(host):
     assert import_transcripts(ours, theirs.path, erase=False).undecided == 0
     assert import_transcripts(ours, theirs.path).notices == []
     assert live_texts(ours, "s1") == ["line 0 wombat", "line 1 wombat"]
+
+
+def test_a_copy_without_content_asks_for_no_more_than_the_redaction_that_both_logs_have(host, tmp_path):
+    merge(ours := host("ours"), theirs := host("theirs", lines(2)))
+    redact(theirs, text="line 0")
+    merge(ours, theirs, erase=True)
+    backup(theirs, tmp_path / "bare.db", content=False)
+    assert import_transcripts(ours, tmp_path / "bare.db", erase=True).erased == 0
+    assert live_texts(ours, "s1") == ["[REDACTED] wombat", "line 1 wombat"]
+
+
+@pytest.mark.parametrize("door", ["file", "merge"])
+def test_the_whole_session_after_an_export_by_period_is_in_order(host, door):
+    theirs = host("theirs", lines(6))
+    [(since,)] = rows(theirs, "SELECT occurred_at FROM messages WHERE text LIKE 'line 3%'")
+    excerpt = "".join(event_lines(theirs, Filters(since=datetime.fromisoformat(since))))
+    merge(ours := host("ours"), BytesIO(excerpt.encode()))
+    assert len(live_texts(ours, "s1")) == 3
+    merge(ours, theirs if door == "merge" else Path(theirs.path).with_name("theirs") / "s1.jsonl")
+    assert reports(ours) == (whole := reports(theirs))
+    assert (reparse(ours).events, merge(ours, BytesIO(excerpt.encode()), theirs)) == (0, 0)
+    merge(theirs, ours)
+    assert reports(ours) == reports(theirs) == whole
 
 
 def test_its_prune_spares_the_history_of_our_fork(host):

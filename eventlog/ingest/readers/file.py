@@ -126,6 +126,7 @@ class FileReader(Reader):
                 identity.names_its_session or logged.event.event_id.startswith(generation.source_key)
             ),
         )
+        alignment.supersede_excerpts(self._store)
         lacks_a_compaction = any(logged.event.type == "compaction" for logged in alignment.missing)
         self._predates_compaction = identity.is_rotated and lacks_a_compaction
         says_nothing_new = bool(alignment.same) and "message" not in alignment.new_types

@@ -69,6 +69,7 @@ class OtherLog:
         self.prunes: dict[str, Prune] = {}  # The last of each session, unless it was only to make a copy.
         self.masked: set[str] = set()  # The ids of the events that lack some content.
         self.erased: dict[str, str | None] = {}  # Those of them that its owner erased, each with the reason.
+        self.withheld: set[str] = set()  # Those of them that were emptied for a copy, perhaps after an erasure.
 
     def note(self, stored: StoredEvent) -> None:
         """Take in its next event. Raises BadInput if that is malformed."""
@@ -87,7 +88,10 @@ class OtherLog:
             self.prunes[payload.session_id] = payload
         elif isinstance(payload, Redaction):
             self.masked.update(event_ids := [target.event_id for target in payload.targets])
-            self.erased |= dict.fromkeys(() if is_withholding(payload.reason) else event_ids, payload.reason)
+            if is_withholding(payload.reason):
+                self.withheld.update(event_ids)
+            else:
+                self.erased |= dict.fromkeys(event_ids, payload.reason)
         is_about_the_log = event.session_id.startswith(RESERVED_PREFIX) and event.session_id != PLAYBACKS_STREAM
         if event.type in _NOT_MERGED or is_about_the_log:
             return

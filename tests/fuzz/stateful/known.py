@@ -88,6 +88,11 @@ KNOWN = {
         ("import_file", "laptop", "one"),
         ("import_export_since", "desk", "one", 1),
     ],
+    "an export by period and then a copy without content": [
+        *_imported("subagent", "command", "command"),
+        ("import_export_since", "laptop", "one", 11),
+        ("merge_without_content", "laptop"),
+    ],
     "a secret that was a whole message": [
         *_imported("one", "only a secret"),
         ("redact_text", "desk", SECRET),
