@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from heapq import merge
+from itertools import groupby
 
 from eventlog.export.selection import selected
 from eventlog.formats.event_lines import EventLine, write_line
@@ -23,14 +24,19 @@ def exported_events(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
     if filters == Filters(tz=filters.tz):
         return log.store.read_stored()
     parts = [selected(log, filters._replace(subagents=True), through=log.position)]
-    if filters.session is not None:
+    members = log.sessions(Filters(filters.session, subagents=True)) if filters.session is not None else ()
+    for member in members:  # Each conversation of a run that went live is a fork.
         with log.store.connection() as db:
-            ancestors = lineage(db, filters.session, log.store.version(filters.session))[:-1]
+            ancestors = lineage(db, member.session_id, log.store.version(member.session_id))[:-1]
         for session_id, version in ancestors:
             position = log.store.positions(session_id)[version - 1]
             parts.append(selected(log, filters._replace(session=session_id), through=position))
-    events = merge(*parts, key=lambda stored: stored.event.position)
+    events = (next(same) for _, same in groupby(merge(*parts, key=_position), _position))
     # A withdrawal has no time, so an export by period could not say that an event was withdrawn.
     sql = "SELECT position FROM withdrawn"
     gone = {position for (position,) in log.store.fetch(sql)} if filters.since or filters.until else set()
     return (stored for stored in events if stored.event.position not in gone)
+
+
+def _position(stored: StoredEvent) -> int:
+    return stored.event.position

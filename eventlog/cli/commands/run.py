@@ -131,8 +131,8 @@ def _write_file(recording: "Recording", path: Path, *, has_passed: bool) -> None
     if not (tops := recording.sessions.tops()):
         warn(f"eventlog: nothing was recorded, so {path} was not written")
     elif has_passed or not (path.exists() and path.stat().st_size):
-        write_run(recording.sessions.log, tops[0], path)
-        warn(f"eventlog: wrote {path}")
+        for line in [f"wrote {path}", *write_run(recording.sessions.log, tops[0], path)]:
+            warn(f"eventlog: {line}")
     else:
         warn(f"eventlog: the program failed, so {path} is as it was")
 
