@@ -1,7 +1,8 @@
 """What another log has erased of content that this one holds. It is erased here only if this log's owner says so."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import product
 from sqlite3 import Connection
 from typing import NamedTuple, cast
 
@@ -13,13 +14,15 @@ from eventlog.audit.related import other_readings, spills_and_records
 from eventlog.display import plural
 from eventlog.log import EventLog
 from eventlog.model.event import Event
-from eventlog.model.masking import blank_data, blank_record, is_stub, structural_values
+from eventlog.model.masking import blank_data, blank_record, is_stub, strings_in, structural_values
 from eventlog.model.payloads import MASK, MERGES_STREAM, Prune, TheirErasures
 from eventlog.model.sameness import fits
 from eventlog.model.times import now
 from eventlog.store.rows import StoredEvent, seal_payload
 from eventlog.store.store import Store
 from projections.origins import origin_of
+
+_TEXT_LENGTH_MIN = 4  # As for a redaction here.
 
 
 class Erased(NamedTuple):
@@ -55,6 +58,10 @@ def follow_erasures(log: EventLog, log_id: str, theirs: Mapping[int, Erased], er
         if erase and held:
             reason = f"erased in the log {log_id}, and here on request"
             apply(log, db, changes(db, plan._replace(positions=positions), Problems()), reason, None)
+            with log.store.private.changing() as private:
+                for event in (event for event in held if event.position in theirs):
+                    for text in _texts_taken_out(event.data, theirs[event.position].stored.event.data):
+                        private.add_text(text)
             prunes = {event.session_id: erased.prune for event in held if (erased := theirs.get(event.position))}
             for name, prune in prunes.items():
                 if prune:
@@ -92,6 +99,15 @@ def undecided(store: Store) -> dict[str, int]:
         for name, event in latest.items()
     }
     return {name: count for name, count in counts.items() if count}
+
+
+def _texts_taken_out(data: str, masked: str) -> Iterator[str]:
+    """The texts that the other log redacted, where one of ours shows exactly what its masks replaced."""
+    for left, whole in product((text for text in strings_in(masked) if MASK in text != MASK), strings_in(data)):
+        start, length = left.index(MASK), (len(whole) - len(left)) // left.count(MASK) + len(MASK)
+        text = whole[start : start + length]
+        if text != MASK and len(text) >= _TEXT_LENGTH_MIN and left.replace(MASK, text) == whole:
+            yield text
 
 
 def _decisions(store: Store) -> dict[str, TheirErasures]:

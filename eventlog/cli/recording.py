@@ -1,5 +1,6 @@
 """What `run` and `proxy` share: their options, and what they say at the end."""
 
+import json
 import logging
 import os
 from collections.abc import Callable
@@ -195,6 +196,12 @@ def _print_recorded(sessions: "OneSession") -> None:
     for session_id, family in list(families.items())[:_SESSIONS_SHOWN_MAX]:
         beneath = f", in {len(family):,} sessions" if len(family) > 1 else ""
         warn(f"eventlog: recorded {session_id}: {_totals(log, session_id)}{beneath}")
+    sql = """
+        SELECT count(*) FROM erased_events JOIN events USING (position)
+        WHERE session_id IN (SELECT value FROM json_each(?))
+    """
+    if masked := log.store.fetch(sql, (json.dumps([name for family in families.values() for name in family]),))[0][0]:
+        warn(f"eventlog: {plural(masked, 'event')} had content that was erased before, and it was masked")
     if len(families) > _SESSIONS_SHOWN_MAX:
         warn(f"eventlog: and {len(families) - _SESSIONS_SHOWN_MAX:,} more, which `eventlog sessions` lists")
 

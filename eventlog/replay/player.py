@@ -16,6 +16,7 @@ from eventlog.replay.fetches import Fetch, FetchRequest, recorded_fetches
 from eventlog.replay.resume import resumed
 from eventlog.replay.runs import Hosts
 from eventlog.replay.steps import Step, kept_bytes, recorded_steps, sessions_of_run
+from eventlog.store.pruned import last_prune
 
 LiveFrom = int | Literal["mismatch"] | None
 _NUMBER = attrgetter("number")
@@ -49,6 +50,8 @@ class Player:
         self.session_id, self._live_from, self._ignores = session_id, live_from, check_ignores(ignore)
         self.name, self.hosts, self.allowed = name or session_id, Hosts.of_run(log, session_id), allowed
         self.steps = recorded_steps(log, session_id)
+        if self.steps and (pruned := last_prune(log.store, session_id)):
+            raise BadInput(f"{self.name} can't be played, because it was {pruned.in_words()}")
         fetches = recorded_fetches(log, sessions_of_run(log, session_id))
         if not self.steps and not fetches and live_from != "mismatch":
             raise BadInput(f"the session {self.name} has no model call to play back")

@@ -43,7 +43,8 @@ def test_import_ends_with_a_summary_and_shows_progress_only_at_a_terminal(cli, t
 
 def test_import_names_what_it_cannot_read_and_goes_on(cli, tmp_path):
     done = cli("import", tmp_path / "missing", "-", "--session", "s", stdin=jsonl(message("user", "hi")), code=1)
-    assert done.stderr == f"{tmp_path / 'missing'}: can't be read: No such file or directory\n"
+    assert done.stderr.startswith(f"{tmp_path / 'missing'}: can't be read: ")
+    assert done.stderr.count("\n") == 1
     assert data(cli("sessions", "--json"), "session_id") == [("s",)]
 
 

@@ -138,6 +138,14 @@ def test_its_erasures_are_listed_and_applied_only_on_request(host, cli, remove, 
     assert (ours.position, b"wombat" in everything_in(ours)) == (position, False)
 
 
+def test_a_text_that_was_erased_on_request_is_remembered_here_too(host, tmp_path):
+    theirs, ours = host("theirs", lines(2)), host("ours", lines(2))
+    redact(theirs, text="wombat")
+    import_transcripts(ours, theirs.path, erase=True)
+    ours.append("s2", ConversationMessage.user_text("another wombat"))
+    assert live_texts(ours, "s2") == ["another [REDACTED]"]
+
+
 def test_what_the_owner_chose_to_keep_is_not_listed_again(host):
     merge(ours := host("ours"), theirs := host("theirs", lines(2)))
     prune(theirs, session="s1")

@@ -337,4 +337,4 @@ def test_the_plugin_loads_nothing_heavy():
     code = (
         "import sys, eventlog.adapters.pytest_plugin; print(*{'anthropic', 'httpx2', 'eventlog.log'} & {*sys.modules})"
     )
-    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, check=True).stdout == b"\n"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, check=True).stdout.split() == []

@@ -64,7 +64,8 @@ def command(
         lift_exclusion(log, project)
         say(f"{project} is no longer excluded. The next import stores its transcripts; what was pruned stays pruned.")
         return
-    resolved(log, filters)
+    if not exclude:  # An exclusion may well come before the project's first session.
+        resolved(log, filters)
     chosen = [resolve_session(log, name) for name in sessions] or None
     run = partial(
         prune,

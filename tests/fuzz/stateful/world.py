@@ -169,7 +169,7 @@ class World:
 
     def append(self, name, session_id, shape, event_id=None):
         machine = self.machines[name]
-        if machine.column("SELECT 1 FROM events WHERE event_id = ?", event_id):
+        if machine.column("SELECT 1 FROM events WHERE event_id IN (?1, ?1 || '#2', ?1 || '#3')", event_id):
             event_id = None
         messages = [self._message(session_id, shape, is_answer) for is_answer in (False, True)]
         messages[1] = replace(messages[1], time=messages[0].time)
