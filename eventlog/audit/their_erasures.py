@@ -14,15 +14,13 @@ from eventlog.audit.related import other_readings, spills_and_records
 from eventlog.display import plural
 from eventlog.log import EventLog
 from eventlog.model.event import Event
-from eventlog.model.masking import blank_data, blank_record, is_stub, strings_in, structural_values
+from eventlog.model.masking import SECRET_LENGTH_MIN, blank_data, blank_record, is_stub, strings_in, structural_values
 from eventlog.model.payloads import MASK, MERGES_STREAM, Prune, TheirErasures
 from eventlog.model.sameness import fits
 from eventlog.model.times import now
 from eventlog.store.rows import StoredEvent, seal_payload
 from eventlog.store.store import Store
 from projections.origins import origin_of
-
-_TEXT_LENGTH_MIN = 4  # As for a redaction here.
 
 
 class Erased(NamedTuple):
@@ -106,7 +104,7 @@ def _texts_taken_out(data: str, masked: str) -> Iterator[str]:
     for left, whole in product((text for text in strings_in(masked) if MASK in text != MASK), strings_in(data)):
         start, length = left.index(MASK), (len(whole) - len(left)) // left.count(MASK) + len(MASK)
         text = whole[start : start + length]
-        if text != MASK and len(text) >= _TEXT_LENGTH_MIN and left.replace(MASK, text) == whole:
+        if text != MASK and len(text) >= SECRET_LENGTH_MIN and left.replace(MASK, text) == whole:
             yield text
 
 

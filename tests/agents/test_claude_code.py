@@ -6,10 +6,8 @@ import shutil
 import pytest
 
 from eventlog.formats.claude_code import AGENT
-from tests.agents.harness import unavailable
 from tests.agents.mock_model import SHELL_LINE, totals
 from tests.agents.setups import claude_code
-from tests.support import ROOT
 
 # The forks have the smaller ids, so they would win any tie with their parent.
 SESSION, EARLY_FORK, LATE_FORK = (f"{digit * 8}-2222-4333-8444-555555555555" for digit in "912")
@@ -127,14 +125,10 @@ def test_it_resumes_from_restored_files(machine):
     machine.import_exactly()
 
 
-def test_the_documented_hooks_keep_a_whole_session(machine_with):
+def test_the_hooks_that_setup_adds_keep_a_whole_session(machine_with):
     machine = claude_code(machine_with)
     machine.rules = RULES
-    machine.environment["EVENTLOG_DB"] = str(machine.db)
-    if not shutil.which("jq", path=machine.environment["PATH"]):
-        unavailable("the hooks need jq")
-    blocks = (ROOT / "docs" / "keeping.md").read_text().split("```json\n")
-    machine.write(".claude/settings.json", next(each for each in blocks if "SessionEnd" in each[:999]).split("```")[0])
+    machine.run("eventlog", "setup", "--yes", "--db", machine.db)
     ask(machine, "Print a line", "--session-id", SESSION)
     ask(machine, "/compact", "--resume", SESSION)
     assert machine.counted() == totals(machine.ledger)

@@ -1,6 +1,4 @@
-"""`setup` with the real agents: their own commands take the MCP server, and Claude Code runs the hooks."""
-
-import json
+"""`setup` with the real agents: their own commands take the MCP server."""
 
 import pytest
 
@@ -20,12 +18,3 @@ def test_the_server_is_registered_and_removed(machine_with, agent):
     assert agent == "codex" or "Connected" in listed  # Codex starts no server in order to list it.
     machine.run("eventlog", "setup", "--undo", "--yes")
     assert "eventlog" not in machine.run(*listing)
-
-
-def test_the_hooks_keep_a_session(machine_with):
-    machine = setups.claude_code(machine_with)
-    machine.run("eventlog", "setup", "--yes", "--db", machine.db)
-    machine.run("claude", "-p", "Say hello")
-    assert [row["prompt"] for row in json.loads(machine.run("eventlog", "turns", "--json", "--db", machine.db))] == [
-        "Say hello"
-    ]
