@@ -45,18 +45,27 @@ def _groupings(_context: click.Context, _parameter: click.Parameter, values: tup
     help=f"Group by {_CHOICES}; combine with commas.",
 )
 @click.option("--roll-up", is_flag=True, help="With --by session, count subagents in their parent's row.")
+@click.option("--waste", is_flag=True, help="Show the money that was avoidable, by cause.")
 @filter_options
 @output_options
 @db_option
-def command(by: list[str], roll_up: bool, filters: Filters, output: str) -> None:
+def command(by: list[str], roll_up: bool, waste: bool, filters: Filters, output: str) -> None:
     """Total the tokens and their cost, counting each model call once.
 
     \b
     eventlog tokens --by day,model --since 7d
     eventlog tokens --by project,branch --csv
+    eventlog tokens --waste --since 30d
     """
+    if waste and (by or roll_up):
+        raise click.UsageError("--waste groups by cause, so it can't go with --by or --roll-up")
     log = open_for_reading("costs")
     filters = resolved(log, filters)._replace(subagents=True)
+    if waste:
+        from eventlog.cli.waste import print_waste  # The plain report need not wait for it to load.
+
+        print_waste(log, filters, output)
+        return
     with log.store.snapshot() as db:
         rows = token_report(db, filters, by, roll_up=roll_up)
         notes = list(caveats(db, filters, grand_total(rows))) if output == "table" else []
