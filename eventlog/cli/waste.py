@@ -1,9 +1,11 @@
 """The report of `tokens --waste`, for a terminal."""
 
+import re
+
 import click
 
 from eventlog.cli.output import print_data, warn
-from eventlog.cli.tables import Dollars, Number, id_shortener, note, print_table
+from eventlog.cli.tables import Dollars, Number, PathText, id_shortener, note, print_table
 from eventlog.display import local_time
 from eventlog.log import EventLog
 from eventlog.reports.waste import CauseTotal, WastedTurn, by_cause, waste_notes, wasted_turns
@@ -12,6 +14,7 @@ from projections.sessions import title_from
 from projections.token_report import grand_total, sum_known, token_report
 
 _TURNS_SHOWN = 3
+_TOOL_AND_PATH = re.compile(r"\S+: \S+")
 
 
 def print_waste(log: EventLog, filters: Filters, output: str) -> None:
@@ -53,13 +56,14 @@ def _print_totals(totals: list[CauseTotal], dollars: Dollars, spent: int | None)
 
 def _print_worst_turns(log: EventLog, filters: Filters, total: CauseTotal, dollars: Dollars) -> None:
     short = id_shortener(log)
-    click.echo(f"\n{total.cause.title}. {total.cause.advice}")
+    click.secho(f"\n{total.cause.title}", bold=True)
+    click.echo(total.cause.advice)
     rows = [
         (
             local_time(turn.started_at, filters.tz),
             short(turn.session_id),
             dollars(turn.cost_microdollars, turn.unpriced_tokens),
-            turn.detail,
+            PathText(turn.detail) if _TOOL_AND_PATH.fullmatch(turn.detail) else turn.detail,
             turn.prompt and title_from(turn.prompt),
         )
         for turn in total.turns[:_TURNS_SHOWN]
