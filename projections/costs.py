@@ -52,6 +52,13 @@ _AS_REPORTED = f"""coalesce(reported_microdollars, (
         )
     ))"""
 
+RESPONSES_WITH_PRICES = f"""responses LEFT JOIN prices ON prices.model = coalesce(responses.model, '{_NO_MODEL}')
+    AND prices.tier = coalesce(responses.tier, '{_STANDARD_TIER}')
+    AND {_TIME} >= since AND {_TIME} < until
+    AND {_INPUT} >= input_tokens_from AND {_INPUT} < input_tokens_below
+    AND (daily_since = '{FIRST}' OR substr({_TIME}, 12) >= daily_since)
+    AND (daily_until = '{LAST}' OR substr({_TIME}, 12) < daily_until)"""
+
 _SCHEMA = f"""
 CREATE TABLE prices (
     model TEXT NOT NULL,
@@ -88,12 +95,7 @@ SELECT response_key, session_id, position, occurred_at, responses.model AS model
     CASE WHEN {_AS_BILLED} IS NOT NULL THEN '{BILLED}'
         WHEN input + output IS NULL AND {_AS_REPORTED} IS NOT NULL THEN '{REPORTED}' ELSE source END AS price_source,
     responses.tier AS tier
-FROM responses LEFT JOIN prices ON prices.model = coalesce(responses.model, '{_NO_MODEL}')
-    AND prices.tier = coalesce(responses.tier, '{_STANDARD_TIER}')
-    AND {_TIME} >= since AND {_TIME} < until
-    AND {_INPUT} >= input_tokens_from AND {_INPUT} < input_tokens_below
-    AND (daily_since = '{FIRST}' OR substr({_TIME}, 12) >= daily_since)
-    AND (daily_until = '{LAST}' OR substr({_TIME}, 12) < daily_until);
+FROM {RESPONSES_WITH_PRICES};
 """
 
 _SAVE = f"INSERT INTO prices VALUES ({', '.join('?' * (1 + len(Price._fields) + len(Rates._fields)))})"
