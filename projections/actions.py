@@ -12,6 +12,7 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from projections import edits
 from projections.copies import is_copy, minding_copies
 from projections.events import Event
 from projections.filters import setting_at
@@ -20,7 +21,7 @@ from projections.tool_calls import STATUS
 
 KINDS = ("command", "read", "edit", "fetch", "search", "commit")
 STATUSES = ("ok", "error", "denied", "unknown")
-ACTION_TABLES = ("action_rows", "working_folders")
+ACTION_TABLES = ("action_rows", "working_folders", *edits.EDIT_TABLES)
 
 # From a tool's name and its input to the kind and the target of each action. A target that can't be read is None.
 ReadCall = Callable[[str, str], Iterable[tuple[str, str | None]]]
@@ -36,6 +37,15 @@ _COMMIT_LINE = re.compile(
 )
 
 _CALL_STATUS = f"iif(denied, 'denied', replace({STATUS}, 'unanswered', 'unknown'))"
+_IS_ITS_CALL = """(calls.session_id, calls.tool_use_id, call_position, call_block)
+        = (own.session_id, own.tool_use_id, own.position, own.block)"""
+# An action counts where it is no copy, unless the user has said that its tool does something else.
+_IS_COUNTED = """inherited IS NOT 1 AND NOT EXISTS (SELECT 1 FROM tool_mappings WHERE tool = calls.name) AND NOT EXISTS (
+    SELECT 1 FROM action_rows AS copy JOIN sessions AS theirs USING (session_id), sessions AS ours
+    WHERE copy.action_id = own.action_id AND ours.session_id = own.session_id
+    AND (coalesce(theirs.started_at, '~'), copy.session_id, copy.position)
+        < (coalesce(ours.started_at, '~'), own.session_id, own.position)
+)"""
 _MAPPED_TARGET = """(
         SELECT iif(json_valid(input), json_extract(input, '$."' || argument || '"'), NULL) FROM (
             SELECT json_extract(data, '$.blocks[' || call_block || '].input') AS input
@@ -82,17 +92,10 @@ CREATE VIEW actions AS {
         "own.position",
         f'''occurred_at, actor, kind, target, coalesce(own_status, {_CALL_STATUS}) AS status,
     coalesce(own_exit_code, exit_code) AS exit_code, name AS tool, number''',
-        '''action_rows AS own LEFT JOIN tool_pairings AS calls
-    ON (calls.session_id, calls.tool_use_id, call_position, call_block)
-        = (own.session_id, own.tool_use_id, own.position, own.block)''',
+        f"action_rows AS own LEFT JOIN tool_pairings AS calls ON {_IS_ITS_CALL}",
     )
 }
-WHERE inherited IS NOT 1 AND NOT EXISTS (SELECT 1 FROM tool_mappings WHERE tool = name) AND NOT EXISTS (
-    SELECT 1 FROM action_rows AS copy JOIN session_facts AS theirs USING (session_id), session_facts AS ours
-    WHERE copy.action_id = own.action_id AND ours.session_id = own.session_id
-    AND (coalesce(theirs.started_at, '~'), copy.session_id, copy.position)
-        < (coalesce(ours.started_at, '~'), own.session_id, own.position)
-)
+WHERE {_IS_COUNTED}
 UNION ALL {
     _view_of(
         "call_position",
@@ -101,7 +104,7 @@ UNION ALL {
     )
 }
 WHERE kind IS NOT NULL AND call_position IS NOT NULL AND NOT inherited;
-"""
+{edits.SCHEMA.format(is_its_call=_IS_ITS_CALL, is_counted=_IS_COUNTED)}"""
 
 
 class _Action(NamedTuple):
@@ -117,18 +120,23 @@ class _Action(NamedTuple):
     action_id: str | None = None
 
 
-def actions_projection(read_call: ReadCall, tools_version: int) -> Projection:
-    return Projection("actions", 4 + tools_version, _SCHEMA, minding_copies(partial(_fold, read_call), *ACTION_TABLES))
+def actions_projection(read_call: ReadCall, read_edits: edits.ReadEdits, tools_version: int) -> Projection:
+    fold = minding_copies(partial(_fold, read_call, read_edits), *ACTION_TABLES)
+    return Projection("actions", 5 + tools_version, _SCHEMA, fold)
 
 
-def _fold(read_call: ReadCall, db: Connection, events: Sequence[Event]) -> None:
+def _fold(read_call: ReadCall, read_edits: edits.ReadEdits, db: Connection, events: Sequence[Event]) -> None:
     for event in events:
         if event.type == "message" and not is_copy(event):
-            _save(db, event, list(_in_message(db, event, read_call)))
+            _save(db, event, list(_in_message(db, event, read_call)), read_edits)
+            for index, block in enumerate(event.form["blocks"]):
+                if block["type"] == "tool_result":
+                    edits.settle(db, event, index, read_edits)
         elif event.type == "action":
             form = event.form
             outcome = (form.get("status", "unknown"), form.get("exit_code"), form.get("action_id"))
-            _save(db, event, [_Action(form.get("actor", "agent"), form["kind"], form["target"], None, None, *outcome)])
+            action = _Action(form.get("actor", "agent"), form["kind"], form["target"], None, None, *outcome)
+            _save(db, event, [action], read_edits)
             if "status" in form and "action_id" in form:  # A request is written first, and its outcome later.
                 sql = "UPDATE action_rows SET own_status = ? WHERE (action_id, session_id, own_status) = (?, ?, ?)"
                 db.execute(sql, (form["status"], form["action_id"], event.session_id, "unknown"))
@@ -171,7 +179,8 @@ def _commits(db: Connection, event: Event, result: dict[str, Any]) -> Iterable[_
     return [_Action("agent", "commit", each, own_status="ok", action_id=f"commit {each}") for each in hashes]
 
 
-def _save(db: Connection, event: Event, actions: list[_Action]) -> None:
+def _save(db: Connection, event: Event, actions: list[_Action], read_edits: edits.ReadEdits) -> None:
+    calls_read: set[int | None] = set()  # A call can be several actions, and its edits are kept with the first.
     for number, action in enumerate(actions):
         if action.action_id:
             action = action._replace(action_id=without_hash(action.action_id))
@@ -179,6 +188,21 @@ def _save(db: Connection, event: Event, actions: list[_Action]) -> None:
             action = action._replace(target=_absolute(db, event.session_id, action.target))
         row = (event.position, number, event.session_id, event.occurred_at, *action)
         db.execute(f"INSERT INTO action_rows VALUES ({', '.join('?' * len(row))})", row)
+        if action.kind == "read":
+            edits.save(db, event, number, "read", None, [edits.Edit(action.target)])
+        elif _may_edit(action) and action.block not in calls_read:
+            found = [] if "pruned" in event.form else read_edits(db, edits.Call(event.position, action.block))
+            found = [edit._replace(path=_absolute(db, event.session_id, edit.path or "")) for edit in found]
+            if found:
+                calls_read.add(action.block)
+            elif action.kind == "edit":
+                found = [edits.Edit(action.target)]
+            edits.save(db, event, number, "edit", action.tool_use_id, found)
+
+
+def _may_edit(action: _Action) -> bool:
+    has_here_document = action.kind == "command" and "<<" in (action.target or "")
+    return action.actor == "agent" and (action.kind == "edit" or has_here_document)
 
 
 def without_hash(action_id: str) -> str:

@@ -26,6 +26,7 @@ def in_turn(rows: str, turn: str, position: str = "position") -> str:
 
 _RESPONSES = f"FROM responses WHERE {in_turn('responses', 'span')}"
 _CALLS = f"FROM tool_pairings AS calls WHERE {in_turn('calls', 'span', 'call_position')} AND NOT inherited"
+_EDITS = f"FROM edits WHERE {in_turn('edits', 'span')}"
 # Agents write the settings of a turn just before or just after its prompt, and always before its first response.
 _SETTLED = f"coalesce((SELECT min(position) {_RESPONSES}), end_position)"
 # What the harness or the person adds after the answer, perhaps a day later, is no part of the turn's duration.
@@ -75,7 +76,9 @@ SELECT session_id, position, end_position,
     (SELECT count(*) {_CALLS} AND denied) AS denied_calls,
     (SELECT iif(count(*), sum({" + ".join(COUNTERS)}), 0) {_RESPONSES}) AS total_tokens,
     (SELECT max({" + ".join(COUNTERS)} - output_tokens) {_RESPONSES} AND claim < {NESTED}) AS context_tokens,
-    (SELECT iif(count(*), sum(cost_microdollars), 0) FROM costs WHERE {in_turn("costs", "span")}) AS cost_microdollars
+    (SELECT iif(count(*), sum(cost_microdollars), 0) FROM costs WHERE {in_turn("costs", "span")}) AS cost_microdollars,
+    (SELECT iif(count(*), sum(lines_added), 0) {_EDITS}) AS lines_added,
+    (SELECT iif(count(*), sum(lines_removed), 0) {_EDITS}) AS lines_removed
 FROM turn_spans AS span
 -- A resumed session can begin with a copy of another's prompts. The copy is left out unless work followed it here.
 WHERE EXISTS (SELECT 1 {_RESPONSES}) OR EXISTS (SELECT 1 {_CALLS}) OR has_prompt AND NOT EXISTS (
@@ -133,4 +136,4 @@ def _extend(db: Connection, open_turns: dict[str, _OpenTurn | None], event: Even
         open_turns[session_id] = turn._replace(started_at=time)
 
 
-TURNS = Projection("turns", 4, _SCHEMA, minding_copies(_fold, *TURN_TABLES))
+TURNS = Projection("turns", 5, _SCHEMA, minding_copies(_fold, *TURN_TABLES))

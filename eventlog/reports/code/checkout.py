@@ -1,0 +1,94 @@
+"""Reading files from the disk, and asking git about them. Nothing here writes to a repository."""
+
+import os
+import re
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+from sqlite3 import Connection
+
+from eventlog.errors import BadInput
+from eventlog.reports.code.blame import Commit, Source
+from eventlog.reports.code.touches import resolve_path
+from eventlog.reports.code.versions import versions
+
+# git would otherwise refresh its index, and in a partial clone fetch what it lacks.
+_LEAVE_ALONE = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1"}
+_HEADER = re.compile(r"([0-9a-f]{40,64}) \d+ (\d+) (\d+)")
+
+
+class GitFailed(BadInput):
+    pass
+
+
+def git(folder: Path, *arguments: str) -> bytes:
+    command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", "-c", "core.quotePath=false", *arguments]
+    try:
+        done = subprocess.run(command, env=os.environ | _LEAVE_ALONE, stdin=subprocess.DEVNULL, capture_output=True)
+    except FileNotFoundError:
+        raise GitFailed("git is not installed") from None
+    if done.returncode:
+        raise GitFailed("git: " + done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: "))
+    return done.stdout
+
+
+def top_of(path: Path) -> Path | None:
+    """The top folder of the checkout that a path is in."""
+    return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
+
+
+def spellings(typed: str, folder: Path) -> list[str]:
+    """The ways in which the log may name a file that a person named from a folder, the most exact first."""
+    path = Path(os.path.normpath(folder / typed))
+    top = top_of(path.parent)
+    in_checkout = [str(path.relative_to(top.parent)), str(path.relative_to(top))] if top else []
+    return [str(path), os.path.realpath(path), *in_checkout, os.path.normpath(typed)]
+
+
+def text_on_disk(path: str) -> str | None:
+    """None if there is no such file, or if it is no UTF-8."""
+    try:
+        return Path(path).read_bytes().decode() if Path(path).is_absolute() and Path(path).is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def source_of(db: Connection, typed: str, folder: Path) -> tuple[Source, bool]:
+    """The file to blame, and whether it is on the disk. If it is not, it is the last version that the log has."""
+    path = Path(os.path.realpath(folder / typed))
+    if path.is_file():
+        top = top_of(path.parent)
+        name = str(path.relative_to(top)) if top else None
+        return Source(str(path), as_text(path.read_bytes()), name, commits_of(top, name) if top and name else {}), True
+    if path.exists():
+        raise BadInput(f"{typed} is not a file")
+    logged = resolve_path(db, spellings(typed, folder))
+    texts = (text for version in reversed(versions(db, logged)) for text in (version.after, version.before))
+    if (content := next((text.content for text in texts if text and text.content is not None), None)) is None:
+        raise BadInput(f"there is no file {typed}, and the log has no whole version of it")
+    return Source(logged, content), False
+
+
+def as_text(content: bytes) -> str:
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def commits_of(top: Path, name: str, revision: str | None = None) -> dict[int, Commit]:
+    """By line number. A line that is not committed has none, and neither has a file that git does not know."""
+    try:
+        output = git(top, "blame", "--incremental", "-w", "--no-textconv", *filter(None, [revision]), "--", name)
+    except GitFailed:
+        return {}
+    commits: dict[int, Commit] = {}
+    facts: dict[str, dict[str, str]] = {}
+    hash_, numbers = "", range(0)
+    for row in output.decode(errors="replace").split("\n"):
+        key, _, value = row.partition(" ")
+        if header := _HEADER.fullmatch(row):
+            hash_, numbers = header[1], range(int(header[2]), int(header[2]) + int(header[3]))
+        elif key != "filename":
+            facts.setdefault(hash_, {})[key] = value
+        elif hash_.strip("0"):
+            times = (datetime.fromtimestamp(int(facts[hash_][f"{who}-time"]), UTC) for who in ("author", "committer"))
+            commits |= dict.fromkeys(numbers, Commit(hash_, next(times), next(times), value.strip('"')))
+    return commits

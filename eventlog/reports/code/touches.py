@@ -1,0 +1,108 @@
+"""Finding the actions that read or changed a file."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from sqlite3 import Connection
+from typing import Any
+
+from eventlog.changes.change import Change, Doubt, Text
+from eventlog.changes.logged import changes_of, text_seen
+from eventlog.errors import BadInput
+from projections import Filters
+from projections.edits import Call, file_name
+from projections.filters import path_ends_with
+
+_PATHS_NAMED_MAX = 10
+
+
+@dataclass
+class Touch:
+    """One read or edit of one file. What it says of the file's text is read when it is first needed."""
+
+    db: Connection
+    call: Call
+    session_id: str
+    turn_position: int | None
+    occurred_at: str | None
+    kind: str
+    path: str
+    tool: str | None
+    lines_added: int | None = None
+    lines_removed: int | None = None
+    number: int = 0
+    part: int = 0
+    has_failed: bool = False
+
+    @property
+    def position(self) -> int:
+        return self.call.position
+
+    @property
+    def order(self) -> tuple[str, int, int, int]:
+        """Sessions are imported in any order, so time comes first."""
+        return self.occurred_at or "", self.position, self.number, self.part
+
+    @cached_property
+    def change(self) -> Change:
+        """A read is a change that has the same text on both sides."""
+        if self.kind == "read":
+            text = text_seen(self.db, self.call)
+            return Change(self.path, text, text)
+        changes = changes_of(self.db, self.call)
+        return changes[self.part] if self.part < len(changes) else Change(self.path)
+
+    @property
+    def after(self) -> Text | None:
+        after = self.change.after
+        return after.doubting(Doubt.FAILED) if after and self.has_failed else after
+
+
+def touches(db: Connection, condition: str, parameters: dict[str, Any]) -> list[Touch]:
+    """The rows of `file_actions` that meet a condition, oldest first."""
+    sql = f"""
+        SELECT position, block, result_position, result_block, session_id, turn_position, occurred_at, kind, path, tool,
+            lines_added, lines_removed, number, part, is_error IS 1
+        FROM file_actions WHERE {condition}
+    """
+    found = (Touch(db, Call(*row[:4]), *row[4:]) for row in db.execute(sql, parameters))
+    return sorted(found, key=lambda touch: touch.order)
+
+
+def touches_of(db: Connection, path: str, filters: Filters = Filters()) -> list[Touch]:  # noqa: B008
+    condition = f"name = :name AND path = :path AND {filters.where('session_id')}"
+    return touches(db, condition, filters.parameters | {"name": file_name(path), "path": path})
+
+
+def edits_at(db: Connection, places: Iterable[tuple[str, int]], filters: Filters) -> list[Touch]:
+    """Each place is a session and a position."""
+    condition = f"""
+        kind = 'edit' AND path IS NOT NULL AND {filters.where("session_id")} AND (session_id, position) IN (
+            SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(:places)
+        )
+    """
+    return touches(db, condition, filters.parameters | {"places": json.dumps(list(places))})
+
+
+def paths_ending(db: Connection, ending: str) -> list[str]:
+    """The paths in the log that are this one, or that end with it. Windows separators count as slashes."""
+    ends_so = path_ends_with("replace(path, '\\', '/')", ":ending")
+    sql = f"SELECT path FROM (SELECT DISTINCT path FROM file_rows WHERE name = :name) WHERE {ends_so}"
+    return [path for (path,) in db.execute(sql, {"name": file_name(ending), "ending": ending.replace("\\", "/")})]
+
+
+def resolve_path(db: Connection, spellings: Sequence[str], position: int | None = None) -> str:
+    """The one file that is meant. The first spelling that the log knows decides, and a position may choose."""
+    for spelling in spellings:
+        paths = paths_ending(db, spelling)
+        if position is not None:
+            paths = [path for path in paths if any(touch.position == position for touch in touches_of(db, path))]
+        if spelling in paths or len(paths) == 1:
+            return spelling if spelling in paths else paths[0]
+        if paths:
+            named = ", ".join(paths[:_PATHS_NAMED_MAX]) + ", …" * (len(paths) > _PATHS_NAMED_MAX)
+            raise BadInput(f"the log has several files that end with {spelling}; give one of them: {named}")
+    if position is not None:
+        raise BadInput(f"no action at position {position} read or changed {spellings[-1]}")
+    raise BadInput(f"no agent in the log has read or changed {spellings[-1]}")
