@@ -6,8 +6,12 @@ from eventlog.changes.change import Change, Doubt, Replacement, Text
 from eventlog.changes.lines import Hunk, essence, split
 
 
+class Misfit(Exception):
+    """The change can't have been made to this text, so the file held something else."""
+
+
 def forwards(change: Change, before: Text) -> Text | None:
-    """None if the change does not fit the text, or could fit it in several ways."""
+    """None if too little is known of the change, or if it could fit in several ways. Raises Misfit."""
     if change.appended is not None:
         return Text((before.content or "") + change.appended, before.doubts | change.doubts)
     return _applied(change, before, change.replacements, change.hunks)
@@ -16,15 +20,21 @@ def forwards(change: Change, before: Text) -> Text | None:
 def backwards(change: Change, after: Text) -> Text | None:
     if change.appended is not None:
         rest = (after.content or "").removesuffix(change.appended)
-        return Text(rest, after.doubts | change.doubts) if rest and rest != after.content else None
+        if rest == after.content and change.appended:
+            raise Misfit
+        return Text(rest, after.doubts | change.doubts) if rest else None
     # Undoing a replacement of every occurrence is sure only if there is just one.
     replacements = [Replacement(new, old) for old, new, _ in reversed(change.replacements)]
     return _applied(change, after, replacements, [hunk.reversed() for hunk in change.hunks])
 
 
 def _applied(change: Change, text: Text, replacements: Sequence[Replacement], hunks: Sequence[Hunk]) -> Text | None:
-    if text.content is None or change.moved_from or not _resembles(text.content, [(h.old_start, h.old) for h in hunks]):
+    if change.moved_from or not (replacements or hunks):
         return None
+    if text.content is None or not _resembles(text.content, [(hunk.old_start, hunk.old) for hunk in hunks]):
+        raise Misfit
+    if replacements and essence(replacements[0].old) not in "".join(text.content.split()):
+        raise Misfit
     content, doubts = text.content, text.doubts | change.doubts
     # Agents take a change that is written with LF, and keep a file's CRLF.
     given = [*(old + new for old, new, _ in replacements), *(line for hunk in hunks for line in hunk.lines)]
@@ -35,7 +45,7 @@ def _applied(change: Change, text: Text, replacements: Sequence[Replacement], hu
     result = _replaced(content, replacements) if replacements else None
     if result is None and hunks and change.hunk_doubts is not None:
         result = _patched(content, hunks)
-        doubts |= change.hunk_doubts - {Doubt.LINE_ENDINGS}
+        doubts |= change.hunk_doubts & {Doubt.FINAL_NEWLINE}  # The text itself has settled the others.
     if result is None or not _resembles(result, [(hunk.new_start, hunk.new) for hunk in hunks]):
         return None
     return Text(result.replace("\n", "\r\n") if is_converted else result, doubts)

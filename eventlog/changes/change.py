@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from eventlog.changes.lines import Hunk, compared, split
+from eventlog.changes.lines import Hunk, compared, essence, split
 from eventlog.model.payloads import MASK
 
 
 class Doubt(StrEnum):
-    LINE_ENDINGS = "the agent did not record whether its lines ended in LF or CRLF"
-    BYTE_ORDER_MARK = "the agent did not record whether it began with a byte-order mark"
-    FINAL_NEWLINE = "the agent did not record whether it ended with a newline"
+    LINE_ENDINGS = "whether its lines ended in LF or CRLF"
+    BYTE_ORDER_MARK = "whether it began with a byte-order mark"
+    FINAL_NEWLINE = "whether it ended with a newline"
+    INDENTATION = "the agent showed tabs as spaces in the lines around its edits"
     COMMAND = "a command that ran in between may have changed it"
     PERSON = "a person or another session may have changed it in between"
     CONTRADICTED = "something that the log does not show changed it in between"
@@ -26,6 +27,12 @@ class Doubt(StrEnum):
 
 # With only these, every line is known, though not every byte.
 OF_FORM = frozenset({Doubt.LINE_ENDINGS, Doubt.BYTE_ORDER_MARK, Doubt.FINAL_NEWLINE})
+
+
+def in_words(doubts: frozenset[Doubt]) -> str:
+    unrecorded = ", or ".join(doubt for doubt in Doubt if doubt in doubts & OF_FORM)
+    others = [doubt.value for doubt in Doubt if doubt in doubts - OF_FORM]
+    return "; ".join([*others, f"the agent did not record {unrecorded}"] if unrecorded else others)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +79,10 @@ class Change:
             return [compared(_ended(old), _ended(new)) for old, new, _ in self.replacements]
         written = self.after.content if self.after else self.appended
         return None if written is None else [compared([], split(written))]
+
+    def written(self) -> list[str]:
+        """The essence of each line that it added."""
+        return [essence(line[1:]) for hunk in self.difference() or () for line in hunk.lines if line[0] == "+"]
 
     def counts(self) -> tuple[int | None, int | None]:
         """How many lines it added and removed. None is unknown, as for what a whole write replaced."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-# Comparing takes a bit of memory for each pair of lines. Beyond this, all but the shared start and end count as changed.
+# Comparing takes one bit for each pair of lines. Beyond this, all but the shared start and end count as changed.
 _PAIRS_COMPARED_MAX = 10**9
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _HUNK_HEADER = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@")

@@ -7,7 +7,6 @@ from typing import Any
 
 from eventlog.changes.calls import arguments_in, changes_in, command_in, in_folder
 from eventlog.changes.change import Change, Text, known
-from eventlog.changes.lines import essence
 from eventlog.changes.records import completed, details_in, text_printed, text_read
 from eventlog.errors import BadInput, StorageError
 from eventlog.model.fields import Record
@@ -23,7 +22,7 @@ def edits_of(db: Connection, call: Call) -> list[Edit]:
         Edit(
             readable(change.path),
             *change.counts(),
-            [essence(line[1:]) for hunk in change.difference() or () for line in hunk.lines if line[0] == "+"],
+            change.written(),
             is_provisional=not call.result_position and bool(change.after or any(r[2] for r in change.replacements)),
             survives_failure=change.survives_failure,
         )

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +12,13 @@ from eventlog.changes.lines import Hunk, hunks_in
 from eventlog.model.fields import Record
 
 _AS_SHOWN = (Doubt.LINE_ENDINGS, Doubt.BYTE_ORDER_MARK)
+_INDENTATION = re.compile(r"^(?:\t|  )[\t ]*", re.MULTILINE)
 _NOTICE_CHARACTERS_MAX = 400
 # What agents say at the start or the end of a read that is not the file's whole text.
 _NOTICE = re.compile(
     r"has been truncated|Showing lines \d|more lines in file|\[Line \d+ is|too (large|long)|unchanged since|"
-    r"binary (file|content)|Read (image|pdf|audio|video) file|<tool_output_masked>|<system-reminder>|Project Context ---"
-    r"|\A\s*1(\. |\t|→|: )|\A<(path|file)>|\AHere's the ",
+    r"binary (file|content)|Read (image|pdf|audio|video) file|<tool_output_masked>|<system-reminder>|"
+    r"Project Context ---|\A\s*1(\. |\t|→|: )|\A<(path|file)>|\AHere's the ",
     re.IGNORECASE,
 )
 _CUT = re.compile(r"\[truncated\]|truncated to \d+|\d+ \w+ truncated|truncated output|\[\.\.\. omitted", re.IGNORECASE)
@@ -56,8 +58,9 @@ def completed(change: Change, details: Record) -> Change:
         case {"newContent": new, "fileDiff": str(diff)} if known(new) is not None and not _is_shortened(details):
             if details.get("originalContent") is None or details.get("isNewFile", not details["originalContent"]):
                 return Change(change.path, NO_FILE, text_of(new))
-            before = text_of(details["originalContent"], *_AS_SHOWN)
-            return replace(change, before=before, after=text_of(new, *_AS_SHOWN), hunks=hunks_in(diff))
+            doubts = (Doubt.LINE_ENDINGS,) if "isNewFile" in details else _AS_SHOWN  # Only Qwen Code drops the mark.
+            before, after = (text_of(text, *doubts) for text in (details["originalContent"], new))
+            return replace(change, before=before, after=after, hunks=hunks_in(diff))
         case {"exists": False}:
             return replace(change, before=NO_FILE)
         case {"patch": str(diff)} if change.replacements:
@@ -94,13 +97,7 @@ def _from_codex(change: Change, by_path: Record) -> Change:
 
 
 def _from_claude_code(change: Change, details: Record, listed: list[Any]) -> Change:
-    """It shows each tab of a line's indentation as two spaces, and each CRLF as LF."""
-    hunks = []
-    for hunk in listed:
-        match hunk:
-            case {"oldStart": int(old), "newStart": int(new), "lines": list(lines)}:
-                hunks.append(Hunk.numbered([f"{line}\n" for line in lines], old, new))
-    hunks = [hunk for hunk in hunks if hunk.lines]
+    hunks = [hunk for hunk in map(_listed_hunk, listed) if hunk and hunk.lines]
     before = text_of(details.get("originalFile"), Doubt.LINE_ENDINGS)
     if change.after:
         before = NO_FILE if details.get("type") == "create" else before
@@ -111,13 +108,33 @@ def _from_claude_code(change: Change, details: Record, listed: list[Any]) -> Cha
             # Where it deletes a text that ends a line, it deletes the line's end too.
             if sum(len(hunk.old) - len(hunk.new) for hunk in hunks) > old.count("\n"):
                 replacements = [Replacement(f"{old}\n", "", is_everywhere)]
-    given = "\n".join(f"{old}\n{new}" for old, new, _ in replacements)
-    is_indented = any(line[1:].startswith("  ") for hunk in hunks for line in hunk.lines)
-    had_no_tabs = not is_indented or ("\t" not in given and "\n  " in f"\n{given}")
-    hunk_doubts = frozenset({Doubt.LINE_ENDINGS}) if had_no_tabs else None
-    # Some versions write an empty text for a file that is too large to keep.
-    before = before if before and before.content else None
+    hunks, hunk_doubts = _with_indentation(hunks, replacements)
+    before = before if before and before.content else None  # An edit can't have been made to an empty text.
     return replace(change, before=before, replacements=replacements, hunks=hunks, hunk_doubts=hunk_doubts)
+
+
+def _listed_hunk(hunk: object) -> Hunk | None:
+    match hunk:
+        case {"oldStart": int(old), "newStart": int(new), "lines": list(lines)}:
+            return Hunk.numbered([f"{line}\n" for line in lines], old, new)
+    return None
+
+
+def _with_indentation(
+    hunks: list[Hunk], replacements: Sequence[Replacement]
+) -> tuple[list[Hunk], frozenset[Doubt] | None]:
+    """Claude Code shows each tab of a line's indentation as two spaces. The call's own text tells which it was."""
+    indentation = {*"".join(_INDENTATION.findall("\n".join(f"{old}\n{new}" for old, new, _ in replacements)))}
+    if indentation == {" "} or not any(line[1:].startswith("  ") for hunk in hunks for line in hunk.lines):
+        return hunks, frozenset({Doubt.LINE_ENDINGS})
+    if indentation != {"\t"}:
+        return hunks, None
+
+    def with_tabs(line: str) -> str:
+        return line[0] + re.sub(r"^(  )+", lambda spaces: "\t" * (len(spaces[0]) // 2), line[1:])
+
+    restored = [hunk._replace(lines=[*map(with_tabs, hunk.lines)]) for hunk in hunks]
+    return restored, frozenset({Doubt.LINE_ENDINGS, Doubt.INDENTATION})
 
 
 def text_read(tool: str, arguments: Record, output: str, details: Record) -> Text | None:

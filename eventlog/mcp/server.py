@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from itertools import islice
 from sqlite3 import Connection
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from mcp.server import MCPServer
@@ -23,6 +24,9 @@ from eventlog.model.masking import INVISIBLE
 from eventlog.model.messages import ConversationMessage, TextBlock
 from eventlog.model.payloads import ActionKind
 from eventlog.reports.actions import ActionFilters, actions
+from eventlog.reports.code.blame import Run, blame, runs
+from eventlog.reports.code.checkout import source_on_disk
+from eventlog.reports.code.prompts import said_before
 from eventlog.reports.filters import read_filters, resolve_session
 from eventlog.reports.freshness import catch_up
 from eventlog.reports.pruned import pruned_notes, saying_pruned, was_pruned
@@ -129,10 +133,31 @@ class History:
         rows = [turn._asdict() | ({} if shows(turn.position) else {"prompt": None}) for turn in found]
         return answer(self._concealed(rows), offset, limit, notes)
 
+    def blame(
+        self,
+        file: Annotated[str, Field(description="The file's whole path, or its path from the project's folder.")],
+        first_line: Annotated[int, Field(ge=1)] = 1,
+        last_line: Annotated[int | None, Field(ge=1)] = None,
+        limit: Limit = 20,
+        offset: Offset = 0,
+    ) -> str:
+        """Ask why code exists before you change it: the prompt behind each run of a file's lines, as it is now.
+
+        `said` is what the agent said just before the edit. A run with no session_id is one that no edit explains.
+        """
+        filters, notes = self._prepare(None, None, None)
+        folder = Path(self._project) if self._project and Path(self._project).is_absolute() else Path.cwd()
+        if "\0" in file or not (folder / file).is_file():
+            raise BadInput(f"there is no file {folder / file}")
+        with self._log.store.snapshot() as db:
+            lines = blame(db, source_on_disk(folder / file), filters)[first_line - 1 : last_line]
+            rows = [self._run_row(run) for run in runs(lines)[offset : offset + limit + 1]]
+        return answer(self._concealed(rows), offset, limit, notes)
+
     def sql(self, select: str, limit: Limit = 20, offset: Offset = 0) -> str:
         """Run one read-only SQLite query, for at most a few seconds.
 
-        The tables are sessions, turns, actions, messages, tool_calls, responses, costs and tags.
+        The tables are sessions, turns, actions, edits, messages, tool_calls, responses, costs and tags.
         `pragma table_info(turns)` lists a table's columns.
         """
         _, notes = self._prepare(None, None, None, *deferred_in(select))
@@ -154,10 +179,20 @@ class History:
             with self._one_at_a_time:
                 try:
                     return tool(**arguments)
-                except EventLogError as error:
+                except (EventLogError, OSError) as error:
                     raise ToolError(self._masked({"cause": str(error)})["cause"]) from None
 
         return call
+
+    def _run_row(self, run: Run) -> Row:
+        """It has none of the file's text, so that the tool is no way to read the disk."""
+        row: Row = {"first_line": run.lines[0].line, "last_line": run.lines[-1].line}
+        if author := run.author:
+            row |= {name: getattr(author, name) for name in ("session_id", "position", "occurred_at", "model")}
+            if author.turn and Confinement(self._log, self._project).shows_position(author.turn[1]):
+                with self._log.store.connection() as db:
+                    row |= {"prompt": author.prompt, "said": said_before(db, author)}
+        return row
 
     def _concealed(self, rows: list[Row]) -> Iterable[Row]:
         self._concealer.learn_sessions(row["session_id"] for row in rows if isinstance(row.get("session_id"), str))
@@ -214,7 +249,13 @@ def build_server(log: EventLog, project: str | None = None) -> MCPServer[Any]:
         "eventlog", instructions=f"The history of past agent sessions. {NOTICE}", log_level="WARNING"
     )
     history = History(log, project)
-    tools: list[Callable[..., str]] = [history.search, history.read_session, history.actions, history.turns]
+    tools: list[Callable[..., str]] = [
+        history.search,
+        history.read_session,
+        history.actions,
+        history.turns,
+        history.blame,
+    ]
     read_only = ToolAnnotations(read_only_hint=True, open_world_hint=False)
     for tool in tools if project is not None else [*tools, history.sql]:
         server.tool(annotations=read_only, structured_output=False)(history.explaining(tool))

@@ -1,11 +1,10 @@
 import sys
-from collections.abc import Iterable
 from datetime import tzinfo
 from pathlib import Path
 
 import click
 
-from eventlog.changes.change import OF_FORM, Doubt, Text
+from eventlog.changes.change import OF_FORM, Doubt, Text, in_words
 from eventlog.changes.lines import split
 from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import output_options, tz_option
@@ -78,16 +77,12 @@ def _write(text: str) -> None:
     sys.stdout.buffer.flush()
 
 
-def _in_words(doubts: Iterable[Doubt]) -> str:
-    return "; ".join(doubt for doubt in Doubt if doubt in doubts)
-
-
 def _print_text(path: str, text: Text) -> None:
     if text.content is None:
         raise click.ClickException(printable(f"there was {'probably ' * bool(text.doubts)}no file {path} then"))
     _write(text.content)
     if text.doubts:
-        warn(f"This version is uncertain: {_in_words(text.doubts)}.")
+        warn(f"This version is uncertain: {in_words(text.doubts)}.")
 
 
 def _certainty(doubts: frozenset[Doubt]) -> str:
@@ -128,7 +123,7 @@ def _print_versions(log: EventLog, path: str, found: list[Version], tz: tzinfo |
 
 
 def _doubts_after(version: Version) -> str | None:
-    return _in_words(version.after.doubts) or None if version.after else None
+    return in_words(version.after.doubts) or None if version.after else None
 
 
 def _patch_state(file: ChangedFile) -> str:
@@ -162,11 +157,11 @@ def _print_patch(changes: SessionChanges) -> None:
     )  # git misreads what follows its own header.
     for file in changes.files:
         if file.patch is None:
-            warn(f"Could not rebuild {_label(file)}: {_in_words(file.doubts) or 'the log has too little of it'}.")
+            warn(f"Could not rebuild {_label(file)}: {in_words(file.doubts) or 'the log has too little of it'}.")
         elif file.name is None:
             warn(f"Left out {file.path}, which is outside the session's project.")
         elif file.doubts:
-            warn(f"{file.name} is uncertain: {_in_words(file.doubts)}.")
+            warn(f"{file.name} is uncertain: {in_words(file.doubts)}.")
     _mention_commands(changes)
 
 

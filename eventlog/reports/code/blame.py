@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from enum import IntEnum
 from itertools import groupby
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -25,7 +26,7 @@ from projections.edits import file_name, fingerprints
 _IN_THE_FILE_MIN = 8  # ...in this file;
 _IN_A_NAMESAKE_MIN = 40  # ...in a file of the same name, for that to be this file in another checkout;
 _MOVED_MIN = 60  # ...in another file of the project.
-_CONVINCING = 150  # More agreement than this adds nothing, and the newer edit wins.
+_CONVINCING = 60  # More agreement than this adds nothing, and the newer edit wins.
 _WRITINGS_MAX = 100  # A line that more edits wrote than this is boilerplate, and leads to none of them.
 _CLOCK_SKEW = timedelta(minutes=5)
 
@@ -64,25 +65,32 @@ class Run:
     lines: list[BlamedLine]
 
 
+class _Place(IntEnum):
+    """Where an edit was made. The nearer place wins."""
+
+    ANOTHER_FILE = 0
+    RENAMED = 1
+    THIS_FILE = 2  # In whichever checkout.
+
+
+class _Candidate(NamedTuple):
+    edit: Touch
+    claims: Claims
+    place: _Place
+
+
 def blame(db: Connection, source: Source, filters: Filters = Filters()) -> list[BlamedLine]:  # noqa: B008
     """`filters` says which sessions may be named."""
     lines = split(source.text)
     matcher = Matcher(lines)
-    best: dict[int, tuple[tuple[object, ...], Touch]] = {}
-    for edit, claims, is_in_file in _credible_claims(db, source, matcher, filters):
-        made_at = edit.occurred_at and datetime.fromisoformat(edit.occurred_at)
-        for index, strength in claims.items():
-            if timeliness := _timeliness(made_at or None, source.commits.get(index + 1)):
-                rank = (timeliness, is_in_file, min(strength, _CONVINCING), edit.order)
-                if index not in best or rank > best[index][0]:
-                    best[index] = rank, edit
-    edits = _with_short_lines(
-        matcher.essences, [best[index][1] if index in best else None for index in range(len(lines))]
-    )
+    candidates = list(_candidates(db, source, matcher, filters))
+    edits = _best_claimants(candidates, source.commits, len(lines))
+    edits = _with_rest_of_commits(candidates, source.commits, matcher.essences, edits)
+    edits = _with_short_lines(matcher.essences, edits)
     authors = Authors(db)
     by_edit = {order: authors.of(edit) for order, edit in {edit.order: edit for edit in edits if edit}.items()}
     return [
-        BlamedLine(number, line.removesuffix("\n").removesuffix("\r"), edit and by_edit[edit.order])
+        BlamedLine(number, line.removesuffix("\n").removesuffix("\r"), by_edit[edit.order] if edit else None)
         for number, (line, edit) in enumerate(zip(lines, edits, strict=True), 1)
     ]
 
@@ -94,51 +102,92 @@ def runs(lines: Iterable[BlamedLine]) -> list[Run]:
     return [Run(group[0].author, group) for group in (list(group) for _, group in groupby(lines, prompt_of))]
 
 
-def _timeliness(made_at: datetime | None, commit: Commit | None) -> int:
+def _best_claimants(candidates: list[_Candidate], commits: Mapping[int, Commit], count: int) -> list[Touch | None]:
+    best: dict[int, tuple[tuple[object, ...], Touch]] = {}
+    for edit, claims, place in candidates:
+        for index, strength in claims.items():
+            if timeliness := _timeliness(edit, commits.get(index + 1)):
+                rank = (timeliness, place, min(strength, _CONVINCING), edit.order)
+                if index not in best or rank > best[index][0]:
+                    best[index] = rank, edit
+    return [best[index][1] if index in best else None for index in range(count)]
+
+
+def _with_rest_of_commits(
+    candidates: list[_Candidate], commits: Mapping[int, Commit], essences: Sequence[str], edits: list[Touch | None]
+) -> list[Touch | None]:
+    """A line that an edit wrote needs no agreeing neighbours if that session wrote other lines of the same commit."""
+    sessions = {
+        (commits[number].hash, edit.session_id) for number, edit in enumerate(edits, 1) if edit and number in commits
+    }
+    writers: dict[str, list[Touch]] = defaultdict(list)
+    for edit, _, place in sorted(candidates, key=lambda candidate: candidate.edit.order, reverse=True):
+        if place is not _Place.ANOTHER_FILE:
+            for line in edit.written:
+                writers[line].append(edit)
+
+    def writer_of(line: str, commit: Commit | None) -> Touch | None:
+        if commit is None or len(line) < _IN_THE_FILE_MIN:
+            return None
+        fitting = (edit for edit in writers[line] if (commit.hash, edit.session_id) in sessions)
+        return next((edit for edit in fitting if _timeliness(edit, commit)), None)
+
+    return [edit or writer_of(essences[index], commits.get(index + 1)) for index, edit in enumerate(edits)]
+
+
+def _timeliness(edit: Touch, commit: Commit | None) -> int:
     """0 for an edit that came too late to be in the commit, and the most for one that came before it was first made."""
     if commit is None:
         return 3
-    if made_at is None:
+    if edit.occurred_at is None:
         return 1
-    made_at = made_at.replace(microsecond=0)  # git keeps whole seconds.
+    made_at = datetime.fromisoformat(edit.occurred_at).replace(microsecond=0)  # git keeps whole seconds.
     limits = (commit.authored_at, commit.committed_at, commit.committed_at + _CLOCK_SKEW)
     return sum(made_at <= limit for limit in limits)
 
 
-def _credible_claims(
-    db: Connection, source: Source, matcher: Matcher, filters: Filters
-) -> Iterator[tuple[Touch, Claims, bool]]:
-    """Each edit with the lines that it may have written, and whether it was made to this file, in any checkout."""
-    found = edits_at(db, _writings(db, matcher.essences), filters)
+def _candidates(db: Connection, source: Source, matcher: Matcher, filters: Filters) -> Iterator[_Candidate]:
+    """The edits of this file, and those of other files in its project, with the claims that can be believed."""
     names = {source.name or file_name(source.path), *(commit.name for commit in source.commits.values())}
-    checkout = source.path.removesuffix(source.name).rstrip("/") if source.name else source.path.rpartition("/")[0]
+    checkout = source.path.removesuffix(source.name or file_name(source.path)).rstrip("/")
     # A checkout's folder is usually named after the repository.
     own = {source.path} | {path for name in names for path in paths_ending(db, f"{file_name(checkout)}/{name}")}
-    namesakes = {edit.path for edit in found if file_name(edit.path) in map(file_name, names)}
-    edits = {edit.order: edit for edit in found}
-    edits |= {edit.order: edit for path in own | namesakes for edit in touches_of(db, path, filters)}
-    by_path: dict[str, list[tuple[Touch, Claims]]] = defaultdict(list)
-    for edit in edits.values():
-        if edit.kind == "edit":
-            by_path[edit.path].append((edit, _claims(db, edit, matcher)))
+    found = edits_at(db, _writings(db, matcher.essences), filters)
+    namesakes = {edit.path for edit in found if any(_ends_with(edit.path, name) for name in names)}
+    found += [touch for path in own | namesakes for touch in touches_of(db, path, filters) if touch.kind == "edit"]
+    projects = _projects(db, {edit.session_id for edit in found})
+    claimed = [(edit, _claims(db, edit, matcher)) for edit in {edit.order: edit for edit in found}.values()]
+    by_path: dict[str, Claims] = defaultdict(dict)
+    by_project: dict[str | None, Claims] = defaultdict(dict)
+    for edit, claims in claimed:
+        by_path[edit.path] |= _at_least(claims, _IN_A_NAMESAKE_MIN)
+        by_project[projects[edit.session_id]] |= _at_least(claims, _MOVED_MIN)
 
-    def is_this_file(path: str) -> bool:
-        claims = [claims for _, claims in by_path[path]]
-        explained = sum(len(matcher.essences[index]) for index in {index for found in claims for index in found})
-        strongest = max((strength for found in claims for strength in found.values()), default=0)
-        has_its_name = any(path.replace("\\", "/").endswith(f"/{name}") or path == name for name in names)
-        is_most_of_it = explained >= max(_MOVED_MIN, sum(map(len, matcher.essences)) / 2)  # As after a rename.
-        return path in own or is_most_of_it or (has_its_name and strongest >= _IN_A_NAMESAKE_MIN)
+    def is_most_of_it(claims: Claims) -> bool:
+        explained = sum(len(matcher.essences[index]) for index in claims)
+        return explained >= max(_MOVED_MIN, sum(map(len, matcher.essences)) / 2)
 
-    same = set(filter(is_this_file, by_path))
-    projects = _projects(db, {edit.session_id for listed in by_path.values() for edit, _ in listed})
-    related = {projects[edit.session_id] for path in same for edit, _ in by_path[path]}
-    related |= {project for project in projects.values() if _is_near(project, source.path, checkout)}
-    for path, listed in by_path.items():
-        for edit, claims in listed:
-            if path in same or projects[edit.session_id] in related:
-                least = _IN_THE_FILE_MIN if path in same else _MOVED_MIN
-                yield edit, {index: strength for index, strength in claims.items() if strength >= least}, path in same
+    places = {path: _Place.RENAMED for path, claims in by_path.items() if is_most_of_it(claims)}
+    places |= dict.fromkeys(own | {path for path in namesakes if by_path[path]}, _Place.THIS_FILE)
+    related = {projects[edit.session_id] for edit in found if edit.path in places}
+    related |= {
+        project
+        for project, claims in by_project.items()
+        if is_most_of_it(claims) or _is_near(project, source.path, checkout)
+    }
+    for edit, claims in claimed:
+        if edit.path in places:
+            yield _Candidate(edit, _at_least(claims, _IN_THE_FILE_MIN), places[edit.path])
+        elif projects[edit.session_id] in related:
+            yield _Candidate(edit, _at_least(claims, _MOVED_MIN), _Place.ANOTHER_FILE)
+
+
+def _at_least(claims: Claims, least: int) -> Claims:
+    return {index: strength for index, strength in claims.items() if strength >= least}
+
+
+def _ends_with(path: str, name: str) -> bool:
+    return f"/{path}".replace("\\", "/").endswith(f"/{name}")
 
 
 def _is_near(project: str | None, path: str, checkout: str) -> bool:
@@ -160,7 +209,8 @@ def _writings(db: Connection, essences: Sequence[str]) -> set[tuple[str, int]]:
 def _claims(db: Connection, edit: Touch, matcher: Matcher) -> Claims:
     change = edit.change
     if change.after and change.after.content and not (change.before or change.hunks):
-        change = replace(change, before=text_before(db, edit))  # A whole write does not write the lines that it keeps.
+        # A whole write does not write the lines that it keeps.
+        change = edit.change = replace(change, before=text_before(db, edit))
     claims: Claims = {}
     for hunk in change.difference() or ():
         for index, strength in matcher.claims(hunk, is_fragment=_has_fragments(change)).items():
@@ -173,14 +223,15 @@ def _has_fragments(change: Change) -> bool:
 
 
 def _with_short_lines(essences: Sequence[str], edits: list[Touch | None]) -> list[Touch | None]:
-    """Blank and short lines that no edit claims follow their neighbours, if the lines on both sides are explained."""
+    """A blank or short line that no edit claims follows its neighbours: one that wrote such a line, or both."""
     filled = list(edits)
     for is_open, group in groupby(range(len(edits)), lambda index: not edits[index] and _is_short(essences[index])):
         indexes = list(group)
         sides = [edits[index] for index in (indexes[0] - 1, indexes[-1] + 1) if 0 <= index < len(edits)]
-        if is_open and sides and all(sides):
-            for index in indexes:
-                filled[index] = max(filter(None, sides), key=lambda edit: edit.order)
+        neighbours = sorted(filter(None, sides), key=lambda edit: edit.order, reverse=True)
+        is_inside = len(neighbours) == 2 and neighbours[0] is neighbours[1]
+        for index in indexes if is_open else ():
+            filled[index] = next((edit for edit in neighbours if is_inside or essences[index] in edit.written), None)
     return filled
 
 

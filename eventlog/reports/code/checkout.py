@@ -53,13 +53,19 @@ def text_on_disk(path: str) -> str | None:
         return None
 
 
+def source_on_disk(file: Path) -> Source:
+    path = file.resolve()
+    if (top := top_of(path.parent)) is None:
+        return Source(str(path), as_text(path.read_bytes()))
+    name = str(path.relative_to(top))
+    return Source(str(path), as_text(path.read_bytes()), name, commits_of(top, name))
+
+
 def source_of(db: Connection, typed: str, folder: Path) -> tuple[Source, bool]:
     """The file to blame, and whether it is on the disk. If it is not, it is the last version that the log has."""
-    path = Path(os.path.realpath(folder / typed))
+    path = folder / typed
     if path.is_file():
-        top = top_of(path.parent)
-        name = str(path.relative_to(top)) if top else None
-        return Source(str(path), as_text(path.read_bytes()), name, commits_of(top, name) if top and name else {}), True
+        return source_on_disk(path), True
     if path.exists():
         raise BadInput(f"{typed} is not a file")
     logged = resolve_path(db, spellings(typed, folder))

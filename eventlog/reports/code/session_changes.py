@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from sqlite3 import Connection
 
-from eventlog.changes.applying import backwards, forwards
+from eventlog.changes.applying import Misfit, backwards, forwards
 from eventlog.changes.change import NO_FILE, OF_FORM, Change, Doubt, Text
 from eventlog.changes.lines import split
 from eventlog.model.payloads import MASK
@@ -92,7 +93,7 @@ def _from_diffs(db: Connection, name: str, edits: list[Touch]) -> tuple[str | No
         return None
     if (lines := composed(change.hunks for change in changes)) is None:
         return None
-    gaps = map(doubts_between, [db] * len(edits), edits, edits[1:])
+    gaps = (doubts_between(db, *pair) for pair in pairwise(edits))
     doubts = frozenset[Doubt]().union(*(change.hunk_doubts or () for change in changes), *gaps)
     return _unless_erased(patch(name, *lines), doubts)
 
@@ -104,14 +105,17 @@ def _unless_erased(text: str, doubts: frozenset[Doubt]) -> tuple[str | None, fro
 
 def _through(step: Callable[[Change, Text], Text | None], changes: Iterable[Change], start: Text) -> Text | None:
     text: Text | None = start
-    for change in changes:
-        text = text and step(change, text)
+    try:
+        for change in changes:
+            text = text and step(change, text)
+    except Misfit:
+        return None
     return text
 
 
 def _has_other_changes(edits: Sequence[Touch], texts: dict[tuple[str, int, int, int], tuple[Text | None, ...]]) -> bool:
     """Whether one of the edits found the file otherwise than the one before it had left it."""
-    pairs = ((texts[earlier.order][1], texts[later.order][0]) for earlier, later in zip(edits, edits[1:], strict=False))
+    pairs = ((texts[earlier.order][1], texts[later.order][0]) for earlier, later in pairwise(edits))
     return any(left and found and _plain(left) != _plain(found) for left, found in pairs)
 
 

@@ -53,6 +53,10 @@ class Touch:
         changes = changes_of(self.db, self.call)
         return changes[self.part] if self.part < len(changes) else Change(self.path)
 
+    @cached_property
+    def written(self) -> set[str]:
+        return set(self.change.written())
+
     @property
     def after(self) -> Text | None:
         after = self.change.after

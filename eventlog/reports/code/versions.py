@@ -3,12 +3,13 @@
 import posixpath
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from sqlite3 import Connection
 
-from eventlog.changes.applying import backwards, forwards
+from eventlog.changes.applying import Misfit, backwards, forwards
 from eventlog.changes.calls import folder_in, joined
 from eventlog.changes.change import OF_FORM, Change, Doubt, Text
 from eventlog.changes.logged import arguments_of
@@ -123,7 +124,12 @@ def _carried(seen: Sequence[Text | None], steps: Sequence[Step]) -> list[Text | 
     start = 1  # Of the texts that were worked out since one was seen.
     for step, actual in zip(steps, seen[1:], strict=True):
         previous = texts[-1]
-        expected = step(previous) if previous else None
+        try:
+            expected = step(previous) if previous else None
+        except Misfit:
+            expected = None
+            if start < len(texts):  # The last one is now known to be wrong.
+                texts[start:] = [*(text and _contradicted(text, previous) for text in texts[start:-1]), None]
         if actual and expected:
             is_confirmed = _have_same_lines(actual, expected)
             texts[start:] = [text and _judged(text, actual, expected, is_confirmed) for text in texts[start:]]
@@ -136,9 +142,15 @@ def _carried(seen: Sequence[Text | None], steps: Sequence[Step]) -> list[Text | 
 def _judged(text: Text, actual: Text, expected: Text, is_confirmed: bool) -> Text:
     """A text that was worked out, now that we see whether it led to what was really there."""
     if is_confirmed and text.doubts & IN_BETWEEN:
-        content = _in_better_form(text, actual).content if text.content == expected.content else text.content
-        return Text(content, (text.doubts - IN_BETWEEN) | actual.doubts)
-    return text if is_confirmed or expected.doubts - OF_FORM else text.doubting(Doubt.CONTRADICTED)
+        confirmed = Text(text.content, (text.doubts - IN_BETWEEN) | actual.doubts)
+        ends_alike = (text.content or "").endswith("\n") == (expected.content or "").endswith("\n")
+        return _in_better_form(confirmed, actual) if ends_alike else confirmed
+    return text if is_confirmed else _contradicted(text, expected)
+
+
+def _contradicted(text: Text, wrong: Text | None) -> Text:
+    """A text that led to a wrong one is in doubt too, unless there is already a doubt that explains it."""
+    return text if wrong and wrong.doubts - OF_FORM else text.doubting(Doubt.CONTRADICTED)
 
 
 def _have_same_lines(left: Text, right: Text) -> bool:
@@ -154,11 +166,27 @@ def _without_form(content: str, doubts: frozenset[Doubt]) -> str:
     return content.removesuffix("\n") if Doubt.FINAL_NEWLINE in doubts else content
 
 
-def _in_better_form(text: Text, same: Text) -> Text:
-    """Take line endings and the like from a text with the same lines. If time lies between, they remain a guess."""
-    if not (same.doubts & OF_FORM) < (text.doubts & OF_FORM):
+def _in_better_form(text: Text, other: Text) -> Text:
+    """Take what an agent did not record, such as the line endings, from a neighbouring version.
+
+    If the file may have changed between the two, that is only the best guess, and the doubt stays.
+    """
+    if text.content is None or other.content is None:
         return text
-    return Text(same.content, text.doubts if same.doubts - OF_FORM else (text.doubts - OF_FORM) | same.doubts)
+    content, model, settled = text.content, other.content, OF_FORM - other.doubts
+    if Doubt.LINE_ENDINGS in text.doubts and "\r\n" in model:
+        if model.count("\r\n") == model.count("\n"):
+            content = content.replace("\r\n", "\n").replace("\n", "\r\n")
+        else:
+            settled -= {Doubt.LINE_ENDINGS}
+    if Doubt.BYTE_ORDER_MARK in text.doubts and model.startswith("\ufeff"):
+        content = "\ufeff" + content.removeprefix("\ufeff")
+    if Doubt.FINAL_NEWLINE in text.doubts and model.endswith("\n") != content.endswith("\n"):
+        if content.endswith("\n"):
+            content = content[:-1].removesuffix("\r")
+        elif Doubt.FINAL_NEWLINE in settled:
+            content += "\r\n" if model.endswith("\r\n") else "\n"
+    return Text(content, text.doubts if other.doubts - OF_FORM else text.doubts - settled)
 
 
 def _unsureness(text: Text) -> tuple[int, int]:
@@ -187,7 +215,9 @@ def _moved(db: Connection, touch: Touch) -> Text | None:
     text = text_before(db, removals[-1]) if removals else None
     if text is None or not change.hunks:
         return text
-    return forwards(Change(touch.path, hunks=change.hunks, hunk_doubts=change.hunk_doubts), text)
+    with suppress(Misfit):
+        return forwards(Change(touch.path, hunks=change.hunks, hunk_doubts=change.hunk_doubts), text)
+    return None
 
 
 def _printings(db: Connection, path: str, session_ids: set[str]) -> list[Touch]:
