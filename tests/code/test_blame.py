@@ -184,19 +184,21 @@ def test_a_branch_as_markdown_without_credentials_or_markup(shop):
     shop.ask("Before the branch").write("cart.py", TOTAL).commit()
     shop.git("switch", "-c", "tax")
     shop.ask(f"Tax | fixes #1 with {KEY}", "s2").write("new tax.py", TAX).commit()
-    shop.put("cart.py", TOTAL + BY_HAND)
+    shop.put("cart.py", BY_HAND)
+    shop.put("sums.py", TOTAL + "".join(f"UNRELATED_{number} = {number}\n" for number in range(22)))
     shop.commit()
     (prices := shop.log.path.with_name("prices.json")).write_text('{"claude-x": {"input": 1000, "output": 2000}}')
     shop.imported().cli("prices", prices)
     assert shop.cli("blame", "--commits", "main..HEAD", "--tz", "UTC").stdout.splitlines() == [
-        "Agents wrote 3 of the 5 lines added in 2 commits (60%). That took 1 prompt in 1 session, and cost $0.0200.",
+        "Agents wrote 3 of the 30 lines added in 2 commits (10%). That took 1 prompt in 1 session, and cost $0.0200."
+        " Lines that were moved or copied from earlier work of agents: 3.",
         "",
         "| When | Session | Model | Lines | Cost | Prompt |",
         "|---|---|---|--:|--:|---|",
         r"| 2026-04-02 09:00 | s2 | claude-x | 3 | $0.0200 | Tax \| fixes #&#8288;1 with \[REDACTED\] |",
     ]
     shares = shop.rows("blame", "--commits", "main..HEAD")
-    assert [(row["session_id"], row["lines"]) for row in shares] == [("s2", 3), (None, 2)]
+    assert [(row["session_id"], row["lines"]) for row in shares] == [("s2", 3), (None, 27)]
     assert "0 lines" in shop.cli("blame", "--commits", "HEAD..HEAD").stdout
     assert "nowhere" in shop.cli("blame", "--commits", "nowhere..HEAD", code=1).stderr
 

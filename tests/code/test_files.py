@@ -62,8 +62,8 @@ def test_a_later_read_settles_a_doubt_or_raises_one(shop):
     shop.write("b.txt", TEXT).put("b.txt", TEXT + "from a hook\n")
     shop.edit("b.txt", "line 2 ", "two ").put("b.txt", "Something else\n")
     shop.read("b.txt")
-    assert [row["at"] for row in shop.rows("files", "a.txt")] == ["exact", "lines", "lines"]
-    assert [row["at"] for row in shop.rows("files", "b.txt")] == ["exact", "uncertain", "lines"]
+    assert [row["at"] for row in shop.rows("files", "a.txt")] == ["exact", "whole", "whole"]
+    assert [row["at"] for row in shop.rows("files", "b.txt")] == ["exact", "uncertain", "whole"]
 
 
 def test_a_part_of_a_file_is_no_version(shop):
@@ -102,10 +102,11 @@ def test_a_version_after_an_erased_edit_is_not_exact(shop):
     assert "Could not rebuild (erased)" in shop.cli("files", "--session", "s1", "--patch").stderr
 
 
-def test_two_files_of_one_name_must_be_told_apart(shop):
+def test_two_files_of_one_name_are_kept_apart(shop):
     shop.ask("Write").write("a/notes.txt", "one\n").write("b/notes.txt", "two\n")
     [position] = shop.positions("b/notes.txt")
-    assert "a/notes.txt" in shop.cli("files", "notes.txt", code=1).stderr
+    assert [row["path"][-11:] for row in shop.rows("files", "notes.txt")] == ["a/notes.txt", "b/notes.txt"]
+    assert "a/notes.txt" in shop.cli("blame", "notes.txt", code=1).stderr
     assert printed(shop, "notes.txt", "--at", position) == ("two\n", "")
 
 

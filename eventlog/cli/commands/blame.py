@@ -137,8 +137,11 @@ def _blame_commits(revisions: str, tz: tzinfo | None, output: str) -> None:
 
 def _markdown(log: EventLog, found: "Branch", tz: tzinfo | None) -> Iterator[str]:
     added = f"{plural(found.lines_added, 'line')} added in {plural(found.commits, 'commit')}"
+    moved = f" Lines that were moved or copied from earlier work of agents: {found.lines_moved:,}." * bool(
+        found.lines_moved
+    )
     if not found.prompts:
-        yield f"No edit in the log explains any of the {added}."
+        yield f"No prompt in the log is behind any of the {added}.{moved}"
         return
     costs = [share.cost_microdollars for share in found.prompts]
     dollars, short = Dollars(costs), id_shortener(log)
@@ -147,6 +150,7 @@ def _markdown(log: EventLog, found: "Branch", tz: tzinfo | None) -> Iterator[str
     yield (
         f"Agents wrote {found.lines_traced:,} of the {added} ({100 * found.lines_traced // found.lines_added}%). "
         f"That took {plural(len(found.prompts), 'prompt')} in {sessions}{f', and cost {total.text}' if total else ''}."
+        f"{moved}"
     )
     yield "\n| When | Session | Model | Lines | Cost | Prompt |\n|---|---|---|--:|--:|---|"
     for share in found.prompts:

@@ -10,11 +10,11 @@ from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import output_options, tz_option
 from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import Number, PathText, id_shortener, note, print_table
-from eventlog.display import local_time, plural, printable
+from eventlog.display import local_time, plural, printable, printable_line
 from eventlog.log import EventLog
 from eventlog.reports.code.checkout import spellings, text_on_disk
 from eventlog.reports.code.session_changes import ChangedFile, SessionChanges, session_changes
-from eventlog.reports.code.touches import resolve_path
+from eventlog.reports.code.touches import paths_meant, the_only
 from eventlog.reports.code.versions import Version, text_at, versions
 from eventlog.reports.filters import resolve_session
 
@@ -64,11 +64,12 @@ def command(
             changes = session_changes(db, resolve_session(log, session), text_on_disk)
             _print_patch(changes) if patch else _print_files(changes, output)
             return
-        logged = resolve_path(db, spellings(path or "", Path.cwd()), position)
+        paths = paths_meant(db, spellings(path or "", Path.cwd()), position)
         if position:
+            logged = the_only(paths)
             _print_text(logged, text_at(db, logged, position, is_before=bool(before), now=text_on_disk(logged)))
         else:
-            _print_versions(log, logged, versions(db, logged, text_on_disk(logged)), tz, output)
+            _print_versions(log, {logged: versions(db, logged, text_on_disk(logged)) for logged in paths}, tz, output)
 
 
 def _write(text: str) -> None:
@@ -86,7 +87,7 @@ def _print_text(path: str, text: Text) -> None:
 
 
 def _certainty(doubts: frozenset[Doubt]) -> str:
-    return "uncertain" if doubts - OF_FORM else "lines" if doubts else "exact"
+    return "uncertain" if doubts - OF_FORM else "whole" if doubts else "exact"
 
 
 def _state(text: Text | None) -> str:
@@ -95,31 +96,34 @@ def _state(text: Text | None) -> str:
     return "absent" if text.content is None and not text.doubts else _certainty(text.doubts)
 
 
-def _print_versions(log: EventLog, path: str, found: list[Version], tz: tzinfo | None, output: str) -> None:
+def _print_versions(log: EventLog, by_path: dict[str, list[Version]], tz: tzinfo | None, output: str) -> None:
     def texts(version: Version) -> tuple[int | None, str, str]:
         content = version.after.content if version.after else None
         return None if content is None else len(split(content)), _state(version.before), _state(version.after)
 
     if output != "table":
         rows = [
-            (*(getattr(version, name) for name in _VERSION_FIELDS), *texts(version), path, _doubts_after(version))
+            (path, *(getattr(version, name) for name in _VERSION_FIELDS), *texts(version), _doubts_after(version))
+            for path, found in by_path.items()
             for version in found
         ]
-        print_data(output, (*_VERSION_FIELDS, "lines", "before", "at", "path", "doubts"), rows)
+        print_data(output, ("path", *_VERSION_FIELDS, "lines", "before", "at", "doubts"), rows)
         return
     short = id_shortener(log)
-    print_table(
-        ("position", "when", "session", "action", "added", "removed", "lines", "before", "at"),
-        (
+    for number, (path, found) in enumerate(by_path.items()):
+        click.echo("\n" * bool(number) + printable_line(path))
+        print_table(
+            ("position", "when", "session", "action", "added", "removed", "lines", "before", "at"),
             (
-                *(Number(str(version.position)), local_time(version.occurred_at, tz), short(version.session_id)),
-                *(version.kind, version.lines_added, version.lines_removed, *texts(version)),
-            )
-            for version in found
-        ),
-        optional=("lines", ("added", "removed")),
-    )
-    note(f"These are the versions of {path}. Print one with --before or --at, and its position.")
+                (
+                    *(Number(str(version.position)), local_time(version.occurred_at, tz), short(version.session_id)),
+                    *(version.kind, version.lines_added, version.lines_removed, *texts(version)),
+                )
+                for version in found
+            ),
+            optional=("lines", ("added", "removed")),
+        )
+    note("Print a version with --before POSITION or --at POSITION.")
 
 
 def _doubts_after(version: Version) -> str | None:

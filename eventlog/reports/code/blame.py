@@ -86,7 +86,7 @@ def blame(db: Connection, source: Source, filters: Filters = Filters()) -> list[
     candidates = list(_candidates(db, source, matcher, filters))
     edits = _best_claimants(candidates, source.commits, len(lines))
     edits = _with_rest_of_commits(candidates, source.commits, matcher.essences, edits)
-    edits = _with_short_lines(matcher.essences, edits)
+    edits = _with_short_lines(source.commits, matcher.essences, edits)
     authors = Authors(db)
     by_edit = {order: authors.of(edit) for order, edit in {edit.order: edit for edit in edits if edit}.items()}
     return [
@@ -222,8 +222,10 @@ def _has_fragments(change: Change) -> bool:
     return bool(change.replacements) and not (change.hunks or (change.before and change.after))
 
 
-def _with_short_lines(essences: Sequence[str], edits: list[Touch | None]) -> list[Touch | None]:
-    """A blank or short line that no edit claims follows its neighbours: one that wrote such a line, or both."""
+def _with_short_lines(
+    commits: Mapping[int, Commit], essences: Sequence[str], edits: list[Touch | None]
+) -> list[Touch | None]:
+    """Short lines between two lines of one edit follow them. A blank line follows a neighbour that wrote one."""
     filled = list(edits)
     for is_open, group in groupby(range(len(edits)), lambda index: not edits[index] and _is_short(essences[index])):
         indexes = list(group)
@@ -231,7 +233,8 @@ def _with_short_lines(essences: Sequence[str], edits: list[Touch | None]) -> lis
         neighbours = sorted(filter(None, sides), key=lambda edit: edit.order, reverse=True)
         is_inside = len(neighbours) == 2 and neighbours[0] is neighbours[1]
         for index in indexes if is_open else ():
-            filled[index] = next((edit for edit in neighbours if is_inside or essences[index] in edit.written), None)
+            fitting = (edit for edit in neighbours if is_inside or (not essences[index] and "" in edit.written))
+            filled[index] = next((edit for edit in fitting if _timeliness(edit, commits.get(index + 1))), None)
     return filled
 
 

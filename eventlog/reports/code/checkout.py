@@ -9,7 +9,7 @@ from sqlite3 import Connection
 
 from eventlog.errors import BadInput
 from eventlog.reports.code.blame import Commit, Source
-from eventlog.reports.code.touches import resolve_path
+from eventlog.reports.code.touches import paths_meant, the_only
 from eventlog.reports.code.versions import versions
 
 # git would otherwise refresh its index, and in a partial clone fetch what it lacks.
@@ -68,7 +68,7 @@ def source_of(db: Connection, typed: str, folder: Path) -> tuple[Source, bool]:
         return source_on_disk(path), True
     if path.exists():
         raise BadInput(f"{typed} is not a file")
-    logged = resolve_path(db, spellings(typed, folder))
+    logged = the_only(paths_meant(db, spellings(typed, folder)))
     texts = (text for version in reversed(versions(db, logged)) for text in (version.after, version.before))
     if (content := next((text.content for text in texts if text and text.content is not None), None)) is None:
         raise BadInput(f"there is no file {typed}, and the log has no whole version of it")

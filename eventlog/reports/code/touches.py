@@ -96,17 +96,31 @@ def paths_ending(db: Connection, ending: str) -> list[str]:
     return [path for (path,) in db.execute(sql, {"name": file_name(ending), "ending": ending.replace("\\", "/")})]
 
 
-def resolve_path(db: Connection, spellings: Sequence[str], position: int | None = None) -> str:
-    """The one file that is meant. The first spelling that the log knows decides, and a position may choose."""
+def paths_meant(db: Connection, spellings: Sequence[str], position: int | None = None) -> list[str]:
+    """The files that the first spelling known to the log names. With a position, only those that it touched."""
     for spelling in spellings:
         paths = paths_ending(db, spelling)
         if position is not None:
-            paths = [path for path in paths if any(touch.position == position for touch in touches_of(db, path))]
-        if spelling in paths or len(paths) == 1:
-            return spelling if spelling in paths else paths[0]
+            paths = [path for path in paths if _may_be_at(db, path, position)]
         if paths:
-            named = ", ".join(paths[:_PATHS_NAMED_MAX]) + ", …" * (len(paths) > _PATHS_NAMED_MAX)
-            raise BadInput(f"the log has several files that end with {spelling}; give one of them: {named}")
+            return paths
     if position is not None:
         raise BadInput(f"no action at position {position} read or changed {spellings[-1]}")
     raise BadInput(f"no agent in the log has read or changed {spellings[-1]}")
+
+
+def the_only(paths: Sequence[str]) -> str:
+    if len(paths) > 1:
+        named = ", ".join(paths[:_PATHS_NAMED_MAX]) + ", …" * (len(paths) > _PATHS_NAMED_MAX)
+        raise BadInput(f"the log has several such files; give one of them: {named}")
+    return paths[0]
+
+
+def _may_be_at(db: Connection, path: str, position: int) -> bool:
+    """Whether the action at a position touched a file. A `cat` has no row to say so, and its session is asked."""
+    found = touches_of(db, path)
+    (session_id,) = db.execute("SELECT (SELECT session_id FROM events WHERE position = ?)", (position,)).fetchone()
+    has_rows = db.execute("SELECT 1 FROM file_rows WHERE session_id = ? AND position = ?", (session_id, position))
+    if has_rows.fetchone():
+        return any(touch.position == position for touch in found)
+    return any(touch.session_id == session_id for touch in found)

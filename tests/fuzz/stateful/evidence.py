@@ -20,6 +20,7 @@ REPORTS = {
     "token_totals": "SELECT session_id, total_tokens, responses, unknown_responses FROM token_totals ORDER BY 1",
     "tool_calls": "SELECT session_id, tool_use_id, name, input, status, inherited FROM tool_calls ORDER BY 1, 2",
     "turns": "SELECT session_id, prompt, responses, tool_calls, total_tokens FROM turns ORDER BY session_id, position",
+    "edits": "SELECT session_id, path, lines_added, lines_removed FROM edits ORDER BY session_id, position",
     "actions": "SELECT session_id, kind, target, status FROM actions ORDER BY session_id, position",
 }
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tests.formats import builders as codex
 from tests.fuzz.stateful.ledger import INPUT_TOKENS, MASK
-from tests.support import claude_answer, claude_prompt, jsonl
+from tests.support import claude_answer, claude_prompt, claude_result, jsonl
 
 SECRETS = ("hushalpha", "hushbravo")
 # All words have one length, so nothing but its bytes tells a line from the one that it replaces.
@@ -49,7 +49,14 @@ class Transcript:
 
 class ClaudeTranscript(Transcript):
     def records(self):
-        return [self._record(message) for message in self.messages]
+        return [record for message in self.messages for record in (self._record(message), *self._results(message))]
+
+    def _results(self, message):
+        line = self._record(message)
+        fields = {
+            name: line[name] for name in line.keys() & {"sessionId", "cwd", "timestamp", "isSidechain", "agentId"}
+        }
+        return [claude_result(f"r{message.number}", f"toolu_{message.number}", "", **fields)] * message.calls_a_tool
 
     def _record(self, message):
         uuid, fields = (
@@ -173,5 +180,6 @@ def own_form(message):
 
 
 def anthropic_blocks(message):
-    call = {"type": "tool_use", "id": f"toolu_{message.number}", "name": "Bash", "input": {"command": message.text}}
+    command = f"cat > /srv/notes/{message.number}.txt <<'EOF'\n{message.text}\nEOF"
+    call = {"type": "tool_use", "id": f"toolu_{message.number}", "name": "Bash", "input": {"command": command}}
     return [{"type": "text", "text": message.text}, *[call] * message.calls_a_tool]

@@ -28,6 +28,7 @@ from eventlog import (
 from tests.commands import run_command
 from tests.fuzz.stateful import doors, evidence, outside
 from tests.fuzz.stateful.doors import new_log, take
+from tests.fuzz.stateful.files import faults_in_files
 from tests.fuzz.stateful.ledger import MASK, Ledger, Message
 from tests.fuzz.stateful.transcripts import (
     CLIENT_PROJECT,
@@ -75,6 +76,7 @@ class Machine:
             yield from evidence.readable(db, self.ledger.unreadable() | names)
             yield from evidence.faults_in_messages(db, self.ledger)
             yield from evidence.faults_in_counts(db, self.ledger)
+            yield from faults_in_files(db, self.ledger)
             before, self.leaves = self.leaves, evidence.column(db, "SELECT leaf FROM events ORDER BY position")
         if self.leaves[: len(before)] != before:
             yield "REWRITTEN: the log's earlier leaves changed, so its old checkpoints can't verify"
