@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from eventlog.changes.lines import Hunk, compared, essence, split
@@ -53,7 +54,7 @@ class Replacement(NamedTuple):
     is_everywhere: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Change:
     """Each field but the path is what happens to be known. With none, all we know is that the file changed."""
 
@@ -69,6 +70,7 @@ class Change:
     moved_from: str | None = None  # The hunks are then against that file.
     survives_failure: bool = False  # More of its command follows, so the command can fail after it is done.
 
+    @cached_property
     def difference(self) -> Sequence[Hunk] | None:
         """The lines that it added and removed, among those that it kept. None if they are unknown."""
         if self.hunks or self.moved_from:
@@ -82,11 +84,11 @@ class Change:
 
     def written(self) -> list[str]:
         """The essence of each line that it added."""
-        return [essence(line[1:]) for hunk in self.difference() or () for line in hunk.lines if line[0] == "+"]
+        return [essence(line[1:]) for hunk in self.difference or () for line in hunk.lines if line[0] == "+"]
 
     def counts(self) -> tuple[int | None, int | None]:
         """How many lines it added and removed. None is unknown, as for what a whole write replaced."""
-        if (hunks := self.difference()) is None:
+        if (hunks := self.difference) is None:
             return (0 if self.after else None), None
         signs = [line[0] for hunk in hunks for line in hunk.lines]
         replaces_unknown_text = self.after and not (self.before or self.hunks)

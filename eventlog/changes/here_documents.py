@@ -72,7 +72,7 @@ def _written(source: bytes, words: list[str], redirects: list[Node]) -> Change |
         return None
     parts = {child.type: child for child in documents[0].children}
     if "pipeline" in parts:
-        words = _words(parts["pipeline"].named_children[0]) if words == ["cat"] else []
+        words = [word for step in parts["pipeline"].named_children[:1] for word in _words(step) if words == ["cat"]]
     outputs = [_source(redirect) for redirect in redirects if redirect.type == "file_redirect"]
     match words, [output for output in outputs if output.startswith(">")]:
         case ["cat"], [output] if len(names := _split(output.lstrip(">| "))) == 1:

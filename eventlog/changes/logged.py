@@ -23,11 +23,16 @@ def edits_of(db: Connection, call: Call) -> list[Edit]:
             readable(change.path),
             *change.counts(),
             change.written(),
-            is_provisional=not call.result_position and bool(change.after or any(r[2] for r in change.replacements)),
+            is_provisional=_is_provisional(change),
             survives_failure=change.survives_failure,
         )
         for change in changes_of(db, call)
     ]
+
+
+def _is_provisional(change: Change) -> bool:
+    """Only its result can tell what a whole write replaced, or how often a text was found."""
+    return bool(change.after) or any(replacement.is_everywhere for replacement in change.replacements)
 
 
 def changes_of(db: Connection, call: Call) -> list[Change]:
@@ -59,7 +64,7 @@ def text_seen(db: Connection, call: Call) -> Text | None:
         return None
     arguments = arguments_in(block["input"])
     if "path" not in arguments and command_in(arguments):
-        return text_printed(result["output"])
+        return text_printed(block["name"], result["output"])
     return text_read(block["name"], arguments, result["output"], _details(db, call, block["id"]))
 
 

@@ -18,7 +18,7 @@ _NOTICE_CHARACTERS_MAX = 400
 _NOTICE = re.compile(
     r"has been truncated|Showing lines \d|more lines in file|\[Line \d+ is|too (large|long)|unchanged since|"
     r"binary (file|content)|Read (image|pdf|audio|video) file|<tool_output_masked>|<system-reminder>|"
-    r"Project Context ---|\A\s*1(\. |\t|→|: )|\A<(path|file)>|\AHere's the ",
+    r"Project Context ---|\A\s*1(\. |\t|→|: )|\A<(path|file)>|\AHere's the |\A\ndiff --git ",
     re.IGNORECASE,
 )
 _CUT = re.compile(r"\[truncated\]|truncated to \d+|\d+ \w+ truncated|truncated output|\[\.\.\. omitted", re.IGNORECASE)
@@ -155,9 +155,9 @@ def text_read(tool: str, arguments: Record, output: str, details: Record) -> Tex
     return text.doubting(Doubt.CUT) if text and _CUT.search(output) else text
 
 
-def text_printed(output: str) -> Text | None:
+def text_printed(tool: str, output: str) -> Text | None:
     """The file's text, from the output of `cat FILE`. Only Codex passes that on untrimmed."""
-    header = _COMMAND_OUTPUT.search(output, 0, _NOTICE_CHARACTERS_MAX)
+    header = _COMMAND_OUTPUT.search(output, 0, _NOTICE_CHARACTERS_MAX) if tool == "exec_command" else None
     return Text(output[header.end() :]) if header and not _CUT.search(output) else None
 
 

@@ -212,7 +212,7 @@ def _claims(db: Connection, edit: Touch, matcher: Matcher) -> Claims:
         # A whole write does not write the lines that it keeps.
         change = edit.change = replace(change, before=text_before(db, edit))
     claims: Claims = {}
-    for hunk in change.difference() or ():
+    for hunk in change.difference or ():
         for index, strength in matcher.claims(hunk, is_fragment=_has_fragments(change)).items():
             claims[index] = max(strength, claims.get(index, 0))
     return claims
