@@ -42,7 +42,7 @@ _IS_ITS_CALL = """(calls.session_id, calls.tool_use_id, call_position, call_bloc
 # An action counts where it is no copy, unless the user has said that its tool does something else.
 _IS_COUNTED = """inherited IS NOT 1
 AND NOT EXISTS (SELECT 1 FROM tool_mappings WHERE tool = calls.name) AND NOT EXISTS (
-    SELECT 1 FROM action_rows AS copy JOIN sessions AS theirs USING (session_id), sessions AS ours
+    SELECT 1 FROM action_rows AS copy JOIN session_facts AS theirs USING (session_id), session_facts AS ours
     WHERE copy.action_id = own.action_id AND ours.session_id = own.session_id
     AND (coalesce(theirs.started_at, '~'), copy.session_id, copy.position)
         < (coalesce(ours.started_at, '~'), own.session_id, own.position)

@@ -7,18 +7,31 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from eventlog.changes.change import NO_FILE, Change, Doubt, Replacement, Text, known, text_of
+from eventlog.changes.change import NO_FILE, OF_FORM, Change, Doubt, Replacement, Text, known, text_of
 from eventlog.changes.lines import Hunk, split
 from eventlog.formats.tools import command_line
 
-_PATH = ("file_path", "filePath", "path", "absolute_path", "notebook_path")
+_PATH = (
+    "file_path",
+    "filePath",
+    "path",
+    "absolute_path",
+    "notebook_path",
+    "target_file",
+    "targetFile",
+    "relativeWorkspacePath",
+)
 _CONTENT = ("content", "contents", "file_text")
-_OLD = ("old_string", "oldString", "old_str", "oldText")
-_NEW = ("new_string", "newString", "new_str", "newText")
+_OLD = ("old_string", "oldString", "old_str", "oldText", "old_text", "search")
+_NEW = ("new_string", "newString", "new_str", "newText", "new_text", "replace")
 _EVERYWHERE = ("replace_all", "replaceAll", "allow_multiple", "expected_replacements")
 _PATCH = ("input", "patch", "patchText")
 _COMMAND = ("command", "cmd", "keystrokes")
 _FOLDER = ("workdir", "dir_path", "directory")
+_DELETERS = ("Delete", "delete_file")
+_SEARCH_AND_REPLACE = re.compile(
+    r"^[-<]{3,} SEARCH>?\n(?::\w+: ?\d+\n)*(?:-------\n)?(.*?)^={3,}\n(.*?)^[+>]{3,} REPLACE", re.MULTILINE | re.DOTALL
+)
 _PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+?)[ \t\r]*$\n?", re.MULTILINE)
 _MOVE = re.compile(r"\*\*\* Move to: (.+?)\s*$", re.MULTILINE)
 _MAY_WRITE = re.compile(r"^(?=.*<<)(?=.*(?:>|\btee\b)).*\b(?:cat|tee)\b", re.MULTILINE)
@@ -33,10 +46,13 @@ def arguments_in(tool_input: str) -> dict[str, Any]:
     return parsed if isinstance(parsed, dict) else {"input": tool_input}
 
 
-def changes_in(arguments: dict[str, Any]) -> list[Change]:
+def changes_in(tool: str, arguments: dict[str, Any]) -> list[Change]:
     """For a call of an edit tool or of a shell. A path is relative if the call has it so."""
     if path := known(_first(arguments, _PATH)):
-        return [_edit(path, arguments)]
+        return [_edit(tool, path, arguments)]
+    if isinstance(several := arguments.get("commands"), list):
+        calls = (line if isinstance(line, dict) else {"command": line} for line in several)
+        return [change for call in calls for change in _in_command(command_in(call) or "")]
     if command := command_in(arguments):
         return in_folder(folder_in(arguments), _in_command(command))
     return list(_in_patch(known(_first(arguments, _PATCH)) or ""))
@@ -67,17 +83,25 @@ def _first(arguments: dict[str, Any], names: tuple[str, ...]) -> Any:
     return next((arguments[name] for name in names if name in arguments), None)
 
 
-def _edit(path: str, arguments: dict[str, Any]) -> Change:
-    if written := text_of(_first(arguments, _CONTENT)):
-        # The tools that take `file_text` refuse to overwrite a file.
-        return Change(path, NO_FILE if "file_text" in arguments else None, written)
+def _edit(tool: str, path: str, arguments: dict[str, Any]) -> Change:
+    if tool in _DELETERS:
+        return Change(path, after=NO_FILE)
+    if arguments.get("insert_line") is not None or tool == "insert_content":
+        inserted = known(_first(arguments, (*_NEW, "insert_text", "content"))) or ""
+        return Change(path, hunks=[Hunk([f"+{line}" for line in split(inserted)])])
     if (cell := known(arguments.get("new_source"))) is not None:  # A notebook has each line as a JSON string.
         return Change(path, hunks=[Hunk([f"+{json.dumps(line, ensure_ascii=False)}\n" for line in split(cell)])])
-    if "insert_line" in arguments and (inserted := known(_first(arguments, (*_NEW, "insert_text")))):
-        return Change(path, hunks=[Hunk([f"+{line}" for line in split(inserted)])])
-    edits = arguments["edits"] if isinstance(arguments.get("edits"), list) else [arguments]
+    # Cline's extensions trim what they are given to write.
+    if written := text_of(_first(arguments, _CONTENT), *(OF_FORM if tool == "write_to_file" else ())):
+        return Change(path, NO_FILE if tool == "create" else None, written)  # That tool overwrites no file.
+    if tool == "editor" and arguments.get("old_text") is None:  # Neither does this.
+        return Change(path, NO_FILE, text_of(arguments.get("new_text")))
+    if blocks := _SEARCH_AND_REPLACE.findall(known(arguments.get("diff")) or ""):
+        edits = [{"old_text": old, "new_text": new} for old, new in blocks]
+    else:
+        edits = arguments["edits"] if isinstance(arguments.get("edits"), list) else [arguments]
     replacements = [replacement for edit in edits if (replacement := replacement_in(edit))]
-    if len(replacements) != len(edits):
+    if len(replacements) != len(edits) or arguments.get("use_regex") in (True, "true"):
         return Change(path)
     if len(replacements) == 1 and not replacements[0].old:  # Replacing nothing makes a new file.
         return Change(path, after=Text(replacements[0].new))

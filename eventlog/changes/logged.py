@@ -44,10 +44,10 @@ def changes_of(db: Connection, call: Call) -> list[Change]:
         if "apply_patch" in form["target"]:  # Its edits are events of their own.
             return []
         folder = (known(details.get("cwd")) or "").removeprefix("file://")
-        return in_folder(folder, changes_in({"command": form["target"]}))
+        return in_folder(folder, changes_in("", {"command": form["target"]}))
     block = form["blocks"][call.block]
     arguments = arguments_in(block["input"])
-    changes = changes_in(arguments)
+    changes = changes_in(block["name"], arguments)
     if changes and command_in(arguments):  # Claude Code's shell stays in the folder that an earlier command went to.
         changes = in_folder(known(_record(db, call.position).get("cwd")) or "", changes)
     details = _details(db, call, block["id"]) if changes else {}

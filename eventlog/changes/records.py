@@ -18,7 +18,7 @@ _NOTICE_CHARACTERS_MAX = 400
 _NOTICE = re.compile(
     r"has been truncated|Showing lines \d|more lines in file|\[Line \d+ is|too (large|long)|unchanged since|"
     r"binary (file|content)|Read (image|pdf|audio|video) file|<tool_output_masked>|<system-reminder>|"
-    r"Project Context ---|\A\s*1(\. |\t|→|: )|\A<(path|file)>|\AHere's the |\A\ndiff --git ",
+    r"Project Context ---|\A(.*\n)?\s*1(\t|→|: | \| )|\A1\. |\A<(path|file)>|\AHere's the |\A\ndiff --git ",
     re.IGNORECASE,
 )
 _CUT = re.compile(r"\[truncated\]|truncated to \d+|\d+ \w+ truncated|truncated output|\[\.\.\. omitted", re.IGNORECASE)
@@ -148,7 +148,7 @@ def text_read(tool: str, arguments: Record, output: str, details: Record) -> Tex
         return None
     if (found := _NUMBERED_FILE.search(output)) and found[1].count("\n") == int(found[2]):
         text = text_of(re.sub(r"^\d+: ", "", found[1], flags=re.MULTILINE), *_AS_SHOWN, Doubt.FINAL_NEWLINE)
-    elif tool in ("read", "view", "read_file") and output and not _has_notice(output):
+    elif _gives_bare_text(tool, arguments) and output and not _has_notice(output):
         text = text_of(output, *(_AS_SHOWN if tool == "read_file" else ()))
     else:
         return None
@@ -159,6 +159,13 @@ def text_printed(tool: str, output: str) -> Text | None:
     """The file's text, from the output of `cat FILE`. Only Codex passes that on untrimmed."""
     header = _COMMAND_OUTPUT.search(output, 0, _NOTICE_CHARACTERS_MAX) if tool == "exec_command" else None
     return Text(output[header.end() :]) if header and not _CUT.search(output) else None
+
+
+def _gives_bare_text(tool: str, arguments: Record) -> bool:
+    """pi's, Copilot CLI's, Gemini CLI's and Qwen Code's tools do. Others of the same names add to it."""
+    return tool in ("read", "view") or (
+        tool == "read_file" and not arguments.keys().isdisjoint(("file_path", "absolute_path"))
+    )
 
 
 def _has_notice(output: str) -> bool:

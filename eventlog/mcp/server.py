@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from itertools import islice
-from sqlite3 import Connection
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Annotated, Any, Literal
 
 from mcp.server import MCPServer

@@ -115,6 +115,19 @@ def copilot(machine_with):
     return machine, calls, ("copilot", "--allow-all-tools", "-p")
 
 
+def cline(machine_with):
+    machine = more_setups.cline(machine_with)
+    *calls, _ = with_edit_tools(
+        machine.project,
+        "",
+        lambda path: call("read_files", files=[{"path": path}]),
+        lambda path, old, new: call("editor", path=path, old_text=old, new_text=new),
+        lambda path, text: call("editor", path=path, new_text=text),
+    )
+    calls.append(call("run_commands", commands=[HERE_DOCUMENT]))
+    return machine, calls, ("cline", "-m", "claude-sonnet-4-5", "--act", "--auto-approve", "true")
+
+
 def patches():
     def signed(sign, text):
         return "".join(f"{sign}{line}\n" for line in text.splitlines())
@@ -146,13 +159,15 @@ def on_disk(project):
     return {str(path.relative_to(project)): path.read_bytes() for path in files}
 
 
-@pytest.fixture(scope="module", params=[claude_code, codex, codex_with_scripts, gemini, qwen, opencode, pi, copilot])
+@pytest.fixture(
+    scope="module", params=[claude_code, codex, codex_with_scripts, gemini, qwen, opencode, pi, copilot, cline]
+)
 def machine(request, machine_with):
     machine, calls, command = request.param(machine_with)
     for name, content in START.items():
         (machine.project / name).write_bytes(content)
     (machine.project / "new").mkdir()
-    machine.reads_files = request.param is not codex_with_scripts
+    machine.reads_files = request.param not in (codex_with_scripts, cline)
     machine.rules = {"RESHAPE": calls[0] | {"then": calls[1:]}}
     machine.run(*command, "RESHAPE the shop")
     machine.eventlog("import")

@@ -161,6 +161,22 @@ def test_a_recorded_edit_of_part_of_a_line_and_of_a_notebook(shop):
     assert shop.prompts("sums.ipynb") == [None, None, "Round", "Round", "Round", None, None]
 
 
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("replace_in_file", {"diff": f"------- SEARCH\n{BY_HAND}=======\n{BY_HAND}{TAX}+++++++ REPLACE"}),
+        ("apply_diff", {"diff": f"<<<<<<< SEARCH\n:start_line:1\n-------\npass\n=======\n{TAX}>>>>>>> REPLACE"}),
+        ("insert_content", {"line": "3", "content": TAX}),
+        ("StrReplace", {"old_string": "pass\n", "new_string": TAX}),
+    ],
+)
+def test_the_edit_tools_of_editors(shop, tool, arguments):
+    shop.ask("Tax").call(tool, {"path": "cart.py", **arguments})
+    shop.put("cart.py", BY_HAND + TAX)
+    assert shop.prompts("cart.py") == [None] * 2 + ["Tax"] * 3
+    assert [row["lines"] for row in shop.rows("files", "cart.py")] == [5]
+
+
 @pytest.mark.parametrize("erase", [redact, prune])
 def test_erased_edits_explain_nothing_and_leave_no_fingerprint(shop, erase):
     shop.ask("Add up").write("cart.py", TOTAL).imported()

@@ -163,7 +163,7 @@ def _print_patch(changes: SessionChanges) -> None:
         if file.patch is None:
             warn(f"Could not rebuild {_label(file)}: {in_words(file.doubts) or 'the log has too little of it'}.")
         elif file.name is None:
-            warn(f"Left out {file.path}, which is outside the session's project.")
+            warn(f"Left out {file.path}, which is outside the session's folder.")
         elif file.doubts:
             warn(f"{file.name} is uncertain: {in_words(file.doubts)}.")
     _mention_commands(changes)

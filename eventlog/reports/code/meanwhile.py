@@ -14,15 +14,15 @@ _READERS = frozenset(
 )
 _GIT_READERS = ("add", "blame", "branch", "diff", "fetch", "grep", "log", "ls-files", "rev-parse", "show", "status")
 _COMMANDS_CACHED_MAX = 1024
-# Commands, and edits whose path was erased: the session's own by position, and others in its project by time.
+# Commands, and edits whose path was erased: the session's own by position, and others in its folder by time.
 _BETWEEN = """
     SELECT kind, target FROM action_rows
     WHERE session_id = :session AND (position, number) > (:first, :first_number)
         AND (position, number) < (:last, :last_number)
     UNION ALL
-    SELECT kind, target FROM action_rows JOIN sessions USING (session_id)
+    SELECT kind, target FROM action_rows JOIN session_facts USING (session_id)
     WHERE occurred_at BETWEEN :since AND :until AND session_id != :session
-        AND project IS (SELECT project FROM sessions WHERE session_id = :session)
+        AND folder IS (SELECT folder FROM session_facts WHERE session_id = :session)
 """
 
 

@@ -20,7 +20,7 @@ from projections.token_report import sum_known
 @dataclass(frozen=True, slots=True)
 class ChangedFile:
     path: str | None  # None for the edits whose path was erased.
-    name: str | None  # Its path from the session's project, which the patch uses. None if it is outside.
+    name: str | None  # Its path from the session's folder, which the patch uses. None if it is outside.
     edits: int
     lines_added: int | None
     lines_removed: int | None
@@ -44,10 +44,10 @@ def session_changes(
     by_path: dict[str | None, list[Touch]] = {}
     for edit in touches(db, f"kind = 'edit' AND {family.where('session_id')}", family.parameters):
         by_path.setdefault(None if edit.path == MASK else edit.path, []).append(edit)
-    (project,) = db.execute("SELECT (SELECT project FROM sessions WHERE session_id = ?)", (session_id,)).fetchone()
+    (folder,) = db.execute("SELECT (SELECT folder FROM session_facts WHERE session_id = ?)", (session_id,)).fetchone()
     files = []
     for path, edits in sorted(by_path.items(), key=lambda item: item[0] or ""):
-        name = path and _name_in(project, path)
+        name = path and _name_in(folder, path)
         text, doubts = _patch_of(db, name or path, edits, read_now(path)) if path else (None, frozenset[Doubt]())
         counts = [sum_known([edit.lines_added for edit in edits]), sum_known([edit.lines_removed for edit in edits])]
         positions = edits[0].position, edits[-1].position
@@ -56,9 +56,9 @@ def session_changes(
     return SessionChanges(files, count_writing(command for (command,) in db.execute(sql, family.parameters)))
 
 
-def _name_in(project: str | None, path: str) -> str | None:
+def _name_in(folder: str | None, path: str) -> str | None:
     path = path.replace("\\", "/")
-    name = path.removeprefix(project.replace("\\", "/").rstrip("/") + "/") if project else path
+    name = path.removeprefix(folder.replace("\\", "/").rstrip("/") + "/") if folder else path
     return None if name.startswith(("/", "~", "../")) or name[1:2] == ":" else name
 
 

@@ -223,18 +223,18 @@ def _moved(db: Connection, touch: Touch) -> Text | None:
 def _printings(db: Connection, path: str, session_ids: set[str]) -> list[Touch]:
     """Each `cat FILE` in these sessions, which is how an agent with no tool for it reads a file."""
     sql = """
-        SELECT own.position, own.block, result_position, result_block, target, project, occurred_at, name, number,
+        SELECT own.position, own.block, result_position, result_block, target, folder, occurred_at, name, number,
             (SELECT max(position) FROM turn_spans WHERE session_id = ?1 AND position <= own.position)
-        FROM action_rows AS own JOIN sessions USING (session_id) CROSS JOIN tool_pairings AS calls
+        FROM action_rows AS own JOIN session_facts USING (session_id) CROSS JOIN tool_pairings AS calls
             ON (calls.session_id, call_position, call_block) = (own.session_id, own.position, own.block)
         WHERE own.session_id = ?1 AND kind = 'command' AND target LIKE 'cat %' AND instr(target, ?2)
             AND exit_code = 0 AND NOT inherited
     """
     found = []
     for session_id in session_ids:
-        for *place, command, project, time, tool, number, turn in db.execute(sql, (session_id, file_name(path))):
+        for *place, command, start, time, tool, number, turn in db.execute(sql, (session_id, file_name(path))):
             file, call = command.removeprefix("cat ").strip("'\""), Call(*place)
-            folder = joined(project or "", folder_in(arguments_of(db, call)))
+            folder = joined(start or "", folder_in(arguments_of(db, call)))
             is_plain = command in (f"cat {shlex.quote(file)}", f"cat '{file}'", f'cat "{file}"')
             if is_plain and posixpath.normpath(joined(folder, file)) == path:
                 found.append(Touch(db, call, session_id, turn, time, "read", path, tool, number=number))
