@@ -149,7 +149,7 @@ def _timeliness(edit: Touch, commit: Commit | None) -> int:
 def _candidates(db: Connection, source: Source, matcher: Matcher, filters: Filters) -> Iterator[_Candidate]:
     """The edits of this file, and those of other files in its project, with the claims that can be believed."""
     names = {source.name or file_name(source.path), *(commit.name for commit in source.commits.values())}
-    checkout = source.path.removesuffix(source.name or file_name(source.path)).rstrip("/")
+    checkout = source.path.replace("\\", "/").removesuffix(source.name or file_name(source.path)).rstrip("/")
     # A checkout's folder is usually named after the repository.
     own = {source.path} | {path for name in names for path in paths_ending(db, f"{file_name(checkout)}/{name}")}
     found = edits_at(db, _writings(db, matcher.essences), filters)

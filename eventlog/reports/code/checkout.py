@@ -57,7 +57,7 @@ def source_on_disk(file: Path) -> Source:
     path = file.resolve()
     if (top := top_of(path.parent)) is None:
         return Source(str(path), as_text(path.read_bytes()))
-    name = str(path.relative_to(top))
+    name = path.relative_to(top).as_posix()
     return Source(str(path), as_text(path.read_bytes()), name, commits_of(top, name))
 
 
