@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from sqlite3 import Connection
 
 from eventlog.errors import BadInput
 from eventlog.store.subtrees import SUBTREES
 from projections import Projection
 from projections.actions import actions_projection
 from projections.costs import COSTS
+from projections.edits import Call, Edit
 from projections.erased import ERASED
 from projections.projection import declared
 from projections.search import SEARCH
@@ -28,7 +30,13 @@ def read_call(tool: str, text: str) -> Iterable[tuple[str, str | None]]:
     return read(tool, text)
 
 
-ACTIONS = actions_projection(read_call, TOOLS_VERSION)
+def read_edits(db: Connection, call: Call) -> list[Edit]:
+    from eventlog.changes.logged import edits_of
+
+    return edits_of(db, call)
+
+
+ACTIONS = actions_projection(read_call, read_edits, TOOLS_VERSION)
 # TOKENS comes first, because it finds the copies that the others leave out.
 BUILT_IN = (TOKENS, SESSIONS, TOOL_CALLS, TAGS, TURNS, ACTIONS, ERASED, SUBTREES, COSTS, SEARCH, UNREAD)
 

@@ -20,7 +20,7 @@ from eventlog.reports.filters import BadFilter
 _SECTIONS = {
     "Start here": ("setup", "sessions", "replay", "tokens", "search"),
     "Record": ("run", "proxy", "import", "watch", "status", "reparse", "append", "fork", "tag"),
-    "Read": ("diff", "tail", "serve", "mcp"),
+    "Read": ("blame", "files", "diff", "tail", "serve", "mcp"),
     "Count": ("actions", "turns", "prices", "tools", "calls", "sql"),
     "Prove and redact": ("verify", "keygen", "checkpoint", "prove", "check", "secrets", "redact"),
     "Keep": ("backup", "prune", "restore", "export", "rebuild"),

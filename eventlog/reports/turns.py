@@ -33,6 +33,8 @@ class TurnReport(NamedTuple):
     denied_calls: int
     total_tokens: int | None
     context_tokens: int | None
+    lines_added: int | None
+    lines_removed: int | None
     cost_microdollars: int | None
     unpriced_tokens: int
     project: str | None
@@ -46,6 +48,8 @@ _SUMMED = (
     "failed_calls",
     "denied_calls",
     "total_tokens",
+    "lines_added",
+    "lines_removed",
     "cost_microdollars",
     "unpriced_tokens",
 )

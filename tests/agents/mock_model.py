@@ -18,6 +18,7 @@ request offers one, and else with a text. A rule changes that for each prompt th
     {"text": "Hello"}                        say this, and call no tool
     {"tool": NAME, "input": {...}}           call this tool, if the request offers any; "namespace" is optional, and a
                                              string as input makes a custom tool call in the Responses API
+    {"then": [RULE, ...]}                    answer the tool results that follow by these rules, one each
     {"thinking": "Hmm"}                      think first
     {"usage": {...}}, {"response": {...}}    add these keys to the usage or to the response, in the API's own form
     {"status": 529}                          fail with this status, and bill nothing
@@ -378,6 +379,7 @@ class MockModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.rules, self.seen, self.go_on = rules or {}, [], threading.Event()
+        self._next_calls = []
         self.ledger = read_ledger(ledger_path) if ledger_path else []
         self._ledger_path, self._keeps_requests, self._mutex = ledger_path, keeps_requests, threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -390,12 +392,13 @@ class MockModel(ThreadingHTTPServer):
     def rule_for(self, api, request):
         last, is_result = api.last(request)
         if is_result:
-            return {"text": FINAL_TEXT}
+            return self._next_calls.pop(0) if self._next_calls else {"text": FINAL_TEXT}
         rule = next((rule for word, rule in self.rules.items() if word in json.dumps(last)), {})
         # Codex can define its tools in the first item of the input.
         offered = tool_names([request.get("tools"), request["input"][:1] if "input" in request else None])
         if "text" in rule or not offered:
             return {"text": FINAL_TEXT} | {key: value for key, value in rule.items() if key != "tool"}
+        self._next_calls = list(rule.get("then", ()))
         usual = ({"tool": name, "input": USUAL_CALLS[name]} for name in USUAL_CALLS if name in offered)
         return next(usual, {"text": FINAL_TEXT}) | rule
 

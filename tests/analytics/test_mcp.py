@@ -47,7 +47,8 @@ def talk(db_path, conversation, *options):
 
 def test_an_agent_can_search_read_and_query(log, db_path):
     async def conversation(ask, tools):
-        assert {tool.name for tool in tools} == {"search", "read_session", "actions", "turns", "sql"}
+        assert {tool.name for tool in tools} == {"search", "read_session", "actions", "turns", "blame", "sql"}
+        assert "there is no file" in await ask("blame", file="nowhere.py")
         assert all(tool.annotations.read_only_hint for tool in tools)
 
         first = await ask("search", text="quince", limit=2)

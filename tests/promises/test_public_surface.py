@@ -27,6 +27,7 @@ REPORTS = (
     "tokens --by session,day,week,month,model,project,agent,branch",
     "turns",
     "actions",
+    "blame cart.py",
     "status",
     "reparse",
     "tools",
@@ -72,7 +73,7 @@ def documented_columns(log):
     manual = "\n".join((ROOT / "docs" / page).read_text() for page in ("schema.md", "costs.md"))
     named = set(re.findall(r"`(\w+)`", manual)) - {"number"}  # There it is a key of an event, and no column.
     tables = ("events", "sources", "log", "projections", "sessions", "messages", "responses", "token_totals")
-    for table in (*tables, "tool_calls", "costs", "turns", "actions", "tags"):
+    for table in (*tables, "tool_calls", "costs", "turns", "actions", "edits", "tags"):
         yield from (f"column {table}.{name}" for name in log.db[table].columns_dict if name in named)
 
 

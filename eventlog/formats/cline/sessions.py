@@ -104,7 +104,10 @@ class ClineSession(Format):
             (result,) = read_content([part if outcomes else part | {"content": as_text(content)}])
             assert isinstance(result, ToolResultBlock)
             is_denied = bool(result.is_error and _REFUSAL.search(result.output))
-            yield from (attrs.evolve(result, tool_use_id=own, denied=is_denied) for own in ids)
+            # The tools that edit give their one outcome as JSON in a string.
+            has_failed = result.output.startswith('{"query":') and result.output.endswith('"success":false}')
+            is_error = has_failed or result.is_error
+            yield from (attrs.evolve(result, tool_use_id=own, is_error=is_error, denied=is_denied) for own in ids)
         elif part.get("name") == _SHELL and len(ids) == len(outcomes):
             for own, outcome in zip(ids, outcomes, strict=True):
                 failure = _EXIT_CODE.search(text_at(outcome, "error") or "")
