@@ -18,9 +18,9 @@ from eventlog.model.jsontext import OBJECTS_BETWEEN_COLLECTIONS
 from eventlog.reports.filters import BadFilter
 
 _SECTIONS = {
-    "Start here": ("setup", "sessions", "replay", "tokens", "search"),
+    "Start here": ("setup", "sessions", "tokens", "search", "blame"),
     "Record": ("run", "proxy", "import", "watch", "status", "reparse", "append", "fork", "tag"),
-    "Read": ("blame", "files", "diff", "tail", "serve", "mcp"),
+    "Read": ("replay", "files", "diff", "tail", "serve", "mcp"),
     "Count": ("actions", "turns", "prices", "tools", "calls", "sql"),
     "Prove and redact": ("verify", "keygen", "checkpoint", "prove", "check", "secrets", "redact"),
     "Keep": ("backup", "prune", "restore", "export", "rebuild"),

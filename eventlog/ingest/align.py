@@ -58,8 +58,8 @@ class Alignment:
         return max((place for place, logged in self.same.items() if logged.event.type == "compaction"), default=(0, 0))
 
     def supersede_excerpts(self, store: Store) -> None:
-        """An export by period brings events without their file. A fuller source replaces them, to keep the order."""
-        is_excerpt = cache(lambda generation: generation and not store.find(generation.event_id()))
+        """An export by period, or a salvage, leaves part of a file. A fuller source replaces it, to keep the order."""
+        is_excerpt = cache(lambda part: part and (not store.find(part.event_id()) or part.has_gaps(store)))
         for place, logged in list(self.same.items()) if "message" in self.new_types else ():
             if not (logged.erasure or place in self.masked) and is_excerpt(Generation.of_event(logged.event.event_id)):
                 self.superseded[place] = self.same.pop(place)
@@ -74,6 +74,7 @@ class Aligner:
         self.taken: set[Logged] = set()  # Each logged event is matched only once by a generation.
         self._index: LoggedMessages[Logged] = LoggedMessages()
         self._by_shape: LoggedMessages[Logged] = LoggedMessages()
+        self._lacking: set[Generation | None] = set()  # Those that came without content, and are being replaced.
         self._erased_shapes: set[str] = set()
         self._last: Logged | None = None
 
@@ -205,7 +206,7 @@ class Aligner:
 
     def _settle_masks(self, alignment: Alignment, near_masks: dict[Place, Part]) -> None:
         """What the owner erased stays erased. What the log was merely never given, it takes."""
-        lacking = set()
+        lacking = self._lacking
         for place, part in near_masks.items():
             logged = alignment.same.get(place)
             if logged and logged.erasure and not data_fits(part.type, part.data, logged.event.data):

@@ -52,7 +52,7 @@ class Rereader(Reader):
         self._wanted: list[Event] = []
         self._successors: dict[str, str] = {}  # By the id of a logged event: the id of the wanted one in its place.
         self._aligner, self._taken = Aligner(self._erasures), defaultdict[Generation, set[Logged]](set)
-        self._is_corrected = False
+        self._is_corrected = self._skips_some = False
         # The first release took files of one name for generations of one source. What those retracted is put back.
         paths = {key._replace(number=key.number + 1): source.path for key, source in self.sources.items()}
         self._unrelated = {
@@ -100,7 +100,7 @@ class Rereader(Reader):
                 steps += [(carrier.event.position, generation, carrier) for carrier in stored]
                 for session_id in (self._session_id, *generation.session_ids(self._store)):
                     self._load(session_id)
-        loaded = set(self._logged)
+        loaded, self._skips_some = set(self._logged), len(transcripts) < len(self.sources)
         steps += [step for name in loaded for step in self._left_alone(name, transcripts)]
         for generation, run in groupby(sorted(steps, key=lambda step: step[0]), key=lambda step: step[1]):
             items, start = [item for _, _, item in run], len(self._wanted)
@@ -214,7 +214,8 @@ class Rereader(Reader):
         compaction, repeats_after = (0, 0) if is_pushed else alignment.last_compaction(), None
         for record in parsed:
             logged = stored[record.number]
-            if record.number in erased:
+            # What it was known from may have been replaced by a later source that can't be read again.
+            if record.number in erased or (self._skips_some and [event.payload for event in logged] == [KNOWN]):
                 transcript.note(record, alignment, is_logged=True)
                 self._keep(logged)
                 continue

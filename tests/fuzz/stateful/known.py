@@ -246,6 +246,18 @@ KNOWN = {
         ("prune", "desk", "one"),
         ("checkpoint", "desk"),
     ],
+    "a call that is pushed after a copy without content": [
+        ("grow", "client", "plain", "command", "command"),
+        ("import_file", "laptop", "client"),
+        ("merge_without_content", "desk"),
+        ("push", "desk", "client"),
+    ],
+    "a call that comes back after a salvage": [
+        *_imported("subfolder", "plain", "command", "command"),
+        *_imported("client", "plain", "command", "command"),
+        ("salvage", "desk", 6),
+        ("import_file", "desk", "client"),
+    ],
     "every door": [
         *_imported("one", "plain", "command", "plain", "plain"),
         ("resume",),
