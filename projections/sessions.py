@@ -91,7 +91,10 @@ SELECT position, session_id, version, json_extract(data, '$.role') AS role,
     occurred_at, json_extract(data, '$.model') AS model,
     coalesce(json_extract(data, '$.injected'), 0) AS injected
 FROM events WHERE type = 'message' AND position NOT IN withdrawn AND {IS_SHOWN}
-    AND position <= (SELECT position FROM projections WHERE name = 'sessions');  -- It may lag during a reparse.
+    AND event_id NOT IN (  -- During a reparse, `withdrawn` lags.
+        SELECT value FROM events AS later, json_each(later.data, '$.event_ids') WHERE later.type = 'withdrawal'
+        AND later.position > (SELECT position FROM projections WHERE name = 'sessions')
+    );
 """
 
 

@@ -34,11 +34,11 @@ _LABELS = frozenset(
 _FIELD_NAME = re.compile(r"\$?[A-Za-z_]{1,40}|\w{1,30}_tokens", re.ASCII)
 _FOREIGN_STRUCTURE = re.compile(
     r"(?:[a-z_]+_)?(?:id|uuid|type|role|model|timestamp|reason)|[a-z][A-Za-z]*(?:Id|ID|Uuid|UUID|Type|Time)"
-    r"|(?:tool|function|model)_name|api|subtype|kind|status|source|trigger|commandMode|lastUpdated|schema_version"
+    r"|(?:tool|function|model)_name|modelName|api|subtype|kind|status|source|trigger|commandMode|lastUpdated|schema_version"
 )
 # Formats also keep sentences, addresses and whole files under such keys, and those are content.
 _STRUCTURE_VALUE = re.compile(r"(?!.*://)\S{1,200}")
-_PROJECT_KEYS = ("cwd", "directory", "directories")
+_PROJECT_KEYS = ("cwd", "directory", "directories", "workspace")
 # The objects under these keys are a tool's own, so an "id" or a number in them is content.
 _FOREIGN_CONTENT = frozenset(
     {"input", "args", "arguments", "parameters", "toolUseResult", "response", "result", "output"}

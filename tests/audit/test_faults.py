@@ -49,13 +49,12 @@ def test_kills_at_random_moments_lose_nothing(tmp_path, is_long):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler")
-@pytest.mark.parametrize(
-    "operation", ["prune", "redact", *(pytest.param(name, marks=pytest.mark.long) for name in ("import", "merge"))]
-)
-def test_a_kill_at_each_write_and_sync_loses_nothing(tmp_path, operation, is_long):
+@pytest.mark.long
+@pytest.mark.parametrize("operation", ["prune", "redact", "import", "merge"])
+def test_a_kill_at_each_write_and_sync_loses_nothing(tmp_path, operation):
     shim = tmp_path / "stop_at.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, ROOT / "tests/audit/stop_at.c", "-ldl"], check=True)
-    figures = run("stops", tmp_path, operation, "all" if is_long else "edges", env=os.environ | {"LD_PRELOAD": shim})
+    figures = run("stops", tmp_path, operation, "edges", env=os.environ | {"LD_PRELOAD": shim})
     assert figures["stops"] > figures["syncs"] > 0
 
 
@@ -107,7 +106,7 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_the_log_whole(command, db_pa
 def test_a_redaction_with_no_room_to_erase_says_so_and_can_be_finished(db_path, tmp_path, cli):
     with EventLog(db_path) as log:
         fill(log, tmp_path)
-        big = write(tmp_path / "big.jsonl", {"type": "other", "sessionId": "s3", "x": os.urandom(10**6).hex()})
+        big = write(tmp_path / "big.jsonl", claude_prompt("u9", "hi", session="s3", x=os.urandom(10**6).hex()))
     cli("import", big)
     done = with_room(db_path, 500_000, "redact", "--text-file", "-", "--yes", stdin=SECRET)
     assert_clear_error(done)

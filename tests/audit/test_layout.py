@@ -25,7 +25,7 @@ FORGERIES = {
     "a table in place of a view": "DROP VIEW messages; CREATE TABLE messages (text)",
     "two cursors": """
         CREATE TABLE p AS SELECT * FROM projections; INSERT INTO p SELECT * FROM p WHERE name = 'tokens';
-        DROP TABLE projections; ALTER TABLE p RENAME TO projections""",
+        PRAGMA legacy_alter_table = ON; DROP TABLE projections; ALTER TABLE p RENAME TO projections""",
     "a claim to the sources": """UPDATE projections SET objects = '[["table","sources"]]' WHERE name = 'tokens'""",
     "a stranger's claim to the events": """INSERT INTO projections VALUES ('x', 1, 0, '[["table","EVENTS"]]')""",
     "a list of tables that is no list": "UPDATE projections SET objects = 'oops' WHERE name = 'tokens'",
@@ -92,7 +92,7 @@ def test_files_that_were_really_imported_verify(log, monkeypatch):
 
 def test_an_outdated_projection_is_not_compared_and_no_report_believes_it(tmp_path):
     path = shutil.copy(FIRST / "log.sqlite", tmp_path / "old.db")
-    edit(path, "UPDATE session_facts SET title = 'forged'")
+    edit(path, "UPDATE sessions SET title = 'forged'")
     with EventLog(path, read_only=True) as old:
         assert backup(old, tmp_path / "copy.db").ok
         assert (

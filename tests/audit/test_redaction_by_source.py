@@ -24,6 +24,9 @@ CONTENT_KEYS = (
     "command",
     "summary",
     "description",
+    "task",
+    "prompt",
+    "title",
 )
 
 
@@ -52,7 +55,9 @@ def leaky(request, log, tmp_path):
 @pytest.mark.parametrize("by", ["text", "positions"])
 def test_a_redaction_holds_through_import_restore_and_export(leaky, log, cli, tmp_path, by):
     def figures(log):
-        sessions = rows(log, "SELECT session_id, agent, project FROM sessions ORDER BY 1")
+        # Cline's conversation names its project only in the text of a prompt.
+        project = "NULL" if by == "positions" and (leaky / "cline-task").exists() else "project"
+        sessions = rows(log, f"SELECT session_id, agent, {project} FROM sessions ORDER BY 1")
         return b.totals(log), sessions, rows(log, "SELECT model FROM responses ORDER BY 1")
 
     structure, before = projected(log, STRUCTURE), checkpoint(log)

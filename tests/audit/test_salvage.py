@@ -82,7 +82,7 @@ def salvaged(original, folder, raw):
         ("sqlite_autoindex_events_2", "leaf"),
         ("sqlite_autoindex_events_1", "internal"),
         ("projections", "leaf"),
-        ("sessions", "leaf"),
+        ("session_facts", "leaf"),
         ("search_data", "leaf"),
     ],
 )

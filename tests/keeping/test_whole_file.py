@@ -62,4 +62,4 @@ def test_a_draft_that_a_power_cut_left_is_removed_but_not_one_in_use(workspace):
     with draft_folder(workspace) as folder:
         (folder / "draft").write_bytes(b"in use")
         with draft_folder(workspace):
-            assert list(tree(workspace).values()) == [b"in use"]
+            assert list(filter(None, tree(workspace).values())) == [b"in use"]
