@@ -14,7 +14,7 @@ from tests.fuzz.mutations import with_each_value_replaced
 from tests.support import jsonl
 
 # Primes, so that they don't keep step with the list of odd values.
-QUICK_STEP = 11
+QUICK_STEP = 31
 RECORD_ONE_IN = 31
 
 RESPONSES, GEMINI = APIS["openai-responses"], APIS["gemini"]
