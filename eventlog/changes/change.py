@@ -18,6 +18,8 @@ class Doubt(StrEnum):
     COMMAND = "a command that ran in between may have changed it"
     PERSON = "a person or another session may have changed it in between"
     CONTRADICTED = "something that the log does not show changed it in between"
+    SHARED = "another session edited it in between"
+    OUTDATED = "it was edited later, but the log has too little to rebuild the result"
     EXPANDED = "the shell may have expanded parts of the here-document that wrote it"
     FAILED = "the command that wrote it failed"
     REDACTED = f"it has {MASK} where text may have been erased"

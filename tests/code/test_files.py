@@ -102,6 +102,11 @@ def test_a_version_after_an_erased_edit_is_not_exact(shop):
     assert "Could not rebuild (erased)" in shop.cli("files", "--session", "s1", "--patch").stderr
 
 
+def test_a_position_too_large_for_any_log_is_refused(shop):
+    shop.ask("Notes").write("notes.txt", TEXT).imported()
+    assert "no action at position" in shop.cli("files", "notes.txt", "--at", "9" * 20, code=1).stderr
+
+
 def test_two_files_of_one_name_are_kept_apart(shop):
     shop.ask("Write").write("a/notes.txt", "one\n").write("b/notes.txt", "two\n")
     [position] = shop.positions("b/notes.txt")
@@ -147,6 +152,29 @@ def codex_patches(shop, *patches):
             codex.line("response_item", type="custom_tool_call_output", output="Success.", **call),
         ]
     import_transcripts(shop.log, write(shop.log.path.parent / "rollout-thread.jsonl", *lines))
+
+
+@pytest.mark.parametrize("is_logged", [True, False])
+def test_undoing_a_session_keeps_what_others_changed_between_its_edits(shop, is_logged):
+    shop.put("notes.txt", TEXT)
+    shop.ask("First").edit("notes.txt", "line 20 ", "row 20 ", keeps_original=True)
+    if is_logged:
+        shop.ask("Other work", "s2").edit("notes.txt", "line 2 ", "theirs\nline 2 ")
+    else:
+        shop.put("notes.txt", shop.text("notes.txt").replace("line 2 ", "theirs\nline 2 "))
+    shop.ask("Second").edit("notes.txt", "line 28 ", "row 28 ", keeps_original=True).imported()
+    done = shop.cli("files", "--session", "s1", "--patch")
+    assert "changed it in between" in done.stderr or "another session edited it" in done.stderr
+    shop.git("apply", "--reverse", stdin=done.stdout.encode())
+    assert shop.text("notes.txt") == TEXT.replace("line 2 ", "theirs\nline 2 ")
+
+
+def test_no_patch_deletes_a_file_that_another_session_added_to(shop):
+    shop.ask("First").write("notes.txt", TEXT)
+    shop.ask("Other work", "s2").edit("notes.txt", "line 2 ", "theirs\nline 2 ")
+    shop.ask("Second").edit("notes.txt", "line 28 ", "row 28 ").imported()
+    done = shop.cli("files", "--session", "s1", "--patch")
+    assert (done.stdout, done.stderr) == ("", "Could not rebuild notes.txt: another session edited it in between.\n")
 
 
 def test_a_patch_needs_no_whole_text_where_the_agent_kept_numbered_diffs(shop):

@@ -1,13 +1,13 @@
 """The files that a session changed, each with one patch for all that it did to the file."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from sqlite3 import Connection
 
 from eventlog.changes.applying import Misfit, backwards, forwards
 from eventlog.changes.change import NO_FILE, OF_FORM, Change, Doubt, Text
-from eventlog.changes.lines import split
+from eventlog.changes.lines import Hunk, split
 from eventlog.model.payloads import MASK
 from eventlog.reports.code.meanwhile import count_writing, doubts_between
 from eventlog.reports.code.patches import composed, patch
@@ -15,6 +15,8 @@ from eventlog.reports.code.touches import Touch, touches
 from eventlog.reports.code.versions import IN_BETWEEN, history_of, texts_around
 from projections import Filters
 from projections.token_report import sum_known
+
+_Texts = dict[tuple[str, int, int, int], tuple[Text | None, ...]]  # Before and after each touch, by its order.
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +83,14 @@ def _patch_of(db: Connection, name: str, edits: list[Touch], now: str | None) ->
     if not (before and after):
         return None, frozenset()
     doubts = before.doubts | after.doubts
-    if _has_other_changes(edits, texts):
-        doubts |= {Doubt.CONTRADICTED}
+    between = frozenset[Doubt]().union(*(_changed_between(db, history, texts, *pair) for pair in pairwise(edits)))
+    if between & {Doubt.SHARED, Doubt.PERSON}:
+        # The two ends differ by someone else's work too, and undoing the session must not undo that.
+        if undone := _through(backwards, map(_unnumbered, reversed(changes)), after):
+            before = undone
+        elif Doubt.SHARED in between:
+            return None, frozenset({Doubt.SHARED})
+    doubts |= between - {Doubt.PERSON}
     old, new = (None if text.content is None else split(text.content) for text in (before, after))
     return _unless_erased(patch(name, old, new), doubts - {Doubt.REDACTED})
 
@@ -113,10 +121,21 @@ def _through(step: Callable[[Change, Text], Text | None], changes: Iterable[Chan
     return text
 
 
-def _has_other_changes(edits: Sequence[Touch], texts: dict[tuple[str, int, int, int], tuple[Text | None, ...]]) -> bool:
-    """Whether one of the edits found the file otherwise than the one before it had left it."""
-    pairs = ((texts[earlier.order][1], texts[later.order][0]) for earlier, later in pairwise(edits))
-    return any(left and found and _plain(left) != _plain(found) for left, found in pairs)
+def _unnumbered(change: Change) -> Change:
+    """The change, to be found by its text, since other edits may have moved its lines."""
+    if change.replacements and all(new for _, new, _ in change.replacements):
+        return replace(change, hunks=())
+    return replace(change, hunks=[Hunk(hunk.lines) for hunk in change.hunks])
+
+
+def _changed_between(db: Connection, history: list[Touch], texts: _Texts, earlier: Touch, later: Touch) -> set[Doubt]:
+    """Why an edit found the file otherwise than the session's edit before it had left it, if it did."""
+    left, found = texts[earlier.order][1], texts[later.order][0]
+    if left and found and _plain(left) == _plain(found):
+        return set()
+    if any(touch.kind == "edit" and earlier.order < touch.order < later.order for touch in history):
+        return {Doubt.SHARED}
+    return {Doubt.CONTRADICTED, *doubts_between(db, earlier, later) & {Doubt.PERSON}} if left and found else set()
 
 
 def _plain(text: Text) -> list[str]:

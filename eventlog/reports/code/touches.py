@@ -10,11 +10,13 @@ from typing import Any
 from eventlog.changes.change import Change, Doubt, Text
 from eventlog.changes.logged import changes_of, text_seen
 from eventlog.errors import BadInput
+from eventlog.model.jsontext import readable
 from projections import Filters
 from projections.edits import Call, file_name
 from projections.filters import path_ends_with
 
 _PATHS_NAMED_MAX = 10
+_POSITION_MAX = 2**63 - 1  # The most that SQLite holds.
 
 
 @dataclass
@@ -75,6 +77,7 @@ def touches(db: Connection, condition: str, parameters: dict[str, Any]) -> list[
 
 
 def touches_of(db: Connection, path: str, filters: Filters = Filters()) -> list[Touch]:  # noqa: B008
+    path = readable(path)
     condition = f"name = :name AND path = :path AND {filters.where('session_id')}"
     return touches(db, condition, filters.parameters | {"name": file_name(path), "path": path})
 
@@ -91,6 +94,7 @@ def edits_at(db: Connection, places: Iterable[tuple[str, int]], filters: Filters
 
 def paths_ending(db: Connection, ending: str) -> list[str]:
     """The paths in the log that are this one, or that end with it. Windows separators count as slashes."""
+    ending = readable(ending)  # A name on the disk need not be UTF-8.
     ends_so = path_ends_with("replace(path, '\\', '/')", ":ending")
     sql = f"SELECT path FROM (SELECT DISTINCT path FROM file_rows WHERE name = :name) WHERE {ends_so}"
     return [path for (path,) in db.execute(sql, {"name": file_name(ending), "ending": ending.replace("\\", "/")})]
@@ -101,7 +105,7 @@ def paths_meant(db: Connection, spellings: Sequence[str], position: int | None =
     for spelling in spellings:
         paths = paths_ending(db, spelling)
         if position is not None:
-            paths = [path for path in paths if _may_be_at(db, path, position)]
+            paths = [path for path in paths if position <= _POSITION_MAX and _may_be_at(db, path, position)]
         if paths:
             return paths
     if position is not None:
