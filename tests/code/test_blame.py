@@ -219,6 +219,30 @@ def test_a_branch_as_markdown_without_credentials_or_markup(shop):
     assert "nowhere" in shop.cli("blame", "--commits", "nowhere..HEAD", code=1).stderr
 
 
+@pytest.mark.parametrize("revisions", ["main..tax", "main...tax"])
+def test_a_branch_leaves_out_newer_work_on_main_and_needs_no_file_of_ignored_revisions(shop, revisions):
+    shop.put("cart.py", BY_HAND)
+    shop.commit()
+    shop.git("switch", "-c", "tax")
+    shop.ask("Tax").write("tax.py", TAX).commit()
+    shop.git("switch", "main")
+    shop.ask("Add up", "s2").write("sums.py", TOTAL).commit()
+    shop.git("config", "blame.ignoreRevsFile", ".git-blame-ignore-revs")
+    assert [(row["prompt"], row["lines"]) for row in shop.rows("blame", "--commits", revisions)] == [("Tax", 3)]
+
+
+def test_it_survives_a_formatters_quotes_and_semicolons(shop):
+    shop.ask("Tax").write("tax.js", "import { rates } from './rates'\nconst rate = rates.get('standard')\n")
+    shop.put("tax.js", 'import { rates } from "./rates";\nconst rate = rates.get("reduced");\n')
+    assert shop.prompts("tax.js") == ["Tax", None]
+
+
+def test_a_file_that_is_gone_is_blamed_with_the_doubts_about_its_last_version(shop):
+    shop.ask("Add up").write("cart.py", TOTAL).run("echo 'FEE = 1' >> cart.py").edit("cart.py", ", 2)", ", 3)")
+    (shop.folder / "cart.py").unlink()
+    assert "uncertain: it was edited later" in shop.imported().cli("blame", "cart.py").stderr
+
+
 def test_mcp_gives_runs_without_the_files_text_and_keeps_to_its_project(shop):
     shop.ask(f"Add up with {KEY}").say("A list will do.").write("cart.py", TOTAL).imported()
     shop.put("cart.py", TOTAL + BY_HAND)
@@ -241,6 +265,7 @@ def test_mcp_gives_runs_without_the_files_text_and_keeps_to_its_project(shop):
         (("cart.py:0",), 2, "the first line is 1"),
         (("cart.py:4",), 1, "has only 3 lines"),
         (("gone.py",), 1, "no agent in the log has read or changed gone.py"),
+        (("\udcff.py",), 1, "no agent in the log has read or changed"),
         ((".",), 1, "is not a file"),
         (("--commits", "--output=x"), 1, "not a range of commits"),
     ],

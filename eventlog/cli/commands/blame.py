@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from eventlog.changes.change import in_words
 from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import output_options, tz_option
-from eventlog.cli.output import print_data
+from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import Dollars, id_shortener, note
 from eventlog.display import local_time, plural, printable, printable_line
 from eventlog.log import EventLog
@@ -70,6 +71,8 @@ def command(file: str | None, commits: str | None, tz: tzinfo | None, output: st
         _print_runs(log, lines, tz)
     if not is_on_disk:
         note(f"There is no {name} here, so this is the log's last version of {source.path}.")
+    if source.doubts:
+        warn(f"This version is uncertain: {in_words(source.doubts)}.")
 
 
 def _with_lines(file: str) -> tuple[str, int | None, int | None]:

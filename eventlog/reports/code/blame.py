@@ -13,7 +13,7 @@ from itertools import groupby
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from eventlog.changes.change import Change
+from eventlog.changes.change import Change, Doubt
 from eventlog.changes.lines import split
 from eventlog.reports.code.matching import Claims, Matcher
 from eventlog.reports.code.prompts import Author, Authors
@@ -48,6 +48,7 @@ class Source:
     text: str
     name: str | None = None  # Its path from the top of its checkout.
     commits: Mapping[int, Commit] = field(default_factory=dict)  # By line number.
+    doubts: frozenset[Doubt] = frozenset()  # About its lines, if it was rebuilt from the log.
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,7 @@ def branch(db: Connection, folder: Path, revisions: str) -> Branch:
     """`revisions` is a range as git takes it, such as main..HEAD."""
     if revisions.startswith("-"):
         raise BadInput(f"{revisions} is not a range of commits, such as main..HEAD")
+    revisions = revisions.replace("...", "..")  # As a pull request means it: the commits of the right side alone.
     top = Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel").removesuffix(b"\n")))
     rows = git(top, "rev-list", "--topo-order", "--boundary", revisions, "--").decode().split()
     listed = [row for row in rows if not row.startswith("-")]

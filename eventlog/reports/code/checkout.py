@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
 
+from eventlog.changes.change import OF_FORM, Doubt
 from eventlog.errors import BadInput
 from eventlog.reports.code.blame import Commit, Source
 from eventlog.reports.code.touches import paths_meant, the_only
@@ -62,17 +63,20 @@ def source_on_disk(file: Path) -> Source:
 
 
 def source_of(db: Connection, typed: str, folder: Path) -> tuple[Source, bool]:
-    """The file to blame, and whether it is on the disk. If it is not, it is the last version that the log has."""
+    """The file to blame, and whether it is on the disk. If it is not, it is the last that the log can rebuild."""
     path = folder / typed
     if path.is_file():
         return source_on_disk(path), True
     if path.exists():
         raise BadInput(f"{typed} is not a file")
     logged = the_only(paths_meant(db, spellings(typed, folder)))
-    texts = (text for version in reversed(versions(db, logged)) for text in (version.after, version.before))
-    if (content := next((text.content for text in texts if text and text.content is not None), None)) is None:
-        raise BadInput(f"there is no file {typed}, and the log has no whole version of it")
-    return Source(logged, content), False
+    doubts = frozenset[Doubt]()
+    for version in reversed(versions(db, logged)):
+        doubts |= set() if version.after else {Doubt.OUTDATED}
+        for text in (version.after, version.before):
+            if text and text.content is not None:
+                return Source(logged, text.content, doubts=doubts | text.doubts - OF_FORM), False
+    raise BadInput(f"there is no file {typed}, and the log has no whole version of it")
 
 
 def as_text(content: bytes) -> str:
@@ -81,9 +85,13 @@ def as_text(content: bytes) -> str:
 
 def commits_of(top: Path, name: str, revision: str | None = None) -> dict[int, Commit]:
     """By line number. A line that is not committed has none, and neither has a file that git does not know."""
+    # git fails if its settings name a file of ignored revisions that this repository lacks.
+    options = ("--incremental", "-w", "--no-textconv", "--no-ignore-revs-file")
     try:
-        output = git(top, "blame", "--incremental", "-w", "--no-textconv", *filter(None, [revision]), "--", name)
+        output = git(top, "blame", *options, *filter(None, [revision]), "--", name)
     except GitFailed:
+        if revision:
+            raise
         return {}
     commits: dict[int, Commit] = {}
     facts: dict[str, dict[str, str]] = {}

@@ -10,6 +10,7 @@ from eventlog.changes.lines import Hunk, essence
 # A line that is in the text more often than this, such as `}`, is matched only together with its neighbours.
 _REPEATS_MAX = 20
 _PIECE_LENGTH_MIN = 8
+_UNSTYLED = str.maketrans("'", '"', ",;")
 
 # For each line of the text that an edit wrote, by its index: how many characters around it agree with the edit.
 Claims = dict[int, int]
@@ -74,7 +75,7 @@ class Matcher:
                 yield start, start + shift, end - start
 
     def _rewrapped(self, lines: list[tuple[str, bool]], found: set[int], *, is_fragment: bool) -> Claims:
-        """For lines that a formatter has split or joined: the same characters, between the same two line breaks."""
+        """For lines that a formatter has changed: the same characters, between the same two line breaks."""
         theirs, ours = _Flow([line for line, _ in lines]), self._flow
         claims: Claims = {}
         for number, (_, is_added) in enumerate(lines):
@@ -94,10 +95,10 @@ class Matcher:
 
 
 class _Flow:
-    """Lines end to end, without commas, since formatters add and remove those at the ends of lines."""
+    """Lines end to end, without the punctuation that formatters add, remove or exchange."""
 
     def __init__(self, lines: Sequence[str]) -> None:
-        self.lines = [line.replace(",", "") for line in lines]
+        self.lines = [line.translate(_UNSTYLED) for line in lines]
         self.text = "".join(self.lines)
         self.offsets = [0, *accumulate(map(len, self.lines))]
 
