@@ -15,6 +15,6 @@ def test_the_server_is_registered_and_removed(machine_with, agent):
         machine.run("eventlog", "setup", "--yes", "--db", machine.db)
     listed = machine.run(*listing)
     assert f"-P -m eventlog mcp --project . --db {machine.db}" in listed
-    assert agent == "codex" or "Connected" in listed  # Codex starts no server in order to list it.
+    assert agent in ("claude", "codex") or "Connected" in listed  # Those two start no server here in order to list it.
     machine.run("eventlog", "setup", "--undo", "--yes")
     assert "eventlog" not in machine.run(*listing)
