@@ -244,3 +244,17 @@ def test_here_documents_that_are_appended_expanded_or_followed_by_a_failure(shop
     assert "expanded" in printed(shop, "b.txt", "--at", *shop.positions("b.txt"))[1]
     assert shop.prompts("c.txt") == ["Write"]
     assert [row["path"][-5:] for row in shop.rows("files", "--session", "s1")] == ["a.txt", "b.txt", "c.txt"]
+
+
+def test_the_versions_from_before_a_rename_are_found_under_the_new_name(shop):
+    shop.ask("Write").write("notes.txt", TEXT).commit()
+    shop.git("mv", "notes.txt", "diary.txt")
+    shop.commit()
+    shop.edit("diary.txt", "line 7 ", "")
+    _, first = shop.positions("diary.txt")
+    assert printed(shop, "diary.txt", "--at", first)[0] == TEXT
+
+
+def test_a_file_that_is_not_found_may_have_been_pruned(shop):
+    prune(shop.ask("Write").write("notes.txt", TEXT).imported().log, session="s1")
+    assert "pruned" in shop.cli("files", "notes.txt", code=1).stderr

@@ -1,22 +1,25 @@
 import sys
 from datetime import tzinfo
 from pathlib import Path
+from sqlite3 import Connection
 
 import click
 
 from eventlog.changes.change import OF_FORM, Doubt, Text, in_words
 from eventlog.changes.lines import split
 from eventlog.cli.opening import db_option, open_for_reading
-from eventlog.cli.options import output_options, tz_option
+from eventlog.cli.options import mention_pruned, output_options, tz_option
 from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import Number, PathText, id_shortener, note, print_table
 from eventlog.display import local_time, plural, printable, printable_line
+from eventlog.errors import BadInput
 from eventlog.log import EventLog
-from eventlog.reports.code.checkout import spellings, text_on_disk
+from eventlog.reports.code.checkout import earlier_spellings, spellings, text_on_disk
 from eventlog.reports.code.session_changes import ChangedFile, SessionChanges, session_changes
 from eventlog.reports.code.touches import paths_meant, the_only
 from eventlog.reports.code.versions import Version, text_at, versions
 from eventlog.reports.filters import resolve_session
+from projections import Filters
 
 _VERSION_FIELDS = ("position", "session_id", "occurred_at", "kind", "tool", "lines_added", "lines_removed")
 _FILE_FIELDS = ("path", "edits", "lines_added", "lines_removed", "first_position", "last_position")
@@ -64,12 +67,28 @@ def command(
             changes = session_changes(db, resolve_session(log, session), text_on_disk)
             _print_patch(changes) if patch else _print_files(changes, output)
             return
-        paths = paths_meant(db, spellings(path or "", Path.cwd()), position)
+        if not position:  # A pruned action names no file, so any of them may have been about this one.
+            mention_pruned(log, Filters())
+        paths = _paths_under_every_name(db, path or "", position)
         if position:
             logged = the_only(paths)
             _print_text(logged, text_at(db, logged, position, is_before=bool(before), now=text_on_disk(logged)))
         else:
             _print_versions(log, {logged: versions(db, logged, text_on_disk(logged)) for logged in paths}, tz, output)
+
+
+def _paths_under_every_name(db: Connection, typed: str, position: int | None) -> list[str]:
+    paths, errors = [], []
+    for name in (spellings(typed, Path.cwd()), *earlier_spellings(typed, Path.cwd())):
+        try:
+            paths += paths_meant(db, name, position)
+        except BadInput as error:
+            errors.append(error)
+        if paths and position:
+            break
+    if not paths:
+        raise errors[0]
+    return list(dict.fromkeys(paths))
 
 
 def _write(text: str) -> None:

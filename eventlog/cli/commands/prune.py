@@ -87,16 +87,22 @@ def command(
                 return
             if not agrees("This can't be undone. Prune? [y/N] "):
                 raise click.ClickException("nothing was pruned; answer y, or give --yes")
-    size = log.path.stat().st_size
+    size = _size(log)
     report = run()
     _show(log, report, is_done=True, exclude=exclude)
     if report.events and report.ok:
-        say(f"The log went from {size / 1e6:,.1f} MB to {log.path.stat().st_size / 1e6:,.1f} MB.")
+        say(f"The log went from {size} to {_size(log)}.")
         warn("Original transcripts, backups and exports still have the content.")
     if exclude:
         say(f"{project} is excluded. To store it again, run this with --lift in place of --exclude.")
     if not report.ok:
         raise click.exceptions.Exit(1)
+
+
+def _size(log: EventLog) -> str:
+    """The file's own size would leave out what is still in its write-ahead log."""
+    [(size,)] = log.store.fetch("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    return f"{size / 1e6:,.1f} MB"
 
 
 def _show(log: EventLog, report: PruneReport, *, is_done: bool, exclude: bool) -> None:

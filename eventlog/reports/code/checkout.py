@@ -3,6 +3,8 @@
 import os
 import re
 import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
@@ -44,6 +46,15 @@ def spellings(typed: str, folder: Path) -> list[str]:
     top = top_of(path.parent)
     in_checkout = [str(path.relative_to(top.parent)), str(path.relative_to(top))] if top else []
     return [str(path), os.path.realpath(path), *in_checkout, os.path.normpath(typed)]
+
+
+def earlier_spellings(typed: str, folder: Path) -> Iterator[list[str]]:
+    """The `spellings` of each name that git says a file had before it was renamed, the latest first."""
+    path = Path(os.path.normpath(folder / typed))
+    with suppress(GitFailed):
+        if top := top_of(path.parent):
+            names = git(top, "log", "--follow", "--diff-filter=R", "--name-status", "--format=", "-z", "--", str(path))
+            yield from (spellings(os.fsdecode(name), top) for name in names.split(b"\0")[1::3])
 
 
 def text_on_disk(path: str) -> str | None:
