@@ -1,6 +1,11 @@
 """Runs eventlog and its peers in turn on the same work, and prints medians and ratios.
 
 docs/performance.md says how to install the peers. One that is missing is left out.
+
+An append's commit writes and syncs the pages of the event, of the two indexes that make versions and retries safe, and
+of the projections that keep plain SQL up to date. In a first import, two workers parse while one process writes. The
+faster JSON libraries refuse text that is cut in the middle of an emoji, which real transcripts hold, so eventlog uses
+Python's own.
 """
 
 import argparse
