@@ -1,4 +1,28 @@
-"""Trajectories in Harbor's Agent Trajectory Interchange Format. docs/formats/atif.md gives the rules."""
+"""Trajectories in Harbor's Agent Trajectory Interchange Format. docs/formats/atif.md says what users see.
+
+Several trajectories may share a `session_id`, so a session is named by the first of these that applies:
+
+If the trajectory
+- is embedded in another: `<trajectory_id>@<parent session>`.
+- has a `trajectory_id`: that id.
+- is `trajectory.json`, and its `session_id` has no digit, like `unknown`: `<session_id>@<a hash of its steps up to the
+  model's first>`, since Harbor gives such an id to every trial of some agents.
+- has a `session_id`, and is `trajectory.json` or standard input: that id.
+- has a `session_id`: `<session_id>@<file name, without .json>`; a name of over 24 characters is replaced by 8 digits of
+  its hash.
+- has a step with a time: as above, with the first such time for the id.
+- has none of these: the file name, without `.json`.
+
+Two runs that still get one name share a session. To keep them apart, give each a `trajectory_id`, or import each from
+standard input with `--session`.
+
+In the log, input is `prompt_tokens` minus `cached_tokens` and the cache write. Harbor keeps each agent's own key for
+that write in `metrics.extra`. `cache_creation_input_tokens` (with its one-hour part in `cache_creation`) and
+`cache_write_input_tokens` are inside `prompt_tokens`, and `cache_write_tokens` is not.
+
+A result with no `source_call_id` answers the step's call, if there is just one of each. Otherwise it is an injected
+user message. A step whose `extra.context_management.boundary` is `replace` is a compaction.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,19 @@
-"""What an agent's module provides: its transcript formats, and the folders in which it writes them."""
+"""What an agent's module provides: its transcript formats, and the folders in which it writes them.
+
+`status` lists each record that gave no draft by its `type` field. If the records name their kind in another field,
+yield `other_record(kind)`. List the kinds that don't matter in `harmless`.
+
+Most formats put these in their drafts:
+
+- The working folder: `SessionDetails(agent=self.name, project=folder)`
+- A model call: `ConversationMessage("assistant", blocks, usage, model=model, response_id=id)`
+- Its cached tokens, as the usage: `TokenUsage(total_input - cached, output, cache_read_input_tokens=cached)`
+- A tool call, among the assistant's blocks: `ToolUseBlock(call_id, tool_name, json.dumps(arguments))`
+- Its result: `ConversationMessage("tool", [ToolResultBlock(call_id, "", output, is_error)])`
+
+A result is paired with its call by `call_id`, so its tool name may be empty. Only `is_error` marks a failure: an
+`exit_code` alone does not. Pass `None` if the agent doesn't record the outcome.
+"""
 
 import json
 import os

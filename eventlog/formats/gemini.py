@@ -1,4 +1,32 @@
-"""Gemini CLI chats, as one JSON document or as lines. docs/formats/gemini.md gives the rules."""
+"""Gemini CLI chats, as one JSON document or as lines. docs/formats/gemini.md says what users see.
+
+A chat is a session, named by its `sessionId`, whether it is a `.json` document or `.jsonl` lines. Resuming a document
+copies it to lines, and the two are then one session. A subagent in `chats/<parent id>/` is filed under that parent.
+
+The project is the first of the chat's `directories`, the path in `.project_root` beside `chats`, or the folder named in
+the context that the CLI writes at the start.
+
+A call with the status `success` is `ok`, unless it is a command that ended with an exit code other than 0 or with a
+signal. The statuses `error` and `cancelled` are `error`. A call that you or a policy refused is `denied`.
+
+One of Gemini's messages becomes several in the log: its thoughts and text, each call, and each result. So a message
+that is written again with more in it adds only what is new, and its tokens count once.
+
+What each thing in the chat becomes:
+- A known `id`, with other text: the old text is retracted, and the new one stands where it stood.
+- A known call, with other arguments or output: the first stays. A new `status` changes the call's outcome.
+- A known `id`, with other `tokens`: the latest count is used. Between two saves of a `.json` document, the larger one
+  is.
+- `$patch`: its `updates` change messages, its `removeIds` retract them, and its `orderIds` move them.
+- `$rewindTo`: a retraction of that message and all after it; of everything, if the id is unknown.
+- `$set` with `messages`: a retraction of the messages that the list lacks. The others stand in its order.
+- A summary, and copies of the last messages: a compaction. The copies are `inherited`, so they are not counted again.
+- `summary`: the title, except for a subagent.
+- `<session_context>`, `<hook_context>`: an injected user message, which is no title and begins no turn.
+- `info`, `warning`, `error` and unknown types: an injected system message.
+
+Retracted messages keep their tokens.
+"""
 
 import hashlib
 import re

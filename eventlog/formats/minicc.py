@@ -1,4 +1,8 @@
-"""MiniCC's sessions, whose messages link to their parents. docs/formats.md gives the rules."""
+"""MiniCC's sessions, whose messages link to their parents. docs/formats.md says what users see.
+
+`mini_claude_code` saves a turn's tool results after its answers. A session's `messages` puts each result back after its
+call, and the calls' durations are unknown.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,18 @@
-"""pi sessions. docs/formats/pi.md gives the rules."""
+"""pi sessions. docs/formats/pi.md says what users see.
+
+What each thing in pi becomes:
+- A command with an exit code other than 0: `error`, with the exit code.
+- A command that the person ran with `!`: an action by the person, with its exit code.
+- Going back with `/tree`: the branch that you left is retracted, and its tokens still count. The branch that you chose
+  stands again.
+- `/fork` and `--fork`: a session with `forked_from`. Its copied calls count only if the log lacks the original.
+- A compaction: the summary, followed by the messages that pi kept.
+- A message that an extension adds: an injected message, which begins no turn.
+- A message that is removed from the context: retracted. One whose text is replaced keeps its old text, and `eventlog
+  status` mentions that.
+
+A file under a folder that is named after a session is that session's subagent.
+"""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,18 @@
-"""Qwen Code chats. docs/formats/qwen-code.md gives the rules."""
+"""Qwen Code chats. docs/formats/qwen-code.md says what users see.
+
+Qwen Code writes most calls down twice: on the answer, and on a telemetry line. Each counts once. The calls that compact
+a chat, and those of background agents such as the one that keeps its memory, have only a telemetry line and count too.
+
+What each thing in Qwen Code becomes:
+- A command with an exit code other than 0: `error`, with the exit code.
+- A call that the person or a permission rule refused: `denied`.
+- A command that the person ran with `!`: nothing, since it is not in the chat's file.
+- A subagent: the session `agent-ID@PARENT`, titled by its task. Only a subagent records its permission mode.
+- `--fork-session`: a session with `forked_from`. Its copied calls count only if the log lacks the original.
+- A rewind: the later messages are retracted, and their tokens still count.
+- `/compress`: a compaction, followed by the history that replaces the old one.
+- A notification or a scheduled prompt: an injected message, which begins no turn.
+"""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,17 @@
-"""The files that Claude Code keeps beside a transcript."""
+"""The files that Claude Code keeps beside a transcript.
+
+What each file under `projects/<project>/` becomes:
+- `<session>.jsonl`: the session. If the name is no UUID, the last `sessionId` in the file names it, so a file that
+  gains another id becomes another session.
+- `agent-<id>.jsonl`, also under `<session>/subagents/`: the subagent `agent-<id>@<session>`, titled by its
+  `.meta.json`.
+- `<session>/subagents/model-calls/*`: the session's own calls that are no part of the conversation, such as the one
+  that compacts it.
+- `<session>/tool-results/*`: large tool outputs. The message keeps the preview that the model saw.
+- Any other `<session>/subagents/*/*`: nothing yet. It is kept, and `eventlog status` mentions it.
+
+A compaction's call is in a file of its own. It counts in the turn that was under way at its time.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""How a Claude Code tool call ended, beyond the error flag in its result."""
+"""How a Claude Code tool call ended, beyond the error flag in its result.
+
+Newer versions mark a refusal on the line. For older ones it is read from the result's text, as a failed command's exit
+code is.
+"""
 
 import re
 

@@ -1,4 +1,28 @@
-"""Claude Code transcripts. docs/formats/claude-code.md gives the rules."""
+"""Claude Code transcripts. docs/formats/claude-code.md says what users see.
+
+The project is the first `cwd`.
+
+- Claude Code writes a response as one line for each block. Each line is a message, and the response counts once, with
+  its largest output.
+- A resumed or forked session can begin with copies of earlier responses. They replay in both sessions, and count in
+  one. A session made with `--fork-session` names its parent in `forked_from`.
+- Behind a gateway a response may have no `requestId`. It is then identified by its `message.id` and its first line, and
+  a new response starts when the input counters change or a prompt comes between.
+- The advisor and compaction steps in `usage.iterations` are calls of their own. Fast mode is the tier `fast`.
+- Lines of a subagent inside `agent_progress` give only usage. It counts in the parent until the subagent's own file is
+  imported.
+- A `cost-state` line has the agent's own totals. They are never added to eventlog's. `eventlog status` compares the
+  two, and they price a model that has no known price.
+
+What each thing in the transcript becomes:
+- A second typed prompt on the same parent line: a rewind, which retracts the abandoned branch.
+- `compact_boundary`: a compaction. Its preserved messages stand again after the summary.
+- An `attachment` with its `rendered` text: an injected user message.
+- `api-request` and `api-request-shape`, or else `prompt_snapshot`: the system prompt, tools and settings of later
+  requests.
+- A line with `isApiErrorMessage`, or an `api_error`: an error event.
+- Any other `<synthetic>` notice: an injected message, which is no model call.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence

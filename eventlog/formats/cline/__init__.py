@@ -1,4 +1,13 @@
-"""Cline, and Roo Code, which began as a copy of it. docs/formats/cline.md gives the rules."""
+"""Cline, and Roo Code, which began as a copy of it. docs/formats/cline.md says what users see.
+
+What each thing in the agent becomes:
+- One call that runs several commands: a call for each, with its own exit code.
+- A call that is written as tags in the answer's text: a tool call, beside that text.
+- A command whose result gives no exit code: `unknown`.
+- A call that the person refused: `denied`. What you typed with the refusal is a prompt.
+- A subagent, or a subtask in Roo Code: a session of its own, under its parent.
+- The usage of a task: taken from `ui_messages.json`. Where that names no model, reports show the cost that it recorded.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,4 +1,9 @@
-"""How Codex's tool calls ended, and what its scripts did. An output has no error flag, so this is pieced together."""
+"""How Codex's tool calls ended, and what its scripts did. An output has no error flag, so this is pieced together.
+
+A call's outcome comes from the event that reports its end, whether that is before or after the output. Otherwise it
+comes from the start of the output, which may have an exit code or words such as "apply_patch verification failed". With
+neither, the status is `unknown`.
+"""
 
 import re
 from collections.abc import Iterator

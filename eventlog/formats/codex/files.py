@@ -1,4 +1,7 @@
-"""The files that belong with a Codex rollout."""
+"""The files that belong with a Codex rollout.
+
+`X.jsonl.zst` is the same source as `X.jsonl`, and where a folder has both, the plain one is read.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,13 @@
-"""Where the history that a Codex fork copied from its parent ends, told without looking ahead."""
+"""Where the history that a Codex fork copied from its parent ends, told without looking ahead.
+
+The copy is replayed with the session, but is marked `inherited`. It ends at:
+
+1. `subagent_history_start_ordinal`, where the file has ordinals;
+2. else the first turn whose id is newer than the thread's (both are version 7 UUIDs, which begin with the time);
+3. else the first pause of over half a second between lines. This is a guess, and the import says so. The fork's own
+  first prompt may then be marked `inherited`. A copied call that the guess misses still counts once if the parent is in
+  the log.
+"""
 
 import re
 from datetime import datetime, timedelta

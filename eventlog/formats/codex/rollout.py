@@ -1,4 +1,18 @@
-"""Codex CLI rollouts. docs/formats/codex.md gives the rules."""
+"""Codex CLI rollouts. docs/formats/codex.md says what users see.
+
+What each thing in the rollout becomes:
+- The first `session_meta`: the project, the git branch, the tag `agent_version`, a subagent's parent and a fork's.
+- `turn_context`: the model, and the permission mode, as in `on-request/workspace-write`.
+- `response_item`: a message. Those that Codex wrote itself are injected.
+- `token_count`, `token_usage_record`: the usage of one model call, in the service tier of the last
+  `thread_settings_applied`.
+- `compacted`: a compaction, after which the model sees the `replacement_history`.
+- `thread_name_updated`, or a line of `session_index.jsonl`: the title. A subagent's title is its task, or the task's
+  name if that is encrypted.
+- `thread_rolled_back`: a retraction of the last turns. Their tokens still count.
+- `error`, or the error in `task_complete`: an error event.
+- Repeats for the screen, and reasoning with no readable text: only a source record.
+"""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,15 @@
-"""Codex's token counts, which repeat themselves, read as one report for each model call."""
+"""Codex's token counts, which repeat themselves, read as one report for each model call.
+
+Codex counts cached tokens inside `input_tokens`, so eventlog's input is that figure minus `cached_input_tokens` and
+`cache_write_input_tokens`.
+
+Codex also repeats its running total, so a count is taken only when the total has changed: the totals 1,100, 1,100,
+1,100 and 3,300 are two calls, of 3,300 tokens in all. The call's usage is `last_token_usage`, or else the rise in the
+total. A `token_usage_record` replaces the count that follows it. A completed turn with no count is one response of
+unknown usage. A review is the exception: a subagent does its work, and the thread only repeats the answer.
+
+In a rollout with no usage, each run of the model's items is one response of unknown usage.
+"""
 
 from typing import NamedTuple, Self
 

@@ -1,4 +1,16 @@
-"""The events of a Copilot CLI session. docs/formats/copilot-cli.md gives the rules."""
+"""The events of a Copilot CLI session. docs/formats/copilot-cli.md says what users see.
+
+What each thing in Copilot CLI becomes:
+- A command with an exit code other than 0: `error`, with the exit code.
+- A call that the person or a permission rule refused: `denied`.
+- A command that the person ran with `!`: an action by the person, with its exit code.
+- The permission mode: known from when it changes or a permission is asked for. Options such as `--allow-all-tools` are
+  not recorded.
+- A subagent: the session `agent-ID@PARENT`.
+- A fork: a session with `forked_from`. Its copied calls count only if the log lacks the original.
+- A rewind: a new generation of the file. The later messages are retracted.
+- `/compact`: a compaction, with its summary.
+"""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,19 @@
-"""An OpenCode session, from its export or its database. docs/formats/opencode.md gives the rules."""
+"""An OpenCode session, from its export or its database. docs/formats/opencode.md says what users see.
+
+What each thing in OpenCode becomes:
+- A command with an exit code other than 0, or one that was stopped: `error`, with the exit code if there is one.
+- A call that the person or a permission rule refused: `denied`.
+- A command that the person ran with `!`: an action by the person. Only OpenCode 2 records its exit code.
+- The agent of a prompt, such as `build` or `plan`: the turn's permission mode. OpenCode records no git branch.
+- A subagent: a session of its own, under its parent.
+- A fork: a session whose copied calls count only if the log lacks the original. Only OpenCode 2 records which session
+  it came from.
+- A compaction: the summary, followed by the messages that OpenCode kept.
+- A message that is still being written: its finished parts and running calls now, and the rest when it is complete.
+- A message that changes: only what is new is added. Text that was replaced is retracted.
+- A deleted message: retracted. It stays in the log, and its tokens still count.
+- A deleted session: it stays in the log as it was.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
