@@ -1,4 +1,8 @@
-"""Clearing the copies that masked content leaves behind: in projections, free pages and the WAL."""
+"""Clearing the copies that masked content leaves behind: in projections, free pages and the WAL.
+
+Usually only the rows of the affected sessions change. All the tables are rebuilt after a text is redacted, or if a
+masked title has a `message_id`.
+"""
 
 from collections.abc import Iterator, Sequence
 from sqlite3 import Connection

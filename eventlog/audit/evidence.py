@@ -1,4 +1,8 @@
-"""One session with the proofs that tie it to a checkpoint, in a file that is checked with no log at hand."""
+"""One session with the proofs that tie it to a checkpoint, in a file that is checked with no log at hand.
+
+Proving checks the session's own events and the newest ones, and takes the rest of the tree from hashes that the log
+keeps. Given an earlier checkpoint, those hashes must match it.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence

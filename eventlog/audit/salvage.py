@@ -1,4 +1,8 @@
-"""Making a new log from every event of a damaged one that can be read and still matches its hash."""
+"""Making a new log from every event of a damaged one that can be read and still matches its hash.
+
+Events after the first loss move up to close the gap, which is why larger checkpoints no longer match. If a redaction
+event is lost, the events that it masked are lost too, because nothing is left to check them against.
+"""
 
 import mmap
 import os

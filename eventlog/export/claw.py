@@ -1,4 +1,14 @@
-"""A session as claw-code's JSON document, which has fewer kinds of block and one usage for each model call."""
+"""A session as claw-code's JSON document, which has fewer kinds of block and one usage for each model call.
+
+What each thing in the log becomes:
+- The lines of one response: one message, with its final usage once.
+- Usage that came apart from a message: added to its response, or else to the one before it.
+- Usage marked `inherited`, or a subagent's: left out.
+- A tool result: a `tool` message of its own, after its call. An unknown outcome is `"is_error": false`; a spilled
+  output is its preview.
+- An image or an opaque block: a text block such as `[image]`.
+- Times, models, ids: left out.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

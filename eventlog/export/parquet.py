@@ -1,4 +1,7 @@
-"""A log as Parquet tables, in TABLE/log_id=ID/day=DAY/, so that many logs can share one folder."""
+"""A log as Parquet tables, in TABLE/log_id=ID/day=DAY/, so that many logs can share one folder.
+
+The whole log is read, in bounded memory. New events, a redaction or new prices can each change a partition's rows.
+"""
 
 import hashlib
 import json

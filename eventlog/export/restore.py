@@ -1,4 +1,15 @@
-"""Writing imported files back as they were."""
+"""Writing imported files back as they were.
+
+- A file that has no such generation as was asked for comes back as it was last seen.
+- A file that was emptied or cut short, with nothing added after, comes back with the lines that it lost.
+- A half-written last line is not restored, and a file of which a salvage lost lines is reported.
+- Content that was imported under two names comes back once, under the first.
+- Two different files with one name and no session id both come back. If their paths would be the same, the later one is
+  put under the name of its folder, as in `run2/chat.jsonl`.
+- Where two sessions have one path, the later session's file is written and the other is reported.
+- A file that is already there is left alone, and is reported if it differs, even by being longer.
+- A path that is absolute, contains `..` or passes a link that leads out of the folder is reported, and not written.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""Which of this log's sessions, files and events are the same as those of another log. Nothing here writes."""
+"""Which of this log's sessions, files and events are the same as those of another log. Nothing here writes.
+
+Two sessions with the same name are taken as one if they share a message or the start of a file, or if an agent
+generated the name, as with a UUID.
+"""
 
 import re
 from collections import defaultdict

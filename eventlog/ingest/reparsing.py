@@ -1,4 +1,10 @@
-"""Reading the log's own source records again with today's parsers, and appending the corrections."""
+"""Reading the log's own source records again with today's parsers, and appending the corrections.
+
+Events can only be added at the end. To keep a conversation in order, everything after its first new or changed event is
+withdrawn and appended again. The source bytes are never copied. Redacted records are not read again, because their
+masks hide text that a parser needs. A file that today's import would refuse has its events withdrawn, and can still be
+restored. If a reparse is interrupted, reports stay as they were until the next command finishes updating them.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -1,4 +1,25 @@
-"""Arranging logged messages into those of a request that an API accepts, with each call followed by its result."""
+"""Arranging logged messages into those of a request that an API accepts, with each call followed by its result.
+
+The request has the messages since the last compaction, without those that were taken back. The lines of one response
+are joined, and results come right after their calls. For Anthropic and Gemini, neighbouring messages of one side are
+joined, and system messages move to the system prompt. A Gemini call that has no thought signature gets the placeholder
+that the API accepts for one. `repairs` counts every other difference, in words meant for people:
+
+What each thing in the session becomes:
+- A call with no result: an error result is supplied.
+- A pruned message: left out. It is an error if no other message remains.
+- A result with no call, also after `limit` trimmed the call: left out.
+- A result after a later message: moved up to its call.
+- A call id that is reused, too long or has odd characters: renamed, with its result.
+- Half a character (a lone surrogate): U+FFFD.
+- Empty text, a notice from the agent itself, a block that the API doesn't take: left out.
+- Thinking that is unsigned, that no answer followed, or that another API wrote: left out.
+- For Anthropic and Gemini, a first message from the assistant: a short user message goes before it.
+- For Anthropic and Gemini, a tool input that is no JSON object: wrapped as `{"input": …}`.
+- For Anthropic, white space at the end of a final answer: removed.
+- For Anthropic, a server tool's result with no call: left out.
+- For Chat Completions and Gemini, an image in a result: moved to a user message after the results.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,8 @@
-"""The code in docs/fleet.md, over three overlapping logs, against SQLite over one log that holds everything."""
+"""The code in docs/fleet.md, over three overlapping logs, against SQLite over one log that holds everything.
+
+DuckDB runs with the suite. For Spark, in local mode, set SPARK_PYTHON to a Python that has pyspark and can find Java 17
+or later.
+"""
 
 import json
 import os
