@@ -4,11 +4,8 @@ The fold keeps the prices of the models that the log names, and a view applies t
 response that a later line raises, moves or removes is never priced twice, and only a new model or a new
 price list needs genai-prices.
 
-A cache write that is kept for an hour, or at OpenAI for twelve, has its own rate. A call from before a tier's first
-listed rate takes that rate. A name that ends in `-fast` takes the gateway's rate for it, or else the model's fast tier,
-and one in `:free` costs nothing. A compaction or an advisor's answer that was billed within a response is a model call
-of its own. Claude Code reports one cost for each model in a session, which is shared among that model's calls by their
-tokens.
+A cache write that is kept for an hour, or at OpenAI for twelve, has its own rate. A compaction or an advisor's answer
+that was billed within a response is a model call of its own.
 """
 
 import json

@@ -1,7 +1,4 @@
-"""The usage of servers that speak an API in their own way. A response's own total tells which reading is right.
-
-If a server's counters don't add up to its own total, the readings of other providers in genai-prices are tried.
-"""
+"""The usage of servers that speak an API in their own way. A response's own total tells which reading is right."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress

@@ -1,8 +1,4 @@
-"""Answering requests from a recording, step by step.
-
-Equal requests that were in flight together get their answers in the order that they are sent, and a later request may
-quote those answers in any order.
-"""
+"""Answering requests from a recording, step by step."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence

@@ -3,7 +3,7 @@
 Each question takes `after`, a position. With it, only what the later events showed for the first time is returned.
 
 Kinds of record that are known to say nothing about the conversation are not listed. Costs that are within 1% count as
-the same. A fork's total is not compared, because the agent includes the parent's total in it.
+the same.
 """
 
 from sqlite3 import Connection
