@@ -68,3 +68,10 @@ def test_a_restored_chat_is_the_same_session(log, cli, save, tmp_path):
         for target in (log, other):
             import_transcripts(target, tmp_path / "back")
             assert (actions(target), spent(target)) == (OUTCOMES, {"s1": (2, 10, 1, 0, 0)})
+
+
+def test_a_transcript_is_kept_where_the_editor_has_no_messages_for_it(log, home, cli, save):
+    write(home / ".cursor/projects/app/agent-transcripts/s1/s1.jsonl", *CURSOR)
+    save()
+    cli("import")
+    assert rows(log, "SELECT target FROM actions") == [("ls",)]

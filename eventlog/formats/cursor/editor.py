@@ -126,8 +126,9 @@ class CursorChat(_Chat):
 
 
 def has_chat(database: Path, chat_id: str) -> bool:
+    """A row that lists no messages is not imported, so it can't stand for a transcript."""
     with suppress(BadInput), reading(database, "Cursor") as db:
-        return _value(db, f"{_CHATS}{chat_id}") is not None
+        return bool(_bubble_ids(_value(db, f"{_CHATS}{chat_id}")))
     return False
 
 
