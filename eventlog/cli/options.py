@@ -84,10 +84,14 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def resolved(log: "EventLog", filters: Filters, tool: str | None = None) -> Filters:
     """The filters with their session's whole id. A name that matches nothing is pointed out."""
+    from eventlog.reports.pruned import branch_notes
+
+    if filters.session is not None:
+        filters = filters._replace(session=resolve_session(log, filters.session))
     with log.store.connection() as db:
-        for doubt in doubts(db, filters, tool).values():
+        for doubt in (*doubts(db, filters, tool).values(), *branch_notes(db, filters)):
             warn(doubt)
-    return filters if filters.session is None else filters._replace(session=resolve_session(log, filters.session))
+    return filters
 
 
 def mention_pruned(log: "EventLog", filters: Filters) -> None:

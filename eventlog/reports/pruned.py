@@ -5,7 +5,7 @@ from sqlite3 import Connection
 from eventlog.display import plural
 from projections import Filters
 from projections.copies import IS_SHOWN
-from projections.filters import PRUNED, is_pruned
+from projections.filters import PRUNED, is_pruned, or_pruned
 from projections.tool_calls import ToolCall
 
 
@@ -20,6 +20,19 @@ def pruned_notes(db: Connection, filters: Filters) -> list[str]:
     messages, sessions = db.execute(sql, scope.parameters).fetchone()
     were = f"{plural(messages, 'message')} in {plural(sessions, 'session')} {'was' if messages == 1 else 'were'}"
     return [f"{were} pruned, and could not be searched or shown."] if messages else []
+
+
+def branch_notes(db: Connection, filters: Filters) -> list[str]:
+    """A sentence on the sessions that a branch filter misses, because pruning took the names of their branches."""
+    if filters.branch is None:
+        return []
+    sql = f"""
+        SELECT count(DISTINCT session_id) FROM session_settings AS own
+        WHERE name = 'branch' AND {or_pruned("value", "own.session_id")} = '{PRUNED}'
+        AND {filters._replace(branch=None).where("session_id")}
+    """
+    (sessions,) = db.execute(sql, filters.parameters).fetchone()
+    return [f"This leaves out {plural(sessions, 'pruned session')}, whose branch is unknown."] if sessions else []
 
 
 def was_pruned(db: Connection, position: int | None) -> bool:

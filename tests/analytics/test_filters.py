@@ -136,6 +136,12 @@ def test_what_was_pruned_says_so(pruned, cli, report):
     assert ("(pruned)" in said, "REDACTED" in said) == (True, False)
 
 
+@pytest.mark.parametrize("report", ["sessions", "turns", "tokens", "tools"])
+def test_a_branch_says_which_pruned_sessions_it_misses(pruned, cli, report):
+    assert "leaves out 1 pruned session" in cli(report, "--branch", "trunk").stderr
+    assert "pruned" not in cli(report, "--branch", "trunk", "--project", "blog").stderr
+
+
 def test_a_model_is_told_what_was_pruned(pruned, log):
     history = History(log, None)
     for answer in (history.search("rm"), history.actions(), history.turns(), history.read_session("old")):
