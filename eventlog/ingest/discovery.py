@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from eventlog.formats.registry import AGENTS
 from eventlog.ingest.files import SourceFile, files_under, import_order
-from eventlog.reports.staleness import ImportNote, patterns_after
+from eventlog.reports.staleness import NEVER, ImportNote, patterns_after
 from eventlog.store.store import Store
 
 _CLOCK_SLACK_S = 0.01  # Files get their times from a coarser clock.
@@ -78,6 +78,13 @@ def note_as_read(store: Store, folders: Sequence[TranscriptFolder], began: float
     """Note that some agents' folders were imported whole, so that reports can tell when they gain more."""
     if read := {str(folder.path): (began - _CLOCK_SLACK_S, folder.patterns) for folder in folders if folder.patterns}:
         ImportNote({**ImportNote.of(store).folders, **read}).save(store)
+
+
+def note_as_followed(store: Store, folders: Sequence[TranscriptFolder]) -> None:
+    """Before an import of these folders, so that reports don't take a first one that was stopped for a whole one."""
+    note = ImportNote.of(store)
+    if new := {str(folder.path): (NEVER, folder.patterns) for folder in folders if folder.patterns}:
+        note._replace(folders={**new, **note.folders}).save(store)
 
 
 def _matching(path: Path, patterns: list[list[str]], on_error: OnError) -> Iterator[Path]:

@@ -20,6 +20,8 @@ from eventlog.store.store import Store
 from eventlog.system import private_file
 
 REMEDY = "`eventlog import` catches up, and `eventlog setup` keeps it so"
+NEVER = 0.0  # When a folder was last read, until its first import has ended.
+_UNFINISHED = f"The first import has not finished: {REMEDY}."
 _DAY_S = 24 * 3600
 _WATCHER_LAG_S_MAX = 10
 
@@ -55,10 +57,12 @@ def staleness(store: Store, seconds: float) -> str | None:
     for folder, (read_at, patterns) in note.folders.items():
         for path, status in _newest_first(folder, [pattern.split("/") for pattern in patterns]):
             if path and _is_news(store, Path(path), status, read_at, until):
-                return f"The agents have written since the import of {_minute(read_at)}: {REMEDY}."
+                news = f"The agents have written since the import of {_minute(read_at)}: {REMEDY}."
+                return _UNFINISHED if read_at == NEVER else news
             if time.perf_counter() > deadline:
                 is_old = time.time() - read_at > _DAY_S and until == math.inf
-                return f"The last import was at {_minute(read_at)}: {REMEDY}." if is_old else None
+                age = f"The last import was at {_minute(read_at)}: {REMEDY}."
+                return _UNFINISHED if read_at == NEVER else age if is_old else None
     return None
 
 

@@ -93,3 +93,16 @@ def test_a_large_import_takes_the_newest_first_and_reports_say_how_far_it_has_go
     assert sum(OTHER in row["session_id"] for row in json.loads(report.stdout)) == 4
     cli("import")
     assert cli("sessions").stderr == ""
+
+
+def test_a_first_import_that_was_stopped_is_not_forgotten(cli, files, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched:
+        patched.setattr("eventlog.ingest.importer.Importer._import_file", stop)
+        cli("import", code=1)
+    cli("import", write(tmp_path / "other/chat.jsonl", prompt("other", OTHER)).parent)
+    assert "first import has not finished" in cli("sessions").stderr
+    cli("import")
+    assert cli("sessions").stderr == ""

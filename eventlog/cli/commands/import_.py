@@ -13,7 +13,7 @@ from eventlog.cli.opening import db_option, open_for_writing
 from eventlog.cli.options import one_value_each
 from eventlog.cli.output import warn
 from eventlog.display import plural
-from eventlog.ingest.discovery import note_as_read, usual_folders
+from eventlog.ingest.discovery import note_as_followed, note_as_read, usual_folders
 from eventlog.ingest.files import SourceFile
 from eventlog.ingest.importer import Importer, import_transcripts
 from eventlog.ingest.status import NEEDS, concerns
@@ -128,6 +128,7 @@ def _import_usual() -> ImportSummary:
         importer = Importer(log, say_notice, on_progress, WORKERS)
         for error in errors:
             importer.unreadable(error)
+        note_as_followed(log.store, folders)
         importer.import_files(files)
         note_as_read(log.store, folders, began)
         log.catch_up()
