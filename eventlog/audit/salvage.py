@@ -17,11 +17,13 @@ from eventlog.audit.backups import new_log_file, verified
 from eventlog.audit.pages import Cell, Pages, Row
 from eventlog.audit.walk import STORED_TYPES, targets_of
 from eventlog.errors import StorageError
+from eventlog.export.whole_file import whole_file
 from eventlog.log import EventLog
 from eventlog.model.payloads import LOSSES_STREAM, Loss
 from eventlog.model.times import now
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.locking import WAIT_S, WriterLock
+from eventlog.store.private import SUFFIX
 from eventlog.store.rows import StoredEvent, seal_payload
 from projections.origins import origin_of
 
@@ -58,6 +60,10 @@ def salvage(damaged: Path, path: str | os.PathLike[str], wait_s: float = WAIT_S)
             if not remains.saved:
                 raise StorageError(f"no event could be read from {damaged}")
             verified(draft, ())
+    # The new log takes the damaged one's place, so it must go on masking what that one had erased.
+    if (private := Path(f"{damaged}{SUFFIX}")).exists():
+        with whole_file(Path(f"{Path(path).expanduser()}{SUFFIX}")) as copy:
+            copy.write(private.read_bytes())
     return remains.summary()
 
 

@@ -157,16 +157,11 @@ class Counterparts:
             if origin_of(event.event_id):
                 continue
             stem = re.sub(r"^[0-9a-f]{8}@", "", event.event_id)
-            found = {
-                name: self._store.find(name) for name in (event.event_id, stem, f"{self._mark}@{stem}"[:ID_LENGTH_MAX])
-            }
+            names = (event.event_id, f"{self._mark}@{stem}"[:ID_LENGTH_MAX], f"{self._mark}@{stored.commitment.hex()}")
+            found = {name: self._store.find(name) for name in (names[0], stem, *names[1:])}
             same = [mine for mine in found.values() if mine and self._is_same_event(mine, stored)]
-            free = next(
-                (name for name, mine in found.items() if not mine and name in (event.event_id, [*found][-1])), None
-            )
-            self._ids[event.event_id] = (
-                same[-1].event.event_id if same else free or f"{self._mark}@{stored.commitment.hex()}"
-            )
+            free = next((name for name in names if not found[name]), None)
+            self._ids[event.event_id] = same[-1].event.event_id if same else free or names[-1]
             erasure = self._erasures.of(same[-1].event) if same else None
             is_lacking |= bool(erasure and erasure.is_withheld and event.event_id not in self._other.masked)
             if free and event.type != "fork" and not (erasure and not erasure.is_withheld):

@@ -62,7 +62,11 @@ def find_manager() -> Manager | None:
 
 
 def variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in VARIABLES if os.environ.get(name)}
+    """A service starts in another folder, so a relative one is made absolute."""
+    found = {name: os.environ[name] for name in VARIABLES if os.environ.get(name)}
+    return found | {
+        name: str(Path(found[name]).expanduser().absolute()) for name in found if name.endswith(("_HOME", "_DIR"))
+    }
 
 
 def systemd(jobs: list[Job]) -> Iterator[Step]:

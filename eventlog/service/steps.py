@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -107,8 +107,22 @@ def installed() -> list[Step]:
         raise BadInput(f"{_record()} is damaged ({error}); delete it, and run setup again") from None
 
 
-def install(steps: Iterable[Step], on_failure: Callable[[str], None]) -> None:
-    """If a step that is needed fails, all are taken back."""
+def install(steps: Sequence[Step], on_failure: Callable[[str], None]) -> None:
+    """Replace the set-up that is in force. If a step that is needed fails, that one is put back."""
+    earlier = [attrs.evolve(step, replaced={}, made=[]) for step in installed()]
+    try:
+        _replace(steps, on_failure)
+    except (EventLogError, OSError):
+        try:
+            _replace(earlier, on_failure)
+        except (EventLogError, OSError):
+            uninstall(on_failure)
+            on_failure("the earlier set-up could not be started again, so nothing is watching")
+        raise
+
+
+def _replace(steps: Sequence[Step], on_failure: Callable[[str], None]) -> None:
+    uninstall(on_failure)
     done: list[Step] = []
     for step in steps:
         try:
@@ -117,9 +131,8 @@ def install(steps: Iterable[Step], on_failure: Callable[[str], None]) -> None:
             # Its commands may have failed on something of the user's own, such as a server of the same name.
             (attrs.evolve(step, undo=[]) if step.is_optional else step).take_back(lambda _: None)
             if not step.is_optional:
-                uninstall(on_failure)
                 raise
-            on_failure(str(error))
+            on_failure(f"left out, because {error}")
         else:
             done.append(step)
             _record().parent.mkdir(parents=True, exist_ok=True)

@@ -128,11 +128,14 @@ def _pair(db: Connection, call: Event, account: _Account, found_at: int) -> None
         return
     if origin_of(original.event_id) or not is_beside:  # Two recorders in one session share the request.
         left_out: set[str] = set()  # What the session had that the request did not.
+        is_earlier = False  # A request's settings come before its messages.
         for event in own_events(db, call.session_id, call.position, backwards=True):
             if event.type == "message" and call_flags(event.form) is not None:
                 break
             left_out.update(event.form["event_ids"] if event.type == "retraction" else ())
-            is_requested = not (origin_of(event.event_id) or event.event_id in left_out)
+            is_earlier |= event.type == "request"
+            is_own = event.type == "message" and (is_earlier or event.event_id in left_out)
+            is_requested = not (origin_of(event.event_id) or is_own)
             copies += [event] if is_requested and event.type in ("message", "retraction", "repeat") else []
     sql = """
         INSERT INTO copied_events VALUES (?1, ?2, ?3, ?4, ?5)

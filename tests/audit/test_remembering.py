@@ -57,6 +57,13 @@ def test_a_copy_of_the_log_can_not_tell_a_right_guess(log, tmp_path):
     assert IS_WINDOWS or Path(f"{log.path}-private").stat().st_mode & 0o777 == 0o600
 
 
+def test_a_salvaged_log_goes_on_masking(log, cli_process, tmp_path):
+    cli_process("backup", tmp_path / "saved.db", "--salvage")
+    with EventLog(tmp_path / "saved.db") as saved:
+        saved.append("s2", say(SECRET))
+        assert texts(saved.session("s2").messages) == ["[REDACTED]"]
+
+
 def test_a_copy_without_content_never_has_any_in_its_folder(log, tmp_path, monkeypatch):
     """Whenever a file is opened, copied or moved, all that the folder then holds is looked at."""
     log.append("s2", say("feed the wombat"))

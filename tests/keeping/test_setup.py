@@ -79,6 +79,16 @@ def test_a_service_that_is_refused_leaves_the_users_own_unit(cli, home, programs
     assert tree(home) == {".config/systemd/user/eventlog.service": b"mine"}
 
 
+def test_a_second_setup_that_fails_leaves_the_first(cli, home, programs, monkeypatch):
+    monkeypatch.setattr("eventlog.cli.commands.setup.is_watched", bool)
+    programs("systemctl", '[ "$3" != eventlog-prune.timer ]')
+    cli("setup", "--yes")
+    first = tree(home)
+    cli("setup", "--yes", "--prune-before", "90d", code=1)
+    assert tree(home) == first
+    assert programs.calls()[-1] == "systemctl --user restart eventlog.service"
+
+
 @pytest.mark.parametrize("was_lingering", [True, False])
 def test_lingering_is_turned_off_only_if_setup_turned_it_on(cli, programs, monkeypatch, was_lingering):
     monkeypatch.setattr("eventlog.cli.commands.setup.is_watched", bool)
@@ -104,9 +114,9 @@ def test_the_service_gets_every_variable_that_the_manual_names():
 
 
 def test_the_files_of_launchd_and_task_scheduler_parse_and_keep_awkward_text(monkeypatch):
-    monkeypatch.setenv("CODEX_HOME", AWKWARD)
+    monkeypatch.setenv("OPENCODE_DB", AWKWARD)
     watch, prune = (plistlib.loads(text.encode()) for step in managers.launchd(JOBS) for text in step.files.values())
-    assert (watch["ProgramArguments"][-1], watch["EnvironmentVariables"]["CODEX_HOME"]) == (AWKWARD, AWKWARD)
+    assert (watch["ProgramArguments"][-1], watch["EnvironmentVariables"]["OPENCODE_DB"]) == (AWKWARD, AWKWARD)
     assert (watch["KeepAlive"], prune["StartCalendarInterval"]["Weekday"]) == (True, 0)
     for step in managers.task_scheduler(JOBS):
         (launcher, code), (_, task) = step.files.items()

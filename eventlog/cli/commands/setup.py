@@ -69,8 +69,7 @@ def command(
         raise click.ClickException("nothing was changed; answer y, or give --yes")
     steps += [offer for offer in offers if yes or agrees(f"{offer.says}? [y/N] ")]
     EventLog(log).close()
-    uninstall(warn)
-    install(steps, lambda cause: warn(f"Left out, because {cause}"))
+    install(steps, warn)
     if manager:
         _wait_for_watcher(log)
     else:

@@ -18,6 +18,7 @@ import glob
 import json
 import os
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -33,6 +34,7 @@ from eventlog.formats.opencode.second_form import KINDS, NOTES, as_first_form
 from eventlog.formats.opencode.session import OpenCode
 from eventlog.model.fields import Record, required, text_at
 
+_ABANDONED_AFTER_S = 600
 # Where an export has each column of `session`. Any other column is left out, since it might be a secret.
 _SESSION_KEYS = {
     **{name: (name,) for name in ("id", "slug", "directory", "path", "title", "agent", "model", "version", "cost")},
@@ -109,9 +111,9 @@ class OpenCodeDatabase(OpenCode):
                 for row in db.execute(f"SELECT * FROM {table} ORDER BY time_created, id"):
                     states[row["id"]].append(_session_info(row))
             for table in filter(tables.__contains__, _ROW_TABLES):
-                sql = f"SELECT session_id, count(*), total(time_updated) FROM {table} GROUP BY 1"
-                for session_id, *state in db.execute(sql):
-                    states.get(session_id, []).append({table: state})
+                sql = f"SELECT session_id, count(*), total(time_updated), max(time_updated) FROM {table} GROUP BY 1"
+                for session_id, *state, last in db.execute(sql):
+                    states.get(session_id, []).append({table: (state, _is_recent(last))})
         for session_id, state in states.items():
             yield DatabaseSession(str(session_id), repr(state), partial(_records, path, cls.title, session_id))
 
@@ -183,7 +185,7 @@ def _first_form(rows: list[sqlite3.Row], part_rows: list[sqlite3.Row]) -> list[R
     records, last_id = [], None
     for row in rows:
         info, own = _data(row), parts[row["id"]]
-        if row is rows[-1] and not is_settled(info):
+        if row is rows[-1] and not is_settled(info) and _may_grow(row, part_rows):
             own = _so_far(own)
         records.append({"type": "message", "id": row["id"], "previousID": last_id, "info": info, "parts": own})
         last_id = row["id"]
@@ -201,7 +203,8 @@ def _second_form(rows: list[sqlite3.Row], part_rows: list[sqlite3.Row], original
     for row in rows:
         info = {key: value for key, value in _data(row).items() if key != "sessionID"} | {"type": row["type"]}
         info |= {"content": parts[row["id"]]} if row["id"] in parts else {}
-        if row is rows[-1] and isinstance(info.get("content"), list) and time_of(info, "completed") is None:
+        is_unfinished = isinstance(info.get("content"), list) and time_of(info, "completed") is None
+        if row is rows[-1] and is_unfinished and _may_grow(row, part_rows):
             info["content"] = _before_last_text(info["content"])
         record = {"type": _SECOND, "id": row["id"], "kind": row["type"], "previousID": last_id, "info": info}
         if migrated.isdisjoint((row["id"], row["time_created"])):
@@ -209,6 +212,15 @@ def _second_form(rows: list[sqlite3.Row], part_rows: list[sqlite3.Row], original
         records.append(record)
         last_id = row["id"]
     return records
+
+
+def _may_grow(message: sqlite3.Row, parts: list[sqlite3.Row]) -> bool:
+    """An agent that crashed never finishes its answer, and what it had written must be kept all the same."""
+    return any(_is_recent(dict(row).get("time_updated")) for row in (message, *parts))
+
+
+def _is_recent(milliseconds: object) -> bool:
+    return isinstance(milliseconds, int) and time.time() - milliseconds / 1000 < _ABANDONED_AFTER_S
 
 
 def _before_last_text(content: list[Any]) -> list[Any]:
@@ -225,7 +237,7 @@ def _so_far(parts: list[Record]) -> list[Record]:
                 steady.append(part | {"state": {key: value for key, value in state.items() if key != "metadata"}})
             case {"state": {"status": "pending" | "streaming"}}:
                 pass
-            case {"type": "text" | "reasoning", "time": {"start": _} as time} if "end" not in time:
+            case {"type": "text" | "reasoning", "time": {"start": _} as times} if "end" not in times:
                 pass
             case _:
                 steady.append(part)

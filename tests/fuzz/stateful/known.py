@@ -258,6 +258,19 @@ KNOWN = {
         ("salvage", "desk", 6),
         ("import_file", "desk", "client"),
     ],
+    "content for events that were merged under other ids": [
+        ("append", "desk", "live", "plain", "job~2"),
+        ("append", "laptop", "chat", "plain", "job~2"),
+        ("merge_without_content", "desk"),
+        ("import_export", "desk"),
+        ("merge", "desk"),
+    ],
+    "appended messages before a merged recording": [
+        ("record", "recorded", "plain"),
+        ("import_file", "laptop", "recorded"),
+        ("append", "laptop", "coder", "plain"),
+        ("merge", "laptop"),
+    ],
     "every door": [
         *_imported("one", "plain", "command", "plain", "plain"),
         ("resume",),
