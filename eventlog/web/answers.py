@@ -15,6 +15,7 @@ MARKDOWN_CHARACTERS_MAX = 50_000
 
 _RULES = ("table", "code", "fence", "blockquote", "hr", "list", "heading", "newline", "backticks", "emphasis")
 _OF_A_NAME = re.compile("[A-Za-z0-9/]")
+_GREATER_THAN = re.compile(r"[-*\d.) \t]*(?:> )*>(?:\S| +\d)")
 _NO_LETTERS = re.compile(r"[\W_]+")
 
 
@@ -27,7 +28,7 @@ def markdown(text: str) -> Markup:
         # Markdown drops a row's extra cells, what follows a fence's language, and what is nested too deep.
         # It would also give the lines of a diff, "- old" and "+ new", the same bullet.
         is_diff = any(token.markup == "+" for token in tokens)
-        if _letters("".join(map(_kept, tokens))) == _letters(text) and not is_diff:
+        if _letters("".join(map(_kept, tokens))) == _letters(text) and not (is_diff or _drops_a_sign(tokens, text)):
             for token in tokens:
                 _adjust(token)
             return Markup(parser.renderer.render(tokens, parser.options, {}))
@@ -37,6 +38,13 @@ def markdown(text: str) -> Markup:
 @cache
 def _parser() -> MarkdownIt:
     return MarkdownIt("zero", {"breaks": True}).enable(_RULES)
+
+
+def _drops_a_sign(tokens: Sequence[Token], text: str) -> bool:
+    """Whether a line such as `>= 3`, `> 50 rows` or `>>> import os` is taken for a quotation."""
+    lines = text.split("\n")
+    quotes = (token.map for token in tokens if token.type == "blockquote_open" and token.map)
+    return any(_GREATER_THAN.match(line) for start, end in quotes for line in lines[start:end])
 
 
 def _letters(text: str) -> str:

@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from eventlog.errors import BadInput, EventLogError
 from eventlog.log import EventLog
-from eventlog.web import reports, session_page
+from eventlog.web import notices, reports, session_page
 from eventlog.web.render import render
 from eventlog.web.visit import Visit
 
@@ -30,8 +30,9 @@ _PAGES: dict[str, Callable[[Visit], Response]] = {
     "/parts/chunk": session_page.chunk,
     "/parts/step": session_page.whole_step,
     "/parts/outline": session_page.outline,
-    "/parts/status": reports.status,
-    "/parts/redactions": reports.redactions,
+    "/parts/status": notices.status,
+    "/parts/findings": notices.findings,
+    "/parts/redactions": notices.redactions,
     "/parts/download": session_page.download,
 }
 

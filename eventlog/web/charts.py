@@ -35,6 +35,7 @@ class Bar(NamedTuple):
     amount: int
     segments: list[Segment]
     label: str | None
+    unpriced_tokens: int
 
 
 class Chart(NamedTuple):
@@ -70,7 +71,9 @@ def stacked_bars(rows: Sequence[dict[str, Any]], by: str, series: Sequence[str |
     dated = [(date.fromisoformat(row["day"]), row) for row in rows if row["day"]]
     unit, periods = covering(day for day, _ in dated)
     amounts = {period: [0] * (COLOURS + 1) for period in periods}
+    unpriced = dict.fromkeys(periods, 0)
     for day, row in dated:
+        unpriced[period_of(day, unit)] += row["unpriced_tokens"]
         amounts[period_of(day, unit)][colours[row[by]]] += row[measure] or 0
     ceiling = _round_up(max(map(sum, amounts.values()), default=0))
     width = 100 / max(len(periods), BARS_MIN)
@@ -83,7 +86,7 @@ def stacked_bars(rows: Sequence[dict[str, Any]], by: str, series: Sequence[str |
             if amount
         ]
         label = f"{period.first:{_LABELS[unit]}}" if index % labelled_every == 0 and index * width < 85 else None
-        bars.append(Bar(period, index * width, width, sum(parts), segments, label))
+        bars.append(Bar(period, index * width, width, sum(parts), segments, label, unpriced[period]))
     return Chart(unit, ceiling, bars)
 
 

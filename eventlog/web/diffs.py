@@ -27,12 +27,28 @@ class Edit(NamedTuple):
     arguments: tuple[str, ...]  # The names of those that the lines stand for.
     lines: list[Line]
 
+    def start(self, characters: int) -> list[Line]:
+        """Its lines, cut off after so many characters."""
+        lines = []
+        for sign, pieces in self.lines:
+            if characters <= 0:
+                break
+            kept = []
+            for text, differs in pieces:
+                kept.append((text[: max(characters, 0)], differs))
+                characters -= len(text)
+            lines.append(Line(sign, kept))
+            characters -= 1
+        return lines
+
 
 def edit_of(call: ToolCall) -> Edit | None:
     """The diff for a call that replaces some text with another, or that applies a patch."""
-    if (call.input or "").startswith("*** Begin Patch"):
-        return Edit((), [_patch_line(line) for line in (call.input or "").rstrip("\n").split("\n")])
     named = arguments_of(call)
+    for name, value in named.items() or [("", call.input)]:
+        last = value[-1] if value and isinstance(value, list) else value  # As in ["apply_patch", PATCH].
+        if isinstance(last, str) and last.startswith("*** Begin Patch"):
+            return Edit((name,), patch_lines(last))
     if names := _old_and_new(named):
         return Edit(names, list(_lines(*(named[name] for name in names))))
     edits = named.get("edits")
@@ -44,6 +60,10 @@ def edit_of(call: ToolCall) -> Edit | None:
         options = ", ".join(f"{name}: {value}" for name, value in edit.items() if name not in names)
         lines += [Line(" ", [(f"@@ {options}".strip(), False)]), *_lines(*(edit[name] for name in names))]
     return Edit(("edits",), lines)
+
+
+def patch_lines(patch: str) -> list[Line]:
+    return [_patch_line(line) for line in patch.rstrip("\n").split("\n")]
 
 
 def _old_and_new(named: Any) -> tuple[str, ...]:

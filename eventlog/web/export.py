@@ -25,7 +25,7 @@ def session_html(log: EventLog, session_id: str, tz: tzinfo | None, concealer: C
             level = [found for each in ids if (found := read_run(log, each))]
             nested.update((each.session.session_id, each) for each in level)
         values: dict[str, object] = {"run": run, "nested": nested, "outline": outline_of(log, run)}
-        concealer.learn_sessions([session_id, *(fork.session_id for fork in run.forks)])
+        concealer.learn_sessions([session_id, *(row.session_id for row in (*run.forks, run.original) if row)])
     # Before rendering, which cuts texts short and sets marks inside their words.
     values = concealer.conceal(values) | {"masked": concealer.in_words()}
     return render("session", tz, **values, is_file=True, is_whole=True, target=None, stamp=None)

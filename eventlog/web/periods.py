@@ -2,7 +2,7 @@
 
 from calendar import monthrange
 from collections.abc import Iterable
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple
 
 DAYS_CHARTED_MAX = 92
@@ -15,6 +15,11 @@ Unit = Literal["day", "week", "month", "year"]
 class Period(NamedTuple):
     first: date
     last: date
+
+    def within(self, since: datetime | None, until: datetime | None) -> "Period":
+        """The days of this period that a filter leaves. `until` is the first moment that it leaves out."""
+        first = max(self.first, since.date()) if since else self.first
+        return Period(first, min(self.last, (until - timedelta.resolution).date()) if until else self.last)
 
 
 def covering(days: Iterable[date]) -> tuple[Unit, list[Period]]:

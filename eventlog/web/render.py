@@ -16,6 +16,7 @@ from eventlog.reports.filters import UNKNOWN_PROJECT
 from eventlog.timeline import describe
 from eventlog.web import answers, charts, diffs, text
 from eventlog.web.run import CHUNK_STEPS
+from projections.filters import PRUNED
 
 # A served page shows this much of a text, and the rest when asked.
 SHOWN_CHARACTERS_MAX = 6000
@@ -56,7 +57,7 @@ def compile_templates() -> None:
         _environment().get_template(name)
 
 
-def url(path: str, **parameters: Any) -> str:
+def url(path: str, /, **parameters: Any) -> str:
     """Ids and names are users' text, so they go in the query and never in the path."""
     query = urlencode({name: value for name, value in parameters.items() if value is not None}, doseq=True)
     return f"{path}?{query}" if query else path
@@ -81,6 +82,7 @@ def _environment() -> jinja2.Environment:
         *(text.count, text.compact, text.dollars, text.percent, text.duration, text.gist, text.uncoloured),
         *(text.arguments, text.call_gist, text.as_json, text.image_source, answers.markdown, text.marked_snippet),
         *(text.output_gist, text.visible_space, text.with_code, text.is_day, text.session_name, diffs.edit_of),
+        *(text.or_pruned, text.within, text.excerpt, diffs.patch_lines),
         *(display.plural, display.project_name, describe),
     )
     environment.filters.update({each.__name__: each for each in filters})
@@ -92,6 +94,7 @@ def _environment() -> jinja2.Environment:
         SCRIPTS={name: Markup(script) for name, script in _SCRIPTS.items()},
         FILE_POLICY=FILE_POLICY,
         UNKNOWN_PROJECT=UNKNOWN_PROJECT,
+        PRUNED=PRUNED,
         CHUNK_STEPS=CHUNK_STEPS,
         SHOWN_CHARACTERS_MAX=SHOWN_CHARACTERS_MAX,
         SHOWN_IMAGE_CHARACTERS_MAX=SHOWN_IMAGE_CHARACTERS_MAX,

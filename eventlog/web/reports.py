@@ -1,19 +1,19 @@
 """The pages that cover many sessions: the overview, the list with its search, actions, tools and calls."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable
 from sqlite3 import Connection
 from typing import Any
 
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import Response
 
-from eventlog.display import plural
-from eventlog.ingest import status as recorder
 from eventlog.reports import actions as action_reports
 from eventlog.reports import names, session_details
 from eventlog.reports import tools as tool_reports
-from eventlog.reports.filters import UNKNOWN_PROJECT, BadFilter, doubts
+from eventlog.reports.filters import UNKNOWN_PROJECT, BadFilter, doubts, read_pattern
 from eventlog.reports.pruned import pruned_notes
+from eventlog.reports.risks.rules import Risks
 from eventlog.reports.sessions import session_row, session_rows, sessions_where
 from eventlog.web import charts
 from eventlog.web.visit import Visit
@@ -23,7 +23,7 @@ from projections.actions import STATUSES as ACTION_STATUSES
 from projections.search import KINDS as SEARCH_KINDS
 from projections.search import search
 from projections.sessions import STATUSES as SESSION_STATUSES
-from projections.token_report import TokenTotals, grand_total, token_report
+from projections.token_report import TAG_GROUPING, TokenTotals, grand_total, token_report
 from projections.tool_calls import STATUS_FILTERS
 
 PAGE_ROWS = 50
@@ -32,10 +32,16 @@ SLOWEST_CALLS = 10
 
 Values = dict[str, Any]
 
+
+def _tags(db: Connection, period: Filters) -> list[str]:
+    """People's own tags come before the agents' versions, of which there are many."""
+    return sorted(names.tags(db, period), key=lambda tag: tag.startswith("agent_version="))
+
+
 _CHOICES: dict[str, Callable[[Connection, Filters], Any]] = {
     "agents": names.agents,
     "branches": names.branches,
-    "tags": names.tags,
+    "tags": _tags,
     "tools": names.tools,
     "kinds": lambda *_: KINDS,
     "action statuses": lambda *_: ACTION_STATUSES,
@@ -68,13 +74,19 @@ def report(*needs: str) -> Callable[[Callable[[Visit, Connection], Values]], Cal
 
 @report("costs")
 def overview(visit: Visit, db: Connection) -> Values:
-    by = "project" if visit.query.get("by") == "project" else "model"
-    rows = token_report(db, visit.filters, ["day", "model", "project"])
-    groups = {name: _totals_by(rows, name) for name in ("model", "project")}
+    keys = dict.fromkeys(tag.partition("=")[0] for tag in _tags(db, visit.filters))
+    splits = ["model", "project", *(TAG_GROUPING + key for key in keys)]
+    by = visit.query.get("by", "")
+    by = by if by == "project" or by.startswith(TAG_GROUPING) else "model"
+    columns = list(dict.fromkeys(("model", "project", by)))
+    rows = token_report(db, visit.filters, ["day", *columns])
+    groups = {column: _totals_by(rows, column) for column in columns}
     charted, left_out = charts.chartable(rows)
     return {
         "by": by,
+        "splits": dict.fromkeys([*splits, by]),
         "groups": groups,
+        "spent_on": _projects_by(rows, by),
         "total": grand_total(rows),
         "undated": grand_total([row for row in left_out if not row["day"]]),
         "outliers": [row for row in left_out if row["day"]],
@@ -88,11 +100,23 @@ def overview(visit: Visit, db: Connection) -> Values:
 
 def _totals_by(rows: list[Values], column: str) -> dict[str | None, TokenTotals]:
     """The totals of each group, the largest first."""
+    totals = {name: grand_total(members) for name, members in _grouped(rows, column).items()}
+    return dict(sorted(totals.items(), key=lambda group: -(group[1].total_tokens or 0)))
+
+
+def _projects_by(rows: list[Values], column: str) -> dict[str | None, list[tuple[str | None, TokenTotals]]]:
+    """The projects of each group, the costliest first."""
+    return {
+        name: sorted(_totals_by(members, "project").items(), key=lambda project: -(project[1].cost_microdollars or 0))
+        for name, members in _grouped(rows, column).items()
+    }
+
+
+def _grouped(rows: list[Values], column: str) -> dict[str | None, list[Values]]:
     groups = defaultdict(list)
     for row in rows:
         groups[row[column]].append(row)
-    totals = {name: grand_total(members) for name, members in groups.items()}
-    return dict(sorted(totals.items(), key=lambda group: -(group[1].total_tokens or 0)))
+    return groups
 
 
 @report("costs")
@@ -112,9 +136,18 @@ def sessions(visit: Visit, db: Connection) -> Values:
 @report()
 def actions(visit: Visit, db: Connection) -> Values:
     kind, status, file, regex = map(visit.query.get, ("kind", "status", "file", "regex"))
-    only = action_reports.ActionFilters([kind] if kind else [], [status] if status else [], file, None, regex)
-    found = action_reports.actions(db, visit.filters, only, PAGE_ROWS + 1, _skip(visit))
-    return {"actions": found[:PAGE_ROWS], "notes": pruned_notes(db, visit.filters), **_paged(visit, db, found)}
+    is_risky = "risky" in visit.query
+    only = action_reports.ActionFilters([kind] if kind else [], [status] if status else [], file, None, regex, is_risky)
+    found = action_reports.actions(db, visit.filters, only, PAGE_ROWS + 1, _skip(visit), Risks(visit.log.path))
+    sql = "SELECT value, project FROM json_each(?) LEFT JOIN sessions ON session_id = value"
+    return {
+        "actions": found[:PAGE_ROWS],
+        "pattern": read_pattern("regex", regex) if regex else None,
+        "project_of": dict(db.execute(sql, (json.dumps([action.session_id for action in found]),))),
+        "notes": pruned_notes(db, visit.filters),
+        "unchecked": action_reports.unreadable_actions(db, visit.filters) if is_risky else 0,
+        **_paged(visit, db, found),
+    }
 
 
 @report()
@@ -125,6 +158,7 @@ def tools(visit: Visit, db: Connection) -> Values:
         "calls": [call for call in slowest if call.duration_ms is not None],
         "polled": session_details.polled_errors(db, slowest),
         "titles": names.titles(db, [call.session_id for call in slowest]),
+        "notes": pruned_notes(db, visit.filters),
     }
 
 
@@ -136,7 +170,8 @@ def calls(visit: Visit, db: Connection) -> Values:
     found = tool_reports.calls(
         db, visit.filters, PAGE_ROWS + 1, _skip(visit), tool=tool, status=status, slowest=slowest
     )
-    return {"calls": found[:PAGE_ROWS], "polled": session_details.polled_errors(db, found), **_paged(visit, db, found)}
+    polled, notes = session_details.polled_errors(db, found), pruned_notes(db, visit.filters)
+    return {"calls": found[:PAGE_ROWS], "polled": polled, "notes": notes, **_paged(visit, db, found)}
 
 
 def _skip(visit: Visit) -> int:
@@ -148,16 +183,3 @@ def _paged(visit: Visit, db: Connection, rows: list[Any], *others: list[Any]) ->
     has_more = any(len(each) > PAGE_ROWS for each in (rows, *others))
     titles = names.titles(db, [row.session_id for row in rows])
     return {"page": visit.number("page") or 1, "has_more": has_more, "titles": titles}
-
-
-def status(visit: Visit) -> Response:
-    """A notice if `eventlog status` has something to say. It reads the whole log, so a page fetches it afterwards."""
-    visit.catch_up(*recorder.NEEDS)
-    said = [recorder.concerns(visit.log).in_words()]
-    if waiting := sum(each.not_imported for each in recorder.agent_files(visit.log)):
-        said.append(f"{plural(waiting, 'transcript')} on this machine can add to the log; run `eventlog import`.")
-    return visit.answer("parts/status", sentences=list(filter(None, said)))
-
-
-def redactions(visit: Visit) -> Response:
-    return PlainTextResponse(str(visit.redactions))

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -18,12 +19,14 @@ from eventlog.model.messages import (
     ToolResultBlock,
     ToolUseBlock,
 )
-from eventlog.model.payloads import MASK, ApiError
+from eventlog.model.payloads import ApiError
 from eventlog.reports import session_details
+from eventlog.reports.pruned import saying_pruned
 from eventlog.reports.sessions import SessionRow, related_rows, session_row
 from eventlog.session import Session
-from eventlog.store.pruned import is_pruned, last_prune
+from eventlog.store.pruned import last_prune
 from eventlog.timeline import Entry, timeline
+from eventlog.web.marks import Erased, copied_in, erased_in
 from projections.tool_calls import ToolCall
 
 # A page holds its steps in chunks of this many, and fetches a chunk as the reader nears it.
@@ -57,6 +60,7 @@ class PageStep:
     model: str | None = None
     is_retracted: bool = False
     is_inherited: bool = False
+    is_pruned: bool = False  # A prune left it nothing to read.
     alteration: str | None = None
     redaction: str | None = None  # Its reason, which may be empty; None if nothing was redacted.
     attachments: tuple[ContentBlock, ...] = ()  # Of a call's result.
@@ -77,13 +81,6 @@ class PageStep:
         return (self.event.position, self.item.result_position) if self.kind == "call" else (self.event.position,)
 
     @property
-    def is_pruned(self) -> bool:
-        """Whether a prune left it nothing to read. A pruned call may have had its result since."""
-        if self.kind in (*_RELATIVES, "marker") or (self.kind == "call" and self.item.output not in (None, "", MASK)):
-            return False
-        return is_pruned(self.event.data)
-
-    @property
     def is_failure(self) -> bool:
         """A refusal is none, and neither is a subagent: its own steps are."""
         if self.kind == "call":
@@ -99,6 +96,7 @@ class SessionPage:
     forks: list[SessionRow]
     subagents: list[SessionRow]
     pruned: str | None = None  # When and why, in words.
+    original: SessionRow | None = None  # Where its inherited history counts.
     steps: list[PageStep] = field(default_factory=list)
     # The path of each failure: its step's number or, inside a subagent, that step's number and then its own.
     failures: list[tuple[int, ...]] = field(default_factory=list)
@@ -114,6 +112,14 @@ class SessionPage:
     @property
     def redacted_steps(self) -> int:
         return sum(step.redaction is not None for step in self.steps)
+
+    @property
+    def altered_steps(self) -> list[PageStep]:
+        return [step for step in self.steps if step.alteration]
+
+    def inherited_through(self, first: PageStep) -> int:
+        """The number of the last step in the stretch of inherited history that begins here."""
+        return max(step.number for step in takewhile(lambda step: step.is_inherited, self.steps[first.number - 1 :]))
 
     @property
     def first_own_step(self) -> PageStep | None:
@@ -159,7 +165,12 @@ def read_run(log: EventLog, session_id: str, ancestors: tuple[str, ...] = ()) ->
         _attach(db, steps, replayed)
         _charge_responses(db, steps, session_id)
         run.steps = _with_relatives(db, run, steps)
-        _mark(db, run.steps, replayed)
+        copied = copied_in(db, replayed)
+        run.original = run.origin or session_row(db, copied.original_id) or run.parent
+        _mark_inherited(run.steps, replayed, copied.positions)
+        _mark_erased(db, run.steps, erased_in(db, replayed))
+        if not run.pruned and any(step.is_pruned for step in run.steps):
+            run.pruned = "pruned before it came into this log"
         run.failures = list(_failures(log, db, run, ancestors))
     running = _NOTHING
     for number, step in enumerate(run.steps, 1):
@@ -217,15 +228,29 @@ def _steps_of(entry: Entry, session_id: str) -> Iterator[PageStep]:
         )
 
 
-def _mark(db: Connection, steps: list[PageStep], session: Session) -> None:
-    redactions = session_details.redactions(db, session.session_id)
+def _mark_inherited(steps: list[PageStep], session: Session, copied: set[int]) -> None:
     for step in steps:
-        step.is_inherited |= step.event.event_id in session.copies or (step.kind == "call" and step.item.inherited)
+        step.is_inherited |= step.event.event_id in session.copies or step.event.position in copied
+        step.is_inherited |= step.kind == "call" and step.item.inherited
         step.is_inherited &= not step.alteration  # An altered version counts nowhere, but it is no fork's copy.
-        if redactions and step.kind == "subagent":
-            step.redaction = session_details.family_redaction(db, step.item.session_id, redactions)
-        elif redactions and step.kind != "branch":
-            step.redaction = next((redactions[each] for each in step.positions if each in redactions), None)
+    # A marker has no id to be known by, so it goes with the messages around it.
+    messages = [(index, step) for index, step in enumerate(steps) if step.kind != "marker"]
+    for (start, before), (end, after) in pairwise(messages):
+        for marker in steps[start + 1 : end]:
+            marker.is_inherited |= before.is_inherited and after.is_inherited
+
+
+def _mark_erased(db: Connection, steps: list[PageStep], erased: Erased) -> None:
+    pruned, redacted = erased
+    for step in steps:
+        if step.kind not in _RELATIVES:
+            step.redaction = next((redacted[position] for position in step.positions if position in redacted), None)
+            # A pruned call may have had its result since.
+            step.is_pruned = pruned.issuperset(filter(None, step.positions))
+            if step.kind == "call" and not pruned.isdisjoint(step.positions):
+                step.item = saying_pruned(db, step.item)
+        elif step.kind == "subagent" and redacted:
+            step.redaction = session_details.family_redaction(db, step.item.session_id, redacted)
 
 
 def _attach(db: Connection, steps: list[PageStep], session: Session) -> None:

@@ -11,6 +11,7 @@ from eventlog.audit.concealing import Concealer
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
 from eventlog.reports import session_details
+from eventlog.reports.pruned import was_pruned
 from eventlog.reports.sessions import session_row
 from eventlog.web import text
 from eventlog.web.export import session_html
@@ -96,7 +97,7 @@ def whole_step(visit: Visit) -> Response:
 
 def outline(visit: Visit) -> Response:
     _, run = _current(visit)
-    return visit.answer("parts/outline", outline=outline_of(visit.log, run))
+    return visit.answer("parts/outline", run=run, outline=outline_of(visit.log, run))
 
 
 def download(visit: Visit) -> Response:
@@ -119,9 +120,14 @@ def event(visit: Visit) -> Response:
 
 
 def event_data(visit: Visit) -> Response:
+    """A browser gets a page, since plain text could not load itself again after a redaction."""
     found = _event(visit)
-    shown = text.as_json(found._asdict() | {"data": from_data(found.data)})
-    return PlainTextResponse(shown.encode(errors="backslashreplace"))
+    shown = text.as_json(found._asdict() | {"data": from_data(found.data)}).encode(errors="backslashreplace")
+    if "text/html" not in visit.request.headers.get("accept", ""):
+        return PlainTextResponse(shown)
+    with visit.log.store.connection() as db:
+        session, is_pruned = session_row(db, found.session_id), was_pruned(db, found.position)
+    return visit.answer("event", event=found, data=shown.decode(), session=session, is_pruned=is_pruned)
 
 
 def _event(visit: Visit) -> Event:

@@ -12,9 +12,12 @@ from markupsafe import Markup
 from eventlog.display import duration_text, printable
 from eventlog.model.masking import COLOUR_CODE
 from eventlog.model.messages import ImageBlock
+from eventlog.model.payloads import MASK
+from eventlog.patterns import Pattern
 from eventlog.reports import names
 from eventlog.reports.sessions import SessionRow
-from eventlog.web.run import arguments_of
+from eventlog.web.run import PageStep, arguments_of
+from projections.filters import PRUNED
 from projections.search import Hit
 from projections.tool_calls import ToolCall
 
@@ -119,6 +122,27 @@ def with_code(sentence: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(piece) if index % 2 else piece for index, piece in pieces)
 
 
+def or_pruned(text: str, step: PageStep) -> str:
+    return text.replace(MASK, PRUNED) if step.is_pruned else text
+
+
+def within(path: str, folder: str | None) -> str:
+    """A path from a folder, if it is inside."""
+    return path.removeprefix(f"{folder}/").removeprefix(f"{folder}\\") if folder else path
+
+
+def excerpt(text: str, pattern: Pattern | None) -> Markup:
+    """The start of a text or, with a pattern, the part around its first match, which is marked."""
+    match = pattern.search(text) if pattern else None
+    start, end = match.span() if match else (0, 0)
+    first = 0 if end <= GIST_CHARACTERS_MAX else max(start - GIST_CHARACTERS_MAX // 2, 0)
+    last = first + GIST_CHARACTERS_MAX
+    pieces = ("…" * (first > 0) + text[first:start], text[start : min(end, last)], text[end:last])
+    before, found, after = (printable(uncoloured(piece)) for piece in pieces)
+    marked = Markup("<mark>{}</mark>").format(found) if found else Markup()
+    return before + marked + after + "…" * (last < len(text))
+
+
 def is_day(text: str) -> bool:
     try:
         return date.fromisoformat(text).isoformat() == text
@@ -141,7 +165,7 @@ def call_gist(call: ToolCall, project: str | None = None) -> str:
         text = " ".join(map(str, telling)) if isinstance(telling, list) else str(telling)
     else:
         text = " · ".join(islice(_leaves(named), GIST_VALUES_MAX)) if named else call.input or ""
-    return gist(text.removeprefix(f"{project}/") if project else text)
+    return gist(within(text, project))
 
 
 def _leaves(value: Any) -> Iterator[str]:

@@ -15,10 +15,13 @@ from eventlog.log import EventLog
 from eventlog.model.payloads import REDACTIONS_STREAM
 from eventlog.reports.filters import UnknownSession, read_filters, resolve_session
 from eventlog.reports.freshness import catch_up
+from eventlog.reports.staleness import staleness
+from eventlog.web.periods import Period
 from eventlog.web.render import render, url
 from projections import Filters
 
 NUMBER_DIGITS_MAX = 15
+STALENESS_S_MAX = 0.02
 SHARED_FILTERS = ("session", "project", "agent", "branch", "since", "until")
 
 T = TypeVar("T")
@@ -61,6 +64,11 @@ class Visit:
         project, since, until, branch, agent = map(self.query.get, ("project", "since", "until", "branch", "agent"))
         return read_filters(session, project, since, until, self.tz, self.tags, branch, agent)
 
+    @cached_property
+    def stale(self) -> str | None:
+        """A sentence, if the agents have written what the log does not have yet."""
+        return staleness(self.log.store, STALENESS_S_MAX)
+
     @property
     def shared_filters(self) -> list[tuple[str, str]]:
         """The parameters that go along to every other page."""
@@ -82,9 +90,22 @@ class Visit:
         """The address of this page, with some parameters changed."""
         return url(self.request.url.path, **self.query | {"tag": self.tags, "page": None} | changes)
 
-    def link(self, path: str, **parameters: Any) -> str:
+    def link(self, path: str, /, **parameters: Any) -> str:
         """The address of another page, with the same filters."""
         return url(path, **dict(self.shared_filters) | {"tag": self.tags} | parameters)
+
+    def period_link(self, period: Period) -> str:
+        """A day leads to its sessions, and a longer period to a chart of its own. Neither goes past the filters."""
+        since, until = self.filters.since, self.filters.until
+        days = period.within(since, until)
+        has_start = since and since.date() == days.first
+        has_end = until and until.date() == days.last  # Then the filter ends in the middle of that day.
+        return self.link(
+            "/sessions" if days.first == days.last else "/",
+            since=self.query["since"] if has_start else days.first,
+            until=self.query["until"] if has_end else days.last,
+            by=self.query.get("by"),
+        )
 
     def answer(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
         return HTMLResponse(render(template, self.tz, visit=self, lag=self._lag, **values), status)

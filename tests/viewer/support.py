@@ -27,10 +27,10 @@ class Viewer:
         self.port, self.token = parts.port, parts.query.removeprefix("token=")
         self.origin = f"http://{parts.netloc}"
 
-    def url(self, path, **parameters):
+    def url(self, path, /, **parameters):
         return f"{self.origin}{path}?{urlencode({'token': self.token} | parameters)}"
 
-    def get(self, path, method="GET", headers=(), **parameters):
+    def get(self, path, /, method="GET", headers=(), **parameters):
         """The response, with its body as `text`."""
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request(method, self.url(path, **parameters).removeprefix(self.origin), headers=dict(headers))

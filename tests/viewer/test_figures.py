@@ -52,8 +52,8 @@ def test_a_longer_span_is_charted_in_a_coarser_unit(last, unit, count):
 
 def test_bars_keep_empty_days_and_stack_the_smallest_series_as_one():
     models = [f"m{number}" for number in range(COLOURS + 2)]
-    rows = [{"day": "2026-04-01", "model": model, "total_tokens": 10} for model in models]
-    rows += [{"day": day, "model": "m0", "total_tokens": 40} for day in ("2026-04-03", None)]
+    rows = [{"day": "2026-04-01", "model": model, "total_tokens": 10, "unpriced_tokens": 0} for model in models]
+    rows += [{"day": day, "model": "m0", "total_tokens": 40, "unpriced_tokens": 0} for day in ("2026-04-03", None)]
     chart = stacked_bars(rows, "model", models, "total_tokens")
     assert (chart.ceiling, [bar.amount for bar in chart.bars]) == (80, [80, 0, 40])
     assert chart.bars[0].segments[-1] == (COLOURS, 20, 0, 25)

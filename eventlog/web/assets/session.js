@@ -3,6 +3,7 @@
 "use strict";
 {
   const POLL_MS = 1000;
+  const FINDINGS_MS = 5000; // They are worked out from the whole session, so not after every event.
   const END_PX = 96; // The end of a thread counts as seen within this distance.
   const ADDRESS_MS = 400; // Browsers refuse a page that changes its address too often.
   // This many chunks are fetched unasked, so that the browser's own search finds their text.
@@ -16,6 +17,7 @@
   const marked = (kind) => byId("map").dataset[kind].split(" ").filter(Boolean).map(parsePath);
   const parentOf = (step) => step.parentElement.closest(".step");
   const pathOf = (step) => (step ? [...pathOf(parentOf(step)), Number(step.dataset.step)] : []);
+  const nameOf = (step) => pathOf(step).join(".");
   const outermost = (step) => (step && parentOf(step) ? outermost(parentOf(step)) : step);
 
   function compare(one, other) {
@@ -73,20 +75,21 @@
     byId("place").value = `${slider.ariaValueText}\n${spent || "no tokens counted yet"}`;
   }
 
-  let addressed = null; // The step that the address names.
+  let addressed = ""; // The path that the address names. A step's path changes when another arrives above it.
   let timer = null;
 
   function addressOf(step) {
     const address = new URL(location.pathname, location);
-    address.search = new URLSearchParams({ id: run.dataset.session, step: pathOf(step).join(".") });
+    address.search = new URLSearchParams({ id: run.dataset.session, step: nameOf(step) });
     return address;
   }
 
   function remember() {
     timer = clearTimeout(timer);
     const step = current || scrollY > 0 ? place() : null;
-    if (!isServed || destination || !step || step === addressed) return;
-    history.replaceState(null, "", addressOf((addressed = step)));
+    if (!isServed || destination || !step || nameOf(step) === addressed) return;
+    addressed = nameOf(step);
+    history.replaceState(null, "", addressOf(step));
   }
 
   function rememberSoon() {
@@ -97,12 +100,35 @@
     // An event's link lasts, where a step's number can change. But that of a subagent's event leads to another page.
     const address = isServed && parentOf(step) ? addressOf(step) : step.querySelector(".when").href;
     history.replaceState(null, "", address);
-    addressed = step;
+    addressed = nameOf(step);
     if (copy) navigator.clipboard?.writeText(address).catch(() => {}); // It is in the address bar in any case.
   }
 
   addEventListener("scroll", settle, { passive: true });
   addEventListener("beforeunload", remember);
+  run.addEventListener("filled", () => {
+    show(outermost(place()));
+    rememberSoon();
+  });
+
+  // A jump has an entry of its own in the history, so that Back returns to where it was made from.
+  function jump(link) {
+    remember();
+    history.replaceState({ scrolled: scrollY }, "");
+    history.pushState(null, "", link.href);
+    addressed = link.dataset.go;
+    goTo(parsePath(addressed), "start");
+  }
+
+  function returnTo({ state }) {
+    addressed = new URLSearchParams(location.search).get("step") ?? "";
+    if (!state) return addressed && goTo(parsePath(addressed), "start");
+    current?.classList.remove("current");
+    current = destination = null;
+    view.hold(null);
+    scrollTo(0, state.scrolled);
+    history.replaceState(null, "");
+  }
 
   // Stepping
 
@@ -141,8 +167,20 @@
     return path.length && place() !== current ? path.with(-1, path.at(-1) - 0.5) : path;
   }
 
-  // Inside a subagent, go on among its steps, and at its end among its parent's.
+  // A subagent's steps begin after those that it inherited, which are not shown here.
+  async function firstStepIn(thread) {
+    for (let number = 1; ; number++) {
+      const step = await threads.stepAt(thread, number);
+      if (!step?.matches(".inherited")) return step;
+    }
+  }
+
+  // Go into an open subagent, on among its steps, and at its end among its parent's.
   async function stepBy(direction) {
+    if (direction > 0 && !destination && place() === current && foldOf(current)?.open && threadIn(current)) {
+      const first = await firstStepIn(threadIn(current));
+      if (first) return goTo(pathOf(first));
+    }
     for (let path = origin().length ? origin() : [0.5]; path.length; path = path.slice(0, -1)) {
       const number = direction > 0 ? Math.floor(path.at(-1) + 1) : Math.ceil(path.at(-1) - 1);
       if (path.length === 1) return goTo([number]);
@@ -224,9 +262,9 @@
     } else if (target.closest(".when")) {
       event.preventDefault();
       link(step, { copy: false });
-    } else if (target.matches("[data-go]")) {
+    } else if (isServed && target.matches("[data-go]")) {
       event.preventDefault();
-      goTo(parsePath(target.dataset.go), "start");
+      jump(target);
     } else if (target.closest("a")) {
       remember();
     }
@@ -262,6 +300,15 @@
     return [run, ...run.querySelectorAll(".thread")].filter((thread) => !thread.children.length || endsInView(thread));
   }
 
+  let findingsTimer = null;
+
+  function renewFindings() {
+    findingsTimer ??= setTimeout(() => {
+      findingsTimer = null;
+      fillPart(byId("findings"));
+    }, FINDINGS_MS);
+  }
+
   async function catchUp() {
     const news = await fetchPart(`${run.dataset.news}&stamp=${byId("map").dataset.stamp}`);
     if (!news.firstElementChild) return;
@@ -271,6 +318,7 @@
     threads.extend(run, stepCount());
     threads.refresh();
     loadOutline();
+    renewFindings();
     let growing = null;
     for (const [thread, steps] of followed) {
       await threads.load(thread.lastElementChild); // This tells a subagent's thread how long it is now.
@@ -291,10 +339,11 @@
     if (isServed) history.scrollRestoration = "manual";
     reflectMap();
     addEventListener("hashchange", goToFragment);
+    if (isServed) addEventListener("popstate", returnTo);
     byId("outline").addEventListener("toggle", loadOutline);
     const query = new URLSearchParams(location.search).get("q");
     await (run.dataset.target ? goTo(parsePath(run.dataset.target), "center") : goToFragment());
-    addressed = current;
+    addressed = nameOf(current);
     if (!isServed) return;
     if (query && current) {
       const more = current.querySelector(".more");

@@ -15,6 +15,9 @@ async function fetchPart(address) {
   return template.content;
 }
 
+// Some notices take long to work out, so they come after their page.
+const fillPart = (holder) => fetchPart(holder.dataset.part).then((part) => holder.replaceChildren(part), () => {});
+
 {
   const WATCH_MS = 2000;
   const root = document.documentElement;
@@ -80,6 +83,24 @@ async function fetchPart(address) {
     link.focus({ preventScroll: true });
   });
 
+  // Sorting changes the tables where they stand, so that the reader stays where they are.
+
+  const SORTED = "table, .pager, .filters, .switch, .plot";
+
+  addEventListener("click", async (event) => {
+    const link = event.target.closest("[data-sort]");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    const shown = document.querySelectorAll(SORTED);
+    const fresh = await fetchPart(link.href).then((page) => page.querySelectorAll(SORTED), () => []);
+    if (fresh.length !== shown.length) return location.assign(link.href);
+    const headings = () => [...document.querySelectorAll("[data-sort]")];
+    const index = headings().indexOf(link);
+    shown.forEach((part, at) => part.replaceWith(fresh[at]));
+    headings()[index]?.focus({ preventScroll: true });
+    history.replaceState(null, "", link.href);
+  });
+
   // Watching the log, in a background tab too: its title can hold a secret.
 
   async function watch() {
@@ -97,7 +118,6 @@ async function fetchPart(address) {
 
   addEventListener("DOMContentLoaded", () => {
     if (document.body.dataset.redactions) setTimeout(watch, WATCH_MS);
-    const notice = document.getElementById("status");
-    if (notice) fetchPart("/parts/status").then((part) => notice.replaceChildren(part), () => {});
+    document.querySelectorAll("[data-part]").forEach(fillPart);
   });
 }

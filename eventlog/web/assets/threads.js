@@ -36,6 +36,8 @@ const threads = (() => {
   const chunkSteps = Number(run.dataset.chunkSteps);
   const fetches = new WeakMap(); // By chunk. A chunk with no entry is yet to be fetched, or is stale.
   const servedAs = new WeakMap(); // By step: its HTML before the reader opened anything.
+  const shownSteps = new Map(); // By id, since a step moves to the next chunk when another arrives above it.
+  const wholeAt = new WeakMap(); // By step: the address of its uncut text, once the reader has asked for that.
   const nearby = new IntersectionObserver(
     (entries) => entries.forEach((entry) => entry.isIntersecting && load(entry.target)),
     { rootMargin: `${NEAR_PX}px` },
@@ -50,6 +52,7 @@ const threads = (() => {
           fill(chunk, [...part.children]);
           extend(thread, Number(part.dataset.steps));
           view.steady();
+          run.dispatchEvent(new Event("filled"));
         },
         () => fetches.delete(chunk),
       );
@@ -59,18 +62,26 @@ const threads = (() => {
   }
 
   function fill(chunk, steps) {
-    const shown = new Map([...chunk.children].map((step) => [step.id, step]));
     const wanted = steps.map((step) => {
-      const old = shown.get(step.id);
+      const old = shownSteps.get(step.id);
       const html = step.outerHTML;
-      if (old && servedAs.get(old) !== html) update(old, step);
+      if (old && servedAs.get(old) !== html) renew(old, step);
       else if (!old && run.matches(".expanded") && foldOf(step)) foldOf(step).open = true;
       servedAs.set(old ?? step, html);
+      shownSteps.set(step.id, old ?? step);
       return old ?? step;
     });
     arrange(chunk, wanted);
     chunk.classList.remove("waiting");
   }
+
+  function renew(step, fresh) {
+    if (!wholeAt.has(step)) return update(step, fresh);
+    step.dataset.step = fresh.dataset.step;
+    fetchWhole(step).catch(() => {}); // The page says so if the viewer has stopped.
+  }
+
+  const fetchWhole = async (step) => update(step, (await fetchPart(wholeAt.get(step))).querySelector(".step"));
 
   function arrange(parent, wanted) {
     for (const old of [...parent.childNodes]) if (!wanted.includes(old)) old.remove();
@@ -93,6 +104,8 @@ const threads = (() => {
       update(same, child);
       return same;
     });
+    const written = unused.find((child) => child.classList?.contains("written")); // The reader's own doing.
+    if (written) wanted.splice(wanted.indexOf(written.previousSibling) + 1, 0, written);
     arrange(old, wanted);
   }
 
@@ -118,7 +131,8 @@ const threads = (() => {
 
   async function showWhole(link) {
     const step = link.closest(".step");
-    update(step, (await fetchPart(link.href)).querySelector(".step"));
+    wholeAt.set(step, link.href);
+    await fetchWhole(step);
     step.focus({ preventScroll: true });
   }
 
@@ -142,7 +156,10 @@ const threads = (() => {
 
   for (const chunk of run.dataset.source ? run.children : []) {
     if (!chunk.matches(".waiting")) fetches.set(chunk, Promise.resolve());
-    for (const step of chunk.children) servedAs.set(step, step.outerHTML);
+    for (const step of chunk.children) {
+      servedAs.set(step, step.outerHTML);
+      shownSteps.set(step.id, step);
+    }
     nearby.observe(chunk);
   }
 

@@ -1,0 +1,36 @@
+"""What a page fetches once it is shown, because it takes long to find out. Each part is empty unless there is news."""
+
+from starlette.responses import PlainTextResponse, Response
+
+from eventlog.alterations import alterations
+from eventlog.display import plural
+from eventlog.ingest import status as recorder
+from eventlog.reports import names
+from eventlog.reports.actions import ActionFilters, actions
+from eventlog.reports.risks.rules import Risks
+from eventlog.web.visit import Visit
+
+
+def status(visit: Visit) -> Response:
+    """What `eventlog status` has to say about the whole log."""
+    visit.catch_up(*recorder.NEEDS)
+    said = [recorder.concerns(visit.log).in_words()]
+    waiting = sum(agent.not_imported for agent in recorder.agent_files(visit.log))
+    if waiting and not visit.stale:
+        said.append(f"{plural(waiting, 'transcript')} on this machine can add to the log; run `eventlog import`.")
+    altered = {found.session_id: found for found in reversed(alterations(visit.log.store))}
+    with visit.log.store.connection() as db:
+        titles = names.titles(db, altered)
+    return visit.answer("parts/status", sentences=list(filter(None, said)), altered=[*altered.values()], titles=titles)
+
+
+def findings(visit: Visit) -> Response:
+    """The risky actions and the waste among what the filters cover."""
+    visit.catch_up("costs")
+    with visit.log.store.snapshot() as db:
+        risky = actions(db, visit.filters, ActionFilters(risky=True), risks=Risks(visit.log.path))
+    return visit.answer("parts/findings", risky=risky)
+
+
+def redactions(visit: Visit) -> Response:
+    return PlainTextResponse(str(visit.redactions))
