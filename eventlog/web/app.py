@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from eventlog.errors import BadInput, EventLogError
 from eventlog.log import EventLog
-from eventlog.web import notices, reports, session_page
+from eventlog.web import files, notices, reports, session_page
 from eventlog.web.render import render
 from eventlog.web.visit import Visit
 
@@ -23,6 +23,9 @@ _PAGES: dict[str, Callable[[Visit], Response]] = {
     "/actions": reports.actions,
     "/tools": reports.tools,
     "/calls": reports.calls,
+    "/waste": reports.waste,
+    "/file": files.page,
+    "/changes": files.changes,
     "/session": session_page.page,
     "/events/{position}": session_page.event,
     "/events/{position}/data": session_page.event_data,
@@ -34,6 +37,8 @@ _PAGES: dict[str, Callable[[Visit], Response]] = {
     "/parts/findings": notices.findings,
     "/parts/redactions": notices.redactions,
     "/parts/download": session_page.download,
+    "/parts/version": files.download,
+    "/parts/patch": files.download_patch,
 }
 
 

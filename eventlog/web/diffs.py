@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
+from eventlog.changes.lines import Hunk, compared
 from eventlog.web.run import arguments_of
 from projections.tool_calls import ToolCall
 
-# Comparing takes quadratic time, so beyond these a whole text, or a whole run of lines, counts as changed.
-LINES_COMPARED_MAX = 2000
+# Comparing takes quadratic time, so beyond this a whole run of lines counts as changed.
 WORDS_COMPARED_MAX = 2000
 
 _OLD = re.compile(r"old(_?str(?:ing)?|_?text)", re.IGNORECASE)
@@ -48,7 +49,7 @@ def edit_of(call: ToolCall) -> Edit | None:
     for name, value in named.items() or [("", call.input)]:
         last = value[-1] if value and isinstance(value, list) else value  # As in ["apply_patch", PATCH].
         if isinstance(last, str) and last.startswith("*** Begin Patch"):
-            return Edit((name,), patch_lines(last))
+            return Edit((name,), _patch_lines(last))
     if names := _old_and_new(named):
         return Edit(names, list(_lines(*(named[name] for name in names))))
     edits = named.get("edits")
@@ -62,7 +63,13 @@ def edit_of(call: ToolCall) -> Edit | None:
     return Edit(("edits",), lines)
 
 
-def patch_lines(patch: str) -> list[Line]:
+def hunk_lines(patch: str) -> list[Line]:
+    """One file's patch, without the header that names the file."""
+    start = patch.find("\n@@ ")
+    return _patch_lines(patch[start + 1 :].replace("\r\n", "\n")) if start >= 0 else []
+
+
+def _patch_lines(patch: str) -> list[Line]:
     return [_patch_line(line) for line in patch.rstrip("\n").split("\n")]
 
 
@@ -83,19 +90,21 @@ def _patch_line(line: str) -> Line:
 
 def _lines(old: str, new: str) -> Iterator[Line]:
     before, after = (text.split("\n") if text else [] for text in (old, new))
-    for is_same, removed, added in _compared(before, after, LINES_COMPARED_MAX):
+    for is_same, group in groupby(compared(before, after).lines, lambda line: line[0] == " "):
+        hunk = Hunk(list(group))
+        removed, added = hunk.old, hunk.new
         if is_same:
             yield from (Line(" ", [(line, False)]) for line in removed)
             continue
-        words = _compared(_WORDS.findall("\n".join(removed)), _WORDS.findall("\n".join(added)), WORDS_COMPARED_MAX)
+        words = _compared_words(_WORDS.findall("\n".join(removed)), _WORDS.findall("\n".join(added)))
         # Lines with no counterpart are wholly new, so nothing in them needs marking.
         is_rewrite = bool(removed and added)
         yield from _split("-", [("".join(a), is_rewrite and not same) for same, a, _ in words]) if removed else ()
         yield from _split("+", [("".join(b), is_rewrite and not same) for same, _, b in words]) if added else ()
 
 
-def _compared(a: Sequence[str], b: Sequence[str], length_max: int) -> list[tuple[bool, Sequence[str], Sequence[str]]]:
-    if len(a) + len(b) > length_max:
+def _compared_words(a: Sequence[str], b: Sequence[str]) -> list[tuple[bool, Sequence[str], Sequence[str]]]:
+    if len(a) + len(b) > WORDS_COMPARED_MAX:
         return [(False, a, b)]
     changes = SequenceMatcher(None, a, b).get_opcodes()
     return [(tag == "equal", a[a1:a2], b[b1:b2]) for tag, a1, a2, b1, b2 in changes]

@@ -8,7 +8,10 @@ from eventlog.ingest import status as recorder
 from eventlog.reports import names
 from eventlog.reports.actions import ActionFilters, actions
 from eventlog.reports.risks.rules import Risks
+from eventlog.reports.waste import by_cause, wasted_turns
 from eventlog.web.visit import Visit
+
+AVOIDABLE_MICRODOLLARS_MIN = 10_000  # Less than a cent is no news.
 
 
 def status(visit: Visit) -> Response:
@@ -29,7 +32,10 @@ def findings(visit: Visit) -> Response:
     visit.catch_up("costs")
     with visit.log.store.snapshot() as db:
         risky = actions(db, visit.filters, ActionFilters(risky=True), risks=Risks(visit.log.path))
-    return visit.answer("parts/findings", risky=risky)
+        causes = [total for total in by_cause(wasted_turns(db, visit.filters)) if total.turns]
+    avoidable = sum(total.cost_microdollars or 0 for total in causes)
+    is_worth_saying = avoidable >= AVOIDABLE_MICRODOLLARS_MIN
+    return visit.answer("parts/findings", risky=risky, causes=causes, avoidable=avoidable if is_worth_saying else None)
 
 
 def redactions(visit: Visit) -> Response:

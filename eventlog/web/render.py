@@ -12,6 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from eventlog import display
+from eventlog.changes.change import OF_FORM, in_words
 from eventlog.reports.filters import UNKNOWN_PROJECT
 from eventlog.timeline import describe
 from eventlog.web import answers, charts, diffs, text
@@ -27,7 +28,7 @@ def _assets(*names: str) -> str:
     return "".join(files(__package__).joinpath("assets", name).read_text("utf-8") for name in names)
 
 
-_STYLE = _assets("site.css", "session.css")
+_STYLE = _assets("site.css", "session.css", "files.css")
 _SCRIPTS = {"site": _assets("site.js"), "session": _assets("threads.js", "highlight.js", "session.js")}
 
 
@@ -82,7 +83,7 @@ def _environment() -> jinja2.Environment:
         *(text.count, text.compact, text.dollars, text.percent, text.duration, text.gist, text.uncoloured),
         *(text.arguments, text.call_gist, text.as_json, text.image_source, answers.markdown, text.marked_snippet),
         *(text.output_gist, text.visible_space, text.with_code, text.is_day, text.session_name, diffs.edit_of),
-        *(text.or_pruned, text.within, text.excerpt, diffs.patch_lines),
+        *(text.or_pruned, text.within, text.excerpt, diffs.hunk_lines, in_words),
         *(display.plural, display.project_name, describe),
     )
     environment.filters.update({each.__name__: each for each in filters})
@@ -94,6 +95,7 @@ def _environment() -> jinja2.Environment:
         SCRIPTS={name: Markup(script) for name, script in _SCRIPTS.items()},
         FILE_POLICY=FILE_POLICY,
         UNKNOWN_PROJECT=UNKNOWN_PROJECT,
+        OF_FORM=OF_FORM,
         PRUNED=PRUNED,
         CHUNK_STEPS=CHUNK_STEPS,
         SHOWN_CHARACTERS_MAX=SHOWN_CHARACTERS_MAX,

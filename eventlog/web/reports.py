@@ -1,4 +1,4 @@
-"""The pages that cover many sessions: the overview, the list with its search, actions, tools and calls."""
+"""The pages that cover many sessions: the overview, the list with its search, actions, tools, calls and waste."""
 
 import json
 from collections import defaultdict
@@ -15,6 +15,7 @@ from eventlog.reports.filters import UNKNOWN_PROJECT, BadFilter, doubts, read_pa
 from eventlog.reports.pruned import pruned_notes
 from eventlog.reports.risks.rules import Risks
 from eventlog.reports.sessions import session_row, session_rows, sessions_where
+from eventlog.reports.waste import by_cause, waste_notes, wasted_turns
 from eventlog.web import charts
 from eventlog.web.visit import Visit
 from projections import Filters
@@ -29,6 +30,7 @@ from projections.tool_calls import STATUS_FILTERS
 PAGE_ROWS = 50
 RECENT_SESSIONS = 6
 SLOWEST_CALLS = 10
+WASTED_TURNS = 10
 
 Values = dict[str, Any]
 
@@ -172,6 +174,13 @@ def calls(visit: Visit, db: Connection) -> Values:
     )
     polled, notes = session_details.polled_errors(db, found), pruned_notes(db, visit.filters)
     return {"calls": found[:PAGE_ROWS], "polled": polled, "notes": notes, **_paged(visit, db, found)}
+
+
+@report("costs")
+def waste(visit: Visit, db: Connection) -> Values:
+    found = wasted_turns(db, visit.filters)
+    causes = [total for total in by_cause(found) if total.turns]
+    return {"causes": causes, "turns_shown": WASTED_TURNS, "notes": list(waste_notes(db, visit.filters, found))}
 
 
 def _skip(visit: Visit) -> int:

@@ -1,0 +1,127 @@
+"""A file's page and a session's changes. They show only what the log holds, and never look at the disk."""
+
+from datetime import datetime
+from sqlite3 import Connection
+from typing import NamedTuple
+from urllib.parse import quote
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from eventlog.changes.change import Text
+from eventlog.changes.lines import split
+from eventlog.errors import BadInput
+from eventlog.reports import names
+from eventlog.reports.code.blame import BlamedLine, Commit, Run, Source, blame, runs
+from eventlog.reports.code.session_changes import session_changes
+from eventlog.reports.code.touches import paths_meant, touches_of
+from eventlog.reports.code.versions import Version, versions
+from eventlog.reports.pruned import pruned_notes
+from eventlog.reports.sessions import session_row
+from eventlog.web.visit import Visit
+from projections import Filters
+from projections.edits import file_name
+
+
+class Chosen(NamedTuple):
+    """The file as one action found it, or as it left it."""
+
+    version: Version
+    is_before: bool = False
+
+    @property
+    def text(self) -> Text | None:
+        return self.version.before if self.is_before else self.version.after
+
+    @property
+    def content(self) -> str | None:
+        return self.text.content if self.text else None
+
+
+def page(visit: Visit) -> Response:
+    with visit.log.store.snapshot() as db:
+        path, *others = _paths(visit, db)
+        if others:
+            return visit.answer("files", paths=[path, *others])
+        history = versions(db, path)
+        chosen = _chosen(visit, history)
+        blamed = _blamed(db, path, chosen) if chosen else []
+        authors = [run.author for run in blamed if run.author]
+        touches = touches_of(db, path)
+        return visit.answer(
+            "file",
+            path=path,
+            name=file_name(path),
+            history=history,
+            chosen=chosen,
+            runs=blamed,
+            blocks={touch.position: touch.call.block for touch in touches},
+            titles=names.titles(db, [row.session_id for row in (*history, *authors)]),
+        )
+
+
+def download(visit: Visit) -> Response:
+    with visit.log.store.snapshot() as db:
+        path, *others = _paths(visit, db)
+        chosen = None if others else _chosen(visit, versions(db, path))
+    if chosen is None or chosen.content is None:
+        raise HTTPException(404, "The log does not have the text of that version.")
+    return _attachment(file_name(path), chosen.content)
+
+
+def changes(visit: Visit) -> Response:
+    session_id = visit.session_id("id")
+    with visit.log.store.snapshot() as db:
+        found, notes = session_changes(db, session_id), pruned_notes(db, Filters(session_id, subagents=True))
+        return visit.answer("changes", session=session_row(db, session_id), changes=found, notes=notes)
+
+
+def download_patch(visit: Visit) -> Response:
+    session_id = visit.session_id("id")
+    with visit.log.store.snapshot() as db:
+        return _attachment(f"{names.short_id(db, session_id)}.patch", session_changes(db, session_id).patch)
+
+
+def _paths(visit: Visit, db: Connection) -> list[str]:
+    """The logged files that the address names, by a whole path or by its last parts."""
+    if "path" not in visit.query:
+        raise HTTPException(400, "Name a file, as in `/file?path=src/cart.py`.")
+    path = visit.query["path"]
+    try:
+        found = paths_meant(db, [path])
+    except BadInput as error:
+        raise HTTPException(404, str(error)) from None
+    return [path] if path in found else found
+
+
+def _chosen(visit: Visit, history: list[Version]) -> Chosen | None:
+    """The version that the address names, or else the last one whose text is known."""
+    is_before = "before" in visit.query
+    position = visit.number("before" if is_before else "at")
+    if position is None:
+        return next((chosen for chosen in map(Chosen, reversed(history)) if chosen.content is not None), None)
+    there = [version for version in history if version.position == position]
+    return Chosen(there[0 if is_before else -1], is_before) if there else None
+
+
+def _blamed(db: Connection, path: str, chosen: Chosen) -> list[Run]:
+    """A version is blamed as a commit made at its time would be, so that a later edit is not taken for the author."""
+    if not chosen.content:
+        return []
+    version, commits = chosen.version, {}
+    if version.occurred_at:
+        moment = datetime.fromisoformat(version.occurred_at)
+        numbers = range(1, len(split(chosen.content)) + 1)
+        commits = dict.fromkeys(numbers, Commit("", moment, moment, file_name(path)))
+    end = (version.occurred_at or "", version.position + (not chosen.is_before))
+
+    def is_too_late(line: BlamedLine) -> bool:  # A commit's time is only exact to a few minutes.
+        return line.author is not None and (line.author.occurred_at or "", line.author.position) >= end
+
+    lines = blame(db, Source(path, chosen.content, commits=commits))
+    return runs(BlamedLine(line.line, line.text, None) if is_too_late(line) else line for line in lines)
+
+
+def _attachment(name: str, content: str) -> Response:
+    headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='', errors='replace')}"}
+    return Response(content.encode(errors="replace"), headers=headers, media_type="application/octet-stream")
