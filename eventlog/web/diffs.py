@@ -1,7 +1,7 @@
 """An edit as the lines that it changed."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
@@ -49,7 +49,7 @@ def edit_of(call: ToolCall) -> Edit | None:
     for name, value in named.items() or [("", call.input)]:
         last = value[-1] if value and isinstance(value, list) else value  # As in ["apply_patch", PATCH].
         if isinstance(last, str) and last.startswith("*** Begin Patch"):
-            return Edit((name,), _patch_lines(last))
+            return Edit((name,), [_patch_line(line) for line in last.rstrip("\n").split("\n")])
     if names := _old_and_new(named):
         return Edit(names, list(_lines(*(named[name] for name in names))))
     edits = named.get("edits")
@@ -63,14 +63,13 @@ def edit_of(call: ToolCall) -> Edit | None:
     return Edit(("edits",), lines)
 
 
-def hunk_lines(patch: str) -> list[Line]:
-    """One file's patch, without the header that names the file."""
-    start = patch.find("\n@@ ")
-    return _patch_lines(patch[start + 1 :].replace("\r\n", "\n")) if start >= 0 else []
-
-
-def _patch_lines(patch: str) -> list[Line]:
-    return [_patch_line(line) for line in patch.rstrip("\n").split("\n")]
+def lines_of(hunks: Iterable[Hunk]) -> list[Line]:
+    """Each hunk comes under the number of its first line, if that is known."""
+    lines = []
+    for hunk in hunks:
+        heading = "@@" if hunk.new_start is None else f"@@ line {hunk.new_start + 1:,}"
+        lines += [_patch_line(line.removesuffix("\n").removesuffix("\r")) for line in (heading, *hunk.lines)]
+    return lines
 
 
 def _old_and_new(named: Any) -> tuple[str, ...]:

@@ -14,10 +14,11 @@ from eventlog.errors import BadInput
 from eventlog.reports import names
 from eventlog.reports.code.blame import BlamedLine, Commit, Run, Source, blame, runs
 from eventlog.reports.code.session_changes import session_changes
-from eventlog.reports.code.touches import paths_meant, touches_of
+from eventlog.reports.code.touches import Touch, paths_meant, touches_of
 from eventlog.reports.code.versions import Version, versions
 from eventlog.reports.pruned import pruned_notes
 from eventlog.reports.sessions import session_row
+from eventlog.web import diffs
 from eventlog.web.visit import Visit
 from projections import Filters
 from projections.edits import file_name
@@ -55,6 +56,7 @@ def page(visit: Visit) -> Response:
             history=history,
             chosen=chosen,
             runs=blamed,
+            changed=_changed_lines(touches, chosen.version) if chosen and not chosen.text else [],
             blocks={touch.position: touch.call.block for touch in touches},
             titles=names.titles(db, [row.session_id for row in (*history, *authors)]),
         )
@@ -95,11 +97,11 @@ def _paths(visit: Visit, db: Connection) -> list[str]:
 
 
 def _chosen(visit: Visit, history: list[Version]) -> Chosen | None:
-    """The version that the address names, or else the last one whose text is known."""
+    """The version that the address names, or else the last one whose text is known, or else the last one."""
     is_before = "before" in visit.query
     position = visit.number("before" if is_before else "at")
     if position is None:
-        return next((chosen for chosen in map(Chosen, reversed(history)) if chosen.content is not None), None)
+        return max(map(Chosen, reversed(history)), key=lambda chosen: chosen.content is not None, default=None)
     there = [version for version in history if version.position == position]
     return Chosen(there[0 if is_before else -1], is_before) if there else None
 
@@ -120,6 +122,12 @@ def _blamed(db: Connection, path: str, chosen: Chosen) -> list[Run]:
 
     lines = blame(db, Source(path, chosen.content, commits=commits))
     return runs(BlamedLine(line.line, line.text, None) if is_too_late(line) else line for line in lines)
+
+
+def _changed_lines(touches: list[Touch], version: Version) -> list[diffs.Line]:
+    """What an edit did, which the log can know without knowing the rest of the file."""
+    edits = (touch for touch in touches if touch.position == version.position and touch.kind == "edit")
+    return diffs.lines_of(hunk for edit in edits for hunk in edit.change.difference or ())
 
 
 def _attachment(name: str, content: str) -> Response:

@@ -9,6 +9,7 @@ from eventlog import EventLog
 from tests.commands import run_command
 from tests.support import EXAMPLE
 from tests.viewer.support import chromium, serving
+from tests.viewer.tabs import open_tab
 
 VIEWPORT = {"width": 1200, "height": 800}
 
@@ -59,6 +60,13 @@ def page(_tab):
     page.emulate_media(color_scheme="light")
     page.mouse.move(0, 0)
     assert met == []
+
+
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.long)])
+def tab(request, tmp_path_factory):
+    """A module takes either this or `page`, since only one Playwright can run at a time."""
+    with open_tab(request.param, tmp_path_factory.mktemp(request.param)) as tab:
+        yield tab
 
 
 @pytest.fixture(scope="package")

@@ -1,14 +1,17 @@
 """A real viewer process, a real browser, and sessions for them to show."""
 
+import html
 import json
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import attrs
 
@@ -38,11 +41,25 @@ class Viewer:
             response.text = response.read().decode()
         return response
 
+    def words(self, path, /, **parameters):
+        """What a page says, without its markup."""
+        response = self.get(path, **parameters)
+        assert response.status == 200
+        return " ".join(html.unescape(re.sub(r"(?s)<(style|script)>.*?</\1>|<[^>]*>", " ", response.text)).split())
+
+    def links(self, path, /, **parameters):
+        """The parameters of each link on a page, by the path that it leads to."""
+        found = defaultdict(list)
+        for address in re.findall(r'<a [^>]*?href="([^"]*)"', self.get(path, **parameters).text):
+            parts = urlsplit(html.unescape(address))
+            found[parts.path].append(dict(parse_qsl(parts.query)))
+        return found
+
 
 @contextmanager
-def serving(db_path, *options, port=0):
+def serving(db_path, *options, port=0, env=None):
     command = [sys.executable, "-m", "eventlog", "--db", db_path, "serve", "--port", str(port), *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env) as process:
         try:
             yield Viewer(process)
         finally:

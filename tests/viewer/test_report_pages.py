@@ -16,6 +16,7 @@ expect.set_options(timeout=30_000)
 SHOP = {"project": "/srv/shop"}  # The example's.
 PAGES = [("/", {}), ("/sessions", {}), ("/sessions", {"q": "cart"}), ("/tools", {}), ("/calls", {})]
 PAGES.append(("/session", {"id": "fix-rounding", "step": 3}))
+PAGES += [("/actions", {}), ("/waste", {}), ("/file", {"path": "cart.py"}), ("/changes", {"id": "fix-rounding"})]
 
 
 def test_the_overview_agrees_with_the_tokens_command(page, viewer, served_log, cli):
@@ -108,6 +109,8 @@ def test_every_page_fits_a_narrow_screen(page, viewer):
     for path, parameters in PAGES:
         assert page.goto(viewer.url(path, **parameters)).ok
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+    page.goto(viewer.url("/actions", file="cart.py", kind="edit"))
+    expect(page.get_by_text("a cent off")).to_be_visible()
 
 
 @pytest.mark.parametrize(

@@ -328,7 +328,7 @@ def test_the_outline_has_each_turn_with_its_cost_and_files(page, viewer):
     page.goto(viewer.url("/session", id="fix-rounding"))
     page.locator("#outline > summary").click()
     expect(page.locator("#outline tbody tr")).to_contain_text([re.compile(r"a cent off.*cart\.py.*\$0\.05", re.DOTALL)])
-    page.locator("#outline a").click()
+    page.locator("#outline [data-go]").click()
     expect(page.locator(".current .prompt")).to_be_visible()
     disposition = viewer.get("/parts/download", id="fix-rounding").getheader("Content-Disposition")
     assert 'filename="fix-rounding-fix-the-cart-s-rounding.html"' in disposition

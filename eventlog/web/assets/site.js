@@ -119,5 +119,6 @@ const fillPart = (holder) => fetchPart(holder.dataset.part).then((part) => holde
   addEventListener("DOMContentLoaded", () => {
     if (document.body.dataset.redactions) setTimeout(watch, WATCH_MS);
     document.querySelectorAll("[data-part]").forEach(fillPart);
+    document.querySelector(".version-list [aria-current]")?.scrollIntoView({ block: "nearest" });
   });
 }

@@ -1,0 +1,64 @@
+"""A file's page and a session's diff. The files that the shop really edited say what they must give."""
+
+import re
+
+import pytest
+
+from tests.code.support import Shop
+from tests.viewer.support import call, prompt, result
+
+FIRST = "def total(items):\r\n    return sum(item.price for item in items)\r\n"
+ADDED = "TAX = '<b>a quarter</b> of the price'\r\n"
+
+
+@pytest.fixture(scope="module")
+def shop(_served, tmp_path_factory):
+    shop = Shop(tmp_path_factory.mktemp("files") / "shop", _served[0], None)
+    shop.put("notes.txt", "Only on the disk.\n")
+    shop.commit()
+    shop.ask("Write the till", "till-1").write("till é.py", FIRST)
+    shop.ask("Add the tax", "till-2").edit("till é.py", "def total", f"{ADDED}def total", keeps_original=True)
+    shop.ask("Write it again", "till-3").write("till é.py", ADDED).write("till é.py", ADDED + FIRST)
+    return shop.imported()
+
+
+def test_each_version_is_saved_byte_for_byte(viewer, shop):
+    links = viewer.links("/file", path="till é.py")["/parts/version"]
+    saved = [viewer.get("/parts/version", **link) for link in reversed(links) if "at" in link]
+    assert [response.text for response in saved] == [FIRST, ADDED + FIRST, ADDED, shop.text("till é.py")]
+    assert saved[0].getheader("content-disposition") == "attachment; filename*=UTF-8''till%20%C3%A9.py"
+    assert viewer.get("/parts/version", **[link for link in links if "before" in link][-1]).text == FIRST
+
+
+def test_lines_stand_beside_the_prompt_that_had_written_them_by_then(viewer, shop):
+    shown = [link for link in viewer.links("/file", path="till é.py")["/file"] if "at" in link]
+    latest, second = (viewer.words("/file", **link).partition("After the edit")[2] for link in (shown[0], shown[2]))
+    assert re.search("Add the tax TAX = '<b>a quarter</b>.* Write it again .* def total", latest)
+    assert re.search("Add the tax TAX = .* Write the till .* def total", second)
+
+
+def test_a_path_in_the_address_is_never_read_from_the_disk(viewer, shop, served_log):
+    path = str(shop.folder / "notes.txt")
+    assert [viewer.get(page, path=path).status for page in ("/file", "/parts/version")] == [404, 404]
+    edit = call("1", "Edit", file_path=path, old_string="Never", new_string="Only")
+    served_log.append("blind", prompt("Edit it."), edit, result("1", "Done"))
+    said = viewer.words("/file", path=path)
+    assert "too little of this file" in said
+    assert "- Never + Only" in said
+    assert "on the disk" not in said + viewer.words("/changes", id="blind")
+    assert viewer.get("/parts/version", path=path).status == 404
+
+
+def test_a_name_that_several_files_have_lists_them(viewer, served_log):
+    for path in ("/one/twin.py", "/two/twin.py"):
+        served_log.append("twins", call(path, "Write", file_path=path, content="x"), result(path, "Done"))
+    assert viewer.links("/file", path="twin.py")["/file"] == [{"path": "/one/twin.py"}, {"path": "/two/twin.py"}]
+
+
+def test_the_outline_leads_to_a_diff_that_git_can_undo(viewer, shop):
+    links = viewer.links("/parts/outline", id="till-2")
+    assert "Add the tax TAX" in viewer.words("/file", **links["/file"][0])
+    assert "+ TAX = '<b>a quarter</b> of the price' def total" in viewer.words("/changes", **links["/changes"][0])
+    shop.git("apply", "--reverse", stdin=viewer.get("/parts/patch", id="till-2").text.encode())
+    assert shop.text("till é.py") == FIRST
+    shop.put("till é.py", ADDED + FIRST)
