@@ -47,7 +47,8 @@ def page(visit: Visit) -> Response:
         history = versions(db, path)
         chosen = _chosen(visit, history)
         blamed = _blamed(db, path, chosen) if chosen else []
-        authors = [run.author for run in blamed if run.author]
+        session_ids = [version.session_id for version in history]
+        session_ids += [run.author.session_id for run in blamed if run.author]
         touches = touches_of(db, path)
         return visit.answer(
             "file",
@@ -58,7 +59,7 @@ def page(visit: Visit) -> Response:
             runs=blamed,
             changed=_changed_lines(touches, chosen.version) if chosen and not chosen.text else [],
             blocks={touch.position: touch.call.block for touch in touches},
-            titles=names.titles(db, [row.session_id for row in (*history, *authors)]),
+            titles=names.titles(db, session_ids),
         )
 
 

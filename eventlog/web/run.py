@@ -60,8 +60,8 @@ class PageStep:
     model: str | None = None
     is_retracted: bool = False
     is_inherited: bool = False
-    is_pruned: bool = False  # A prune left it nothing to read.
     alteration: str | None = None
+    is_pruned: bool = False  # A prune left it nothing to read.
     redaction: str | None = None  # Its reason, which may be empty; None if nothing was redacted.
     attachments: tuple[ContentBlock, ...] = ()  # Of a call's result.
     polled: str | None = None  # For a slow command that failed: the output of the later poll that said so.
@@ -114,8 +114,8 @@ class SessionPage:
         return sum(step.redaction is not None for step in self.steps)
 
     @property
-    def altered_steps(self) -> list[PageStep]:
-        return [step for step in self.steps if step.alteration]
+    def first_altered_step(self) -> PageStep | None:
+        return next((step for step in self.steps if step.alteration), None)
 
     def inherited_through(self, first: PageStep) -> int:
         """The number of the last step in the stretch of inherited history that begins here."""

@@ -13,7 +13,7 @@ ADDED = "TAX = '<b>a quarter</b> of the price'\r\n"
 
 @pytest.fixture(scope="module")
 def shop(_served, tmp_path_factory):
-    shop = Shop(tmp_path_factory.mktemp("files") / "shop", _served[0], None)
+    shop = Shop(tmp_path_factory.mktemp("files") / "till", _served[0], None)
     shop.put("notes.txt", "Only on the disk.\n")
     shop.commit()
     shop.ask("Write the till", "till-1").write("till é.py", FIRST)
