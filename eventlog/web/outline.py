@@ -21,6 +21,11 @@ class OutlineTurn(NamedTuple):
     pruned_edits: int
     unnamed_edits: int
 
+    @property
+    def has_changes(self) -> bool:
+        """A command that writes a file names none as its target, but its lines are counted."""
+        return bool(self.files or self.turn.lines_added or self.turn.lines_removed)
+
 
 def outline_of(log: EventLog, run: SessionPage) -> list[OutlineTurn]:
     """Subagents count under the turn that started them."""
