@@ -12,10 +12,13 @@ import jinja2
 from markupsafe import Markup
 
 from eventlog import display
+from eventlog.changes.change import OF_FORM, in_words
+from eventlog.changes.lines import hunks_in
 from eventlog.reports.filters import UNKNOWN_PROJECT
 from eventlog.timeline import describe
 from eventlog.web import answers, charts, diffs, text
 from eventlog.web.run import CHUNK_STEPS
+from projections.filters import PRUNED
 
 # A served page shows this much of a text, and the rest when asked.
 SHOWN_CHARACTERS_MAX = 6000
@@ -26,7 +29,7 @@ def _assets(*names: str) -> str:
     return "".join(files(__package__).joinpath("assets", name).read_text("utf-8") for name in names)
 
 
-_STYLE = _assets("site.css", "session.css")
+_STYLE = _assets("site.css", "session.css", "files.css")
 _SCRIPTS = {"site": _assets("site.js"), "session": _assets("threads.js", "highlight.js", "session.js")}
 
 
@@ -56,7 +59,7 @@ def compile_templates() -> None:
         _environment().get_template(name)
 
 
-def url(path: str, **parameters: Any) -> str:
+def url(path: str, /, **parameters: Any) -> str:
     """Ids and names are users' text, so they go in the query and never in the path."""
     query = urlencode({name: value for name, value in parameters.items() if value is not None}, doseq=True)
     return f"{path}?{query}" if query else path
@@ -81,6 +84,7 @@ def _environment() -> jinja2.Environment:
         *(text.count, text.compact, text.dollars, text.percent, text.duration, text.gist, text.uncoloured),
         *(text.arguments, text.call_gist, text.as_json, text.image_source, answers.markdown, text.marked_snippet),
         *(text.output_gist, text.visible_space, text.with_code, text.is_day, text.session_name, diffs.edit_of),
+        *(text.or_pruned, text.within, text.excerpt, diffs.lines_of, hunks_in, in_words),
         *(display.plural, display.project_name, describe),
     )
     environment.filters.update({each.__name__: each for each in filters})
@@ -92,6 +96,8 @@ def _environment() -> jinja2.Environment:
         SCRIPTS={name: Markup(script) for name, script in _SCRIPTS.items()},
         FILE_POLICY=FILE_POLICY,
         UNKNOWN_PROJECT=UNKNOWN_PROJECT,
+        OF_FORM=OF_FORM,
+        PRUNED=PRUNED,
         CHUNK_STEPS=CHUNK_STEPS,
         SHOWN_CHARACTERS_MAX=SHOWN_CHARACTERS_MAX,
         SHOWN_IMAGE_CHARACTERS_MAX=SHOWN_IMAGE_CHARACTERS_MAX,
