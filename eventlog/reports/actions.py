@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from eventlog.log import EventLog
     from eventlog.reports.risks.rules import Risks
 
+# The actions of a mapped tool have no rows, and are numbered down from -1 by their block.
+_BLOCK = """iif(number < 0, -1 - number, (
+    SELECT block FROM action_rows AS own WHERE (own.position, own.number) = (actions.position, actions.number)
+))"""
 _FROM_HERE = re.compile(r"^(?:\.[/\\])+")
 
 
@@ -35,6 +39,7 @@ class ActionReport(NamedTuple):
     exit_code: int | None
     tool: str | None
     permission_mode: str | None
+    block: int | None  # Of its call, among the blocks of the message at `position`.
     prompt: str | None  # What the person asked. For a subagent's action, the prompt that started the subagent.
     reason: str | None  # Why it is dangerous. None if it is not, or if no `Risks` were given to judge it.
 
@@ -72,7 +77,7 @@ def actions(
         (only.commit, "kind = 'commit' AND (instr(target, lower(:commit)) = 1 OR instr(lower(:commit), target) = 1)"),
     )
     sql = f"""
-        SELECT {", ".join(ActionReport._fields[:-2])} FROM actions
+        SELECT {", ".join(ActionReport._fields[:-3])}, {_BLOCK} FROM actions
         WHERE {" AND ".join(condition for is_given, condition in conditions if is_given)}
         ORDER BY occurred_at DESC, position DESC, number DESC
     """
@@ -121,17 +126,6 @@ def _with_prompts(db: Connection, found: list[ActionReport]) -> Iterator[ActionR
             prompts[action.turn_position] = next((prompt for (prompt,) in db.execute(sql, turn)), None)
         target = PRUNED if was_pruned(db, action.position) else action.target
         yield action._replace(target=target, prompt=None if action.actor == "person" else prompts[action.turn_position])
-
-
-def files_changed(db: Connection, session_id: str) -> dict[int | None, list[str]]:
-    """The files that each turn of a session edited, its subagents included, by the turn's position."""
-    changed: dict[int | None, dict[str, None]] = {}
-    edits = actions(db, Filters(session_id, subagents=True), ActionFilters(["edit"], ["ok", "unknown"]))
-    for edit in reversed(edits):
-        if edit.target and edit.turn_position:
-            _, position = starting_turn(db, edit.session_id, edit.turn_position, within=session_id)
-            changed.setdefault(position, {})[edit.target] = None
-    return {position: list(paths) for position, paths in changed.items()}
 
 
 @public

@@ -1,6 +1,7 @@
 import json
 import sqlite3
 import threading
+import time
 from contextlib import closing, suppress
 from itertools import islice
 
@@ -45,7 +46,7 @@ class Database:
 
     def __init__(self, path):
         path.parent.mkdir(parents=True)
-        self.path, self.db, self._clock = path, sqlite3.connect(path, isolation_level=None), START_MS
+        self.path, self.db, self._clock = path, sqlite3.connect(path, isolation_level=None), time.time_ns() // 10**6
         self.db.executescript(SCHEMA)
 
     def start(self, session="ses_1", second=0, parent=None):
@@ -121,6 +122,16 @@ def test_the_database_is_only_read_and_its_credentials_never_are(log, opencode, 
     assert [each.read_bytes() for each in files] == before
     assert b"never-to-be-read" not in stored_bytes(log)
     assert restored(log, tmp_path / "out") == export(*OPENCODE)
+
+
+def test_an_answer_that_was_never_finished_is_kept_after_a_while(log, opencode, monkeypatch):
+    opencode.put(OPENCODE[0])
+    opencode.put(unfinished(2, {"type": "text", "text": "Loo", "time": {"start": START_MS}}))
+    import_transcripts(log, opencode.path)
+    assert live_texts(log, "ses_1") == ["one"]
+    monkeypatch.setattr("eventlog.formats.opencode.database._ABANDONED_AFTER_S", -60)
+    import_transcripts(log, opencode.path)
+    assert live_texts(log, "ses_1") == ["one", "Loo"]
 
 
 def test_a_message_that_is_being_written_is_logged_once(log, opencode, tmp_path):

@@ -174,10 +174,7 @@ def _label(file: ChangedFile) -> str:
 
 
 def _print_patch(changes: SessionChanges) -> None:
-    parts = [file.patch for file in changes.files if file.patch and file.name]
-    _write(
-        "".join(sorted(parts, key=lambda part: part.startswith("diff")))
-    )  # git misreads what follows its own header.
+    _write(changes.patch)
     for file in changes.files:
         if file.patch is None:
             warn(f"Could not rebuild {_label(file)}: {in_words(file.doubts) or 'the log has too little of it'}.")

@@ -37,6 +37,13 @@ class SessionChanges:
     files: list[ChangedFile]
     writing_commands: int  # Commands that may have changed other files, which the log does not show.
 
+    @property
+    def patch(self) -> str:
+        """One patch for all the files that could be rebuilt, inside the session's folder."""
+        parts = [file.patch for file in self.files if file.patch and file.name]
+        # git misreads what follows its own header.
+        return "".join(sorted(parts, key=lambda part: part.startswith("diff")))
+
 
 def session_changes(
     db: Connection, session_id: str, read_now: Callable[[str], str | None] = lambda _: None
