@@ -10,11 +10,11 @@ from starlette.responses import Response
 
 from eventlog.changes.change import Text
 from eventlog.changes.lines import split
-from eventlog.errors import BadInput
 from eventlog.reports import names
+from eventlog.reports.actions import ActionFilters, actions
 from eventlog.reports.code.blame import BlamedLine, Commit, Run, Source, blame, runs
 from eventlog.reports.code.session_changes import session_changes
-from eventlog.reports.code.touches import Touch, paths_meant, touches_of
+from eventlog.reports.code.touches import Touch, paths_ending, touches_of
 from eventlog.reports.code.versions import Version, versions
 from eventlog.reports.pruned import pruned_notes
 from eventlog.reports.sessions import session_row
@@ -22,6 +22,7 @@ from eventlog.web import diffs
 from eventlog.web.visit import Visit
 from projections import Filters
 from projections.edits import file_name
+from projections.filters import PRUNED
 
 
 class Chosen(NamedTuple):
@@ -60,6 +61,7 @@ def page(visit: Visit) -> Response:
             changed=_changed_lines(touches, chosen.version) if chosen and not chosen.text else [],
             blocks={touch.position: touch.call.block for touch in touches},
             titles=names.titles(db, session_ids),
+            notes=pruned_notes(db, Filters()),  # A pruned action names no file, so it may have changed this one.
         )
 
 
@@ -74,9 +76,17 @@ def download(visit: Visit) -> Response:
 
 def changes(visit: Visit) -> Response:
     session_id = visit.session_id("id")
+    family = Filters(session_id, subagents=True)
     with visit.log.store.snapshot() as db:
-        found, notes = session_changes(db, session_id), pruned_notes(db, Filters(session_id, subagents=True))
-        return visit.answer("changes", session=session_row(db, session_id), changes=found, notes=notes)
+        found = session_changes(db, session_id)
+        compared = {file.path for file in found.files}
+        return visit.answer(
+            "changes",
+            session=session_row(db, session_id),
+            changes=found,
+            uncompared=[path for path in _targets(db, family, ActionFilters(["edit"], ["ok"])) if path not in compared],
+            notes=pruned_notes(db, family),
+        )
 
 
 def download_patch(visit: Visit) -> Response:
@@ -90,11 +100,15 @@ def _paths(visit: Visit, db: Connection) -> list[str]:
     if "path" not in visit.query:
         raise HTTPException(400, "Name a file, as in `/file?path=src/cart.py`.")
     path = visit.query["path"]
-    try:
-        found = paths_meant(db, [path])
-    except BadInput as error:
-        raise HTTPException(404, str(error)) from None
+    found = paths_ending(db, path) or _targets(db, Filters(), ActionFilters(file=path))
+    if not found:
+        raise HTTPException(404, " ".join([f"The log names no file {path}.", *pruned_notes(db, Filters())]))
     return [path] if path in found else found
+
+
+def _targets(db: Connection, filters: Filters, only: ActionFilters) -> list[str]:
+    """The files that actions name. Of a mapped tool's call, the log knows the file but not the change."""
+    return sorted({action.target for action in actions(db, filters, only) if action.target} - {PRUNED})
 
 
 def _chosen(visit: Visit, history: list[Version]) -> Chosen | None:

@@ -12,7 +12,7 @@ from eventlog.reports import actions as action_reports
 from eventlog.reports import names, session_details
 from eventlog.reports import tools as tool_reports
 from eventlog.reports.filters import UNKNOWN_PROJECT, BadFilter, doubts, read_pattern
-from eventlog.reports.pruned import pruned_notes
+from eventlog.reports.pruned import branch_notes, pruned_notes
 from eventlog.reports.risks.rules import Risks
 from eventlog.reports.sessions import session_row, session_rows, sessions_where
 from eventlog.reports.waste import by_cause, waste_notes, wasted_turns
@@ -61,6 +61,7 @@ def report(*needs: str) -> Callable[[Callable[[Visit, Connection], Values]], Cal
             with visit.log.store.snapshot() as db:
                 try:
                     values = figures(visit, db) | {"only_session": session_row(db, visit.filters.session)}
+                    values["notes"] = [*branch_notes(db, visit.filters), *values.get("notes", ())]
                     problems, status, period = doubts(db, visit.filters, visit.query.get("tool")), 200, visit.filters
                 except BadFilter as error:
                     values, problems, status = {"only_session": None}, {error.field: error.cause}, 400

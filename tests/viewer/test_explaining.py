@@ -173,3 +173,12 @@ def test_a_stale_log_and_an_altered_transcript_are_mentioned_once_they_are_so(cl
         assert "have written" not in viewer.words("/sessions")
         assert "1 transcript changed what had been said" in viewer.words("/parts/status")
         assert "altered in its transcript" in viewer.words("/session", id="s1")
+
+
+def test_a_branch_filter_says_how_many_pruned_sessions_it_leaves_out(viewer, served_log):
+    for session in ("trunk-1", "trunk-2"):
+        served_log.append(session, SessionDetails(project="/trunk", branch="trunk"), prompt("Go."), answer("Done."))
+    prune(served_log, session="trunk-1")
+    for path in ("/", "/sessions", "/tools", "/waste"):
+        assert "leaves out 1 pruned session," in viewer.words(path, project="/trunk", branch="trunk")
+    assert "leaves out" not in viewer.words("/", project="/trunk")

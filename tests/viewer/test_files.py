@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from eventlog import map_tool, prune
 from tests.code.support import Shop
 from tests.viewer.support import call, prompt, result
 
@@ -62,3 +63,28 @@ def test_the_outline_leads_to_a_diff_that_git_can_undo(viewer, shop):
     shop.git("apply", "--reverse", stdin=viewer.get("/parts/patch", id="till-2").text.encode())
     assert shop.text("till é.py") == FIRST
     shop.put("till é.py", ADDED + FIRST)
+
+
+def test_a_diff_counts_its_own_lines(viewer, served_log):
+    for number, content in enumerate(("one\ntwo\n", "one\nthree\n")):
+        served_log.append("redone", call(f"{number}", "Write", file_path="/app/redone.py", content=content))
+        served_log.append("redone", result(f"{number}", "Done"))
+    assert re.search(r"\+2 −0 Versions .* \+ one \+ three$", viewer.words("/changes", id="redone"))
+
+
+def test_an_edit_by_a_mapped_tool_has_a_page_and_is_among_the_changes(viewer, served_log):
+    served_log.append("mapped", prompt("Save it."), call("1", "stow", where="/app/stowed.txt"), result("1", "Done"))
+    map_tool(served_log, "stow", "edit", "where")
+    (link,) = viewer.links("/parts/outline", id="mapped")["/file"]
+    assert "too little of this file" in viewer.words("/file", **link)
+    assert "1 file /app/stowed.txt Edits This change can't be rebuilt" in viewer.words("/changes", id="mapped")
+
+
+def test_a_file_says_that_pruned_sessions_may_have_changed_it(viewer, served_log):
+    for session, path in (("gone", "/app/gone.py"), ("left", "/app/left.py")):
+        served_log.append(session, call("1", "Write", file_path=path, content="x"), result("1", "Done"))
+    prune(served_log, session="gone")
+    assert "were pruned" in viewer.words("/file", path="left.py")
+    missing = viewer.get("/file", path="gone.py")
+    assert missing.status == 404
+    assert "were pruned" in missing.text
