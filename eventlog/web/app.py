@@ -60,4 +60,5 @@ def application(path: Path, tz: tzinfo | None) -> Starlette:
     routes = [route(address, page) for address, page in _PAGES.items()]
     app = Starlette(routes=routes, exception_handlers={HTTPException: explain, EventLogError: explain})
     app.state.runs = session_page.Runs()
+    app.state.findings = {}
     return app

@@ -1,6 +1,6 @@
 """What a page fetches once it is shown, because it takes long to find out. Each part is empty unless there is news."""
 
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from eventlog.alterations import alterations
 from eventlog.display import plural
@@ -9,9 +9,11 @@ from eventlog.reports import names
 from eventlog.reports.actions import ActionFilters, actions
 from eventlog.reports.risks.rules import Risks
 from eventlog.reports.waste import by_cause, wasted_turns
+from eventlog.web.render import render
 from eventlog.web.visit import Visit
 
 AVOIDABLE_MICRODOLLARS_MIN = 10_000  # Less than a cent is no news.
+FINDINGS_KEPT = 100
 
 
 def status(visit: Visit) -> Response:
@@ -28,14 +30,25 @@ def status(visit: Visit) -> Response:
 
 
 def findings(visit: Visit) -> Response:
-    """The risky actions and the waste among what the filters cover."""
+    """The risky actions and the waste among what the filters cover, kept until the log grows."""
+    position = visit.log.store.position
     visit.catch_up("costs")
+    kept: dict[object, str] = visit.request.app.state.findings
+    key = position, visit.filters, *visit.shared_filters, *visit.lag.items()
+    if (said := kept.get(key)) is None:
+        if len(kept) >= FINDINGS_KEPT:
+            kept.clear()
+        said = kept[key] = _findings(visit)
+    return HTMLResponse(said)
+
+
+def _findings(visit: Visit) -> str:
     with visit.log.store.snapshot() as db:
         risky = actions(db, visit.filters, ActionFilters(risky=True), risks=Risks(visit.log.path))
         causes = [total for total in by_cause(wasted_turns(db, visit.filters)) if total.turns]
     avoidable = sum(total.cost_microdollars or 0 for total in causes)
-    is_worth_saying = avoidable >= AVOIDABLE_MICRODOLLARS_MIN
-    return visit.answer("parts/findings", risky=risky, causes=causes, avoidable=avoidable if is_worth_saying else None)
+    worth_saying = avoidable if avoidable >= AVOIDABLE_MICRODOLLARS_MIN else None
+    return render("parts/findings", visit.tz, visit=visit, risky=risky, causes=causes, avoidable=worth_saying)
 
 
 def redactions(visit: Visit) -> Response:

@@ -60,7 +60,7 @@ def report(*needs: str) -> Callable[[Callable[[Visit, Connection], Values]], Cal
             visit.catch_up(*needs, *(["search"] if "q" in visit.query else []))
             with visit.log.store.snapshot() as db:
                 try:
-                    values = figures(visit, db) | {"only_session": session_row(db, visit.filters.session)}
+                    values: Values = figures(visit, db) | {"only_session": session_row(db, visit.filters.session)}
                     values["notes"] = [*branch_notes(db, visit.filters), *values.get("notes", ())]
                     problems, status, period = doubts(db, visit.filters, visit.query.get("tool")), 200, visit.filters
                 except BadFilter as error:

@@ -39,11 +39,11 @@ class Visit:
         self.tags = list(filter(None, request.query_params.getlist("tag")))
         # From before anything is read, so that a page made during a redaction is loaded again.
         self.redactions = log.store.version(REDACTIONS_STREAM)
-        self._lag: dict[str, int] = {}
+        self.lag: dict[str, int] = {}
 
     def catch_up(self, *needs: str) -> None:
         """Fold what the page needs. Where the log can't be written, the page says how far it lags."""
-        self._lag, _ = catch_up(self.log, *needs)
+        self.lag, _ = catch_up(self.log, *needs)
 
     def number(self, name: str) -> int | None:
         text = self.query.get(name, self.request.path_params.get(name))
@@ -108,4 +108,4 @@ class Visit:
         )
 
     def answer(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-        return HTMLResponse(render(template, self.tz, visit=self, lag=self._lag, **values), status)
+        return HTMLResponse(render(template, self.tz, visit=self, lag=self.lag, **values), status)

@@ -182,3 +182,12 @@ def test_a_branch_filter_says_how_many_pruned_sessions_it_leaves_out(viewer, ser
     for path in ("/", "/sessions", "/tools", "/waste"):
         assert "leaves out 1 pruned session," in viewer.words(path, project="/trunk", branch="trunk")
     assert "leaves out" not in viewer.words("/", project="/trunk")
+
+
+def test_findings_follow_the_log_as_it_grows_and_is_pruned(viewer, served_log):
+    for count, said in enumerate(("1 risky action ", "2 risky actions ")):
+        served_log.append("pushy", call(f"{count}", command="git push --force"), result(f"{count}", "Done"))
+        for _ in range(2):
+            assert viewer.words("/parts/findings", session="pushy").startswith(said)
+    prune(served_log, session="pushy")
+    assert viewer.words("/parts/findings", session="pushy") == ""
