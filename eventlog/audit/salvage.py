@@ -17,7 +17,6 @@ from eventlog.audit.backups import new_log_file, verified
 from eventlog.audit.pages import Cell, Pages, Row
 from eventlog.audit.walk import STORED_TYPES, targets_of
 from eventlog.errors import StorageError
-from eventlog.export.whole_file import whole_file
 from eventlog.log import EventLog
 from eventlog.model.payloads import LOSSES_STREAM, Loss
 from eventlog.model.times import now
@@ -25,6 +24,7 @@ from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.locking import WAIT_S, WriterLock
 from eventlog.store.private import SUFFIX
 from eventlog.store.rows import StoredEvent, seal_payload
+from eventlog.system import private_file, sync
 from projections.origins import origin_of
 
 BATCH_BYTES_MAX = 8 * 2**20
@@ -62,8 +62,9 @@ def salvage(damaged: Path, path: str | os.PathLike[str], wait_s: float = WAIT_S)
             verified(draft, ())
     # The new log takes the damaged one's place, so it must go on masking what that one had erased.
     if (private := Path(f"{damaged}{SUFFIX}")).exists():
-        with whole_file(Path(f"{Path(path).expanduser()}{SUFFIX}")) as copy:
-            copy.write(private.read_bytes())
+        private_file(copy := Path(f"{Path(path).expanduser()}{SUFFIX}")).close()
+        copy.write_bytes(private.read_bytes())
+        sync(copy)
     return remains.summary()
 
 
