@@ -202,6 +202,7 @@ class World:
         if transcript.recorder == "client":
             outside.ask_recorded_client(desk.log, transcript.session_id, call)
         else:
+            self.reopen("desk")  # Reading the log's bytes drops this process's locks, which another must now see.
             outside.ask_through_proxy(desk.path, call)
         *history, answer = transcript.messages
         for message in history:
