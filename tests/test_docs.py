@@ -61,6 +61,7 @@ def test_python_examples_run_in_order(page, run, tmp_path, monkeypatch, is_long)
 
 
 @pages_with("bash")
+@pytest.mark.long
 def test_shell_examples_run_in_order(page, run):
     """A `text` block right after an example is a part of what it prints."""
     if page.name == "README.md":

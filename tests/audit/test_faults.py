@@ -78,6 +78,7 @@ def with_room(path, room, *arguments, stdin=""):
 
 
 @pytest.mark.parametrize("command", ["append", "import", "rebuild", "redact", "prune", "merge", "backup"])
+@pytest.mark.long
 def test_a_full_disk_gives_a_clear_error_and_leaves_the_log_whole(command, db_path, tmp_path, cli):
     with EventLog(db_path) as log:
         fill(log, tmp_path)
@@ -136,6 +137,7 @@ def public_folder():
 
 
 @pytest.mark.parametrize("folder_mode", [0o555, 0o777], ids=["folder too", "file alone"])
+@pytest.mark.long
 def test_a_read_only_log_refuses_writes_and_still_verifies(folder_mode, public_folder, tmp_path):
     path = public_folder / "agent.db"
     with EventLog(path) as log:

@@ -53,6 +53,7 @@ def leaky(request, log, tmp_path):
 
 
 @pytest.mark.parametrize("by", ["text", "positions"])
+@pytest.mark.long
 def test_a_redaction_holds_through_import_restore_and_export(leaky, log, cli, tmp_path, by):
     def figures(log):
         # Cline's conversation names its project only in the text of a prompt.
@@ -80,6 +81,7 @@ def test_a_redaction_holds_through_import_restore_and_export(leaky, log, cli, tm
         assert SECRET.encode() not in everything_in(copy)
 
 
+@pytest.mark.long
 def test_a_prune_holds_through_import_reparse_and_merging(leaky, log, tmp_path):
     backup(log, tmp_path / "before.db")
     with EventLog(tmp_path / "twin.db", synchronous="NORMAL") as twin:

@@ -56,6 +56,7 @@ def test_every_column_is_in_the_matrix(filled):
 
 
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.long
 def test_an_edit_of_one_column_is_caught_and_placed(filled, tmp_path, edit):
     redact(filled, text=SECRET)
     # Redacted, imported, appended, and the redaction event itself.

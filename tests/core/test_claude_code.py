@@ -210,6 +210,7 @@ def test_every_kind_of_block_is_kept(load, log):
     ("folder", "figures"),
     [("claude-code", [96_304, 441_813, 5_967_140, 108_163_268]), ("claw", [920_992, 8_851, 0, 0])],
 )
+@pytest.mark.long
 def test_the_samples_give_the_reference_figures(cli, db_path, samples, folder, figures):
     cli("import", samples / folder)
     (totals,) = json.loads(cli("tokens", "--json").stdout)

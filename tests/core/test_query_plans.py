@@ -71,6 +71,7 @@ def test_no_statement_plans_a_scan(log, operation):
         assert scanned <= BOUNDED, f"{sql}\n{plan}"
 
 
+@pytest.mark.long
 def test_the_work_does_not_grow_with_the_log(log, operation):
     """This catches what a plan hides: a search that walks far along its index."""
 

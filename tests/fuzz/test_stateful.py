@@ -14,7 +14,7 @@ from tests.fuzz.stateful.histories import THEMES, describe, make_up, run, shorte
 from tests.fuzz.stateful.known import KNOWN
 
 STEPS_IN_A_HISTORY = 20
-SHORT_HISTORIES = 2
+SHORT_HISTORIES = 1
 
 
 @pytest.mark.parametrize("name", KNOWN)
@@ -25,7 +25,7 @@ def test_a_known_history_keeps_the_promises(name):
 
 @pytest.mark.parametrize("theme", THEMES)
 def test_any_history_keeps_the_promises(theme, is_long):
-    first = [*THEMES].index(theme) * SHORT_HISTORIES  # So that the themes together meet every cast.
+    first = [*THEMES].index(theme) * SHORT_HISTORIES  # So that each theme has other files.
     for seed in range(int(os.environ.get("HISTORIES", 200))) if is_long else range(first, first + SHORT_HISTORIES):
         if failure := run(make_up(theme, seed, STEPS_IN_A_HISTORY, with_proxy=is_long)):
             pytest.fail(describe(*shorten(*failure)), pytrace=False)

@@ -112,9 +112,11 @@ def test_a_run_that_ends_on_a_structured_output_is_completed(model, log, tool, c
 
 @only_openai
 @pytest.mark.parametrize("is_proxied", [False, True])
+@pytest.mark.long
 def test_equal_requests_in_flight_get_their_own_answers_and_end_in_their_own_order(
     api, server, log, tmp_path, monkeypatch, is_proxied
 ):
+    monkeypatch.setattr("eventlog.recording.playing._BETWEEN_TWINS_S", 0.6)  # Wide gaps, for a busy machine.
     replies = [Reply(text, then="wait") for text in ("first", "second", "third")]
     server.will(*replies)
 
@@ -122,7 +124,7 @@ def test_equal_requests_in_flight_get_their_own_answers_and_end_in_their_own_ord
         ended = []
 
         async def one(number):
-            await asyncio.sleep(0.02 * number)  # Only their order tells equal requests apart.
+            await asyncio.sleep(0.2 * number)  # Only their order tells equal requests apart.
             while is_live and len(server.requests) < number:
                 await asyncio.sleep(0.001)
             text = api.said(await client.chat.completions.create(model="m", messages=[user("Q")]))

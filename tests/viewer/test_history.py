@@ -6,6 +6,8 @@ from eventlog import SessionDetails
 from tests.viewer.support import answer, call, prompt, result, turns
 from tests.viewer.tabs import CURRENT
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def viewer(_served):

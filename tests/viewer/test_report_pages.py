@@ -11,6 +11,8 @@ from eventlog.web import text
 from eventlog.web.reports import PAGE_ROWS
 from tests.viewer.support import answer, at, call, prompt, result, serving
 
+pytestmark = pytest.mark.long
+
 expect.set_options(timeout=30_000)
 
 SHOP = {"project": "/srv/shop"}  # The example's.

@@ -12,7 +12,7 @@ from eventlog.web.export import session_html
 from eventlog.web.render import SHOWN_CHARACTERS_MAX
 from tests.viewer.support import answer, at, call, prompt, result, serving, turns
 
-pytestmark = pytest.mark.long  # The other pages keep a browser in the default suite.
+pytestmark = pytest.mark.long
 expect.set_options(timeout=30_000)
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
