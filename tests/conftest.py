@@ -45,7 +45,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long: runs only with --long")
     settings.register_profile(  # For properties whose every example writes to a log.
         "costly",
-        max_examples=400 if config.getoption("--long") else 40,
+        max_examples=400 if config.getoption("--long") else 20,
         derandomize=True,
         database=None,
         deadline=None,

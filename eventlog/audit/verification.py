@@ -64,7 +64,7 @@ def verify(
     if checkpoint is None and verifier is not None:
         raise BadInput("a verifier key needs a checkpoint to verify")
     anchor = None if checkpoint is None else Checkpoint.parse(checkpoint, verifier)
-    layout = Layout(log.projections)
+    layout = Layout.of(log.projections)
     with ThreadPoolExecutor(1) as pool:
         file_check = pool.submit(_check_file, log.path)  # It runs inside SQLite, so it gets a core of its own.
         with snapshot(log.path) as db:

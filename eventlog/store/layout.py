@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import lru_cache
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -44,6 +45,11 @@ class Layout:
                 self.made_by[each.name] = {name: made for name, made in self._all.items() if name not in before}
                 self.objects[each.name] = projection.objects(db, each.name)
         self._our_names = {name.lower() for name in self._all}
+
+    @staticmethod
+    def of(projections: Sequence[Projection]) -> "Layout":
+        """Making one takes longer than verifying a small log, so a program that verifies often gets the same again."""
+        return _remembered(tuple(Projection(*projection[:3], _fold_nothing) for projection in projections))
 
     def differences(self, db: Connection) -> Iterator[str]:
         """What is wrong outside the projections' own tables, in words."""
@@ -159,3 +165,10 @@ def _drop_added_columns(db: Connection, table: str, expected: Definition) -> lis
     if definitions(db).get(table) != expected:
         raise StorageError(f"the table {table} is missing or altered, and can't be rebuilt; {SALVAGE_ADVICE}")
     return [f"{table}.{column}" for column in columns]
+
+
+def _fold_nothing(*_: object) -> None:
+    """A layout does not depend on the folds, and a program's own may not be hashable."""
+
+
+_remembered = lru_cache(4)(Layout)

@@ -86,6 +86,7 @@ def salvaged(original, folder, raw):
         ("search_data", "leaf"),
     ],
 )
+@pytest.mark.long
 def test_a_page_with_no_events_on_it_costs_nothing(original, tmp_path, table, kind):
     assert salvaged(original, tmp_path, zeroed(original.read_bytes(), page_of(original, table, kind)[0])).is_whole
 

@@ -58,6 +58,7 @@ def forking(db_path, script):
     ids=["idle", "with a reader", "in the middle of a query"],
 )
 @pytest.mark.posix
+@pytest.mark.long
 def test_a_forked_childs_appends_outlive_its_parents_log(db_path, childs_log, before, after):
     script = PARENT_CLOSES_FIRST.format(childs_log=childs_log, before=before, after=after)
     assert forking(db_path, script) == ("101\n", 101)

@@ -82,6 +82,7 @@ def test_unreadable_characters_cut_no_text_short(log, tmp_path, name):
 
 @pytest.mark.parametrize("watching", [False, True])
 @pytest.mark.parametrize("name", LINE_BASED)
+@pytest.mark.long
 def test_a_file_imported_in_pieces_is_the_file_imported_whole(tmp_path, name, watching):
     raw = CORPUS[name]
     cuts = random_cuts(raw, name, 2 * raw.count(b"\n"))

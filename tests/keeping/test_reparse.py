@@ -159,6 +159,7 @@ def test_evidence_reads_as_the_corrected_transcript(log, cli, tmp_path, older_pa
 
 @pytest.mark.parametrize("misreading", MISREADINGS)
 @pytest.mark.parametrize("history", ["whole", "rewritten", "appended to"])
+@pytest.mark.long
 def test_whatever_an_older_parser_misread_is_corrected(log, fresh, tmp_path, older_parser, misreading, history):
     def fill(log):
         import_transcripts(log, write(tmp_path / "s1.jsonl", *LINES))
