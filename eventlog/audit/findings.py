@@ -1,11 +1,18 @@
 """What an audit found, and where in the log."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from eventlog.display import plural
 
 PROBLEMS_LISTED_MAX = 100
 _POSITIONS_SHOWN_MAX = 8
+
+
+def some_positions(positions: Iterable[int]) -> str:
+    listed = list(positions)
+    more = ", …" if len(listed) > _POSITIONS_SHOWN_MAX else ""
+    return ", ".join(map(str, listed[:_POSITIONS_SHOWN_MAX])) + more
 
 
 class Problem(NamedTuple):
@@ -46,9 +53,7 @@ class PastRedaction(NamedTuple):
         return min(self.positions, default=self.position) <= checkpoint_size < self.position
 
     def in_words(self) -> str:
-        shown = ", ".join(map(str, self.positions[:_POSITIONS_SHOWN_MAX])) + ", …" * (
-            len(self.positions) > _POSITIONS_SHOWN_MAX
-        )
+        shown = some_positions(self.positions)
         what = f"{plural(len(self.positions), 'event')}{f' ({shown})' if shown else ''}"
         return (
             f"Redaction at position {self.position}, {self.recorded_at}, of {what}: {self.reason or 'no reason given'}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from eventlog.audit.findings import some_positions
 from eventlog.audit.notes import SigningKey
 from eventlog.cli.opening import F, log_path
 from eventlog.cli.output import warn
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 TEXT_BYTES_MAX = 64 * 1024
 _SESSIONS_SHOWN_MAX = 20
-_POSITIONS_SHOWN_MAX = 8
 
 
 def read_text(path: str) -> str:
@@ -81,12 +81,6 @@ def say(text: str) -> None:
 def say_unproved(limits: Iterable[str]) -> None:
     for limit in limits:
         say(f"Not proved: {limit}.")
-
-
-def some_positions(positions: Iterable[int]) -> str:
-    listed = list(positions)
-    more = ", …" if len(listed) > _POSITIONS_SHOWN_MAX else ""
-    return ", ".join(map(str, listed[:_POSITIONS_SHOWN_MAX])) + more
 
 
 def redact_with_consent(log: EventLog, *, yes: bool, **request: Any) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from eventlog.display import local_time
 from eventlog.log import EventLog
+from eventlog.system import private_file
 
 
 class FailedDelivery(NamedTuple):
@@ -30,7 +31,7 @@ class FailedDelivery(NamedTuple):
 
     def save(self, log: EventLog) -> None:
         draft = Path(f"{failure_path(log)}.new")
-        draft.touch(0o600)
+        private_file(draft).close()
         draft.write_text(json.dumps(self._asdict()))
         draft.replace(failure_path(log))
 

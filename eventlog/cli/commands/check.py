@@ -6,12 +6,12 @@ import attrs
 import click
 
 from eventlog.audit.evidence import Evidence, check_and_read
+from eventlog.audit.findings import some_positions
 from eventlog.cli.auditing import (
     allow_erased_option,
     checkpoint_option,
     say,
     say_unproved,
-    some_positions,
     verifier_option,
 )
 from eventlog.cli.output import print_json

@@ -1,6 +1,7 @@
 import click
 
-from eventlog.cli.auditing import open_as_it_is, reason_option, redact_with_consent, some_positions, yes_option
+from eventlog.audit.findings import some_positions
+from eventlog.cli.auditing import open_as_it_is, reason_option, redact_with_consent, yes_option
 from eventlog.cli.opening import db_option, open_for_reading, open_for_writing
 from eventlog.cli.options import filter_options, output_options, resolved
 from eventlog.cli.output import print_data, warn

@@ -65,8 +65,7 @@ def command(
     _show("If you wish, it will also:", offers)
     if dry_run:
         return
-    if not (yes or agrees("Go ahead? [y/N] ")):
-        raise click.ClickException("nothing was changed; answer y, or give --yes")
+    _ask_to_go_ahead(yes=yes)
     steps += [offer for offer in offers if yes or agrees(f"{offer.says}? [y/N] ")]
     EventLog(log).close()
     install(steps, warn)
@@ -120,6 +119,11 @@ def _show(heading: str, steps: list[Step]) -> None:
             say(f"    {line}")
 
 
+def _ask_to_go_ahead(*, yes: bool) -> None:
+    if not (yes or agrees("Go ahead? [y/N] ")):
+        raise click.ClickException("nothing was changed; answer y, or give --yes")
+
+
 def _undo(*, dry_run: bool, yes: bool) -> None:
     if not (steps := installed()):
         say("There is no set-up to undo.")
@@ -129,8 +133,7 @@ def _undo(*, dry_run: bool, yes: bool) -> None:
         say(f"- {step.says}")
     if dry_run:
         return
-    if not (yes or agrees("Go ahead? [y/N] ")):
-        raise click.ClickException("nothing was changed; answer y, or give --yes")
+    _ask_to_go_ahead(yes=yes)
     uninstall(warn)
     say("Removed the set-up.")
 
