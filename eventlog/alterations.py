@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from eventlog.model.event import Event
 from eventlog.model.sameness import fits
-from eventlog.store.sources import Generation, record_number
+from eventlog.store.sources import Generation, record_number, source_key
 from eventlog.store.store import Store
 from projections.events import withdrawn
 
@@ -51,13 +51,18 @@ def alterations_in(store: Store, events: Iterable[Event]) -> Iterator[Alteration
     """Those among the events of one session."""
     by_id: dict[tuple[object, ...], list[tuple[Generation, Event]]] = defaultdict(list)
     repeated: set[tuple[Generation, str]] = set()
+    files: dict[str, str] = {}  # By the source key of lines that came as no file: that of the file with those lines.
     for event in events:
-        if event.type in ("message", "repeat") and (generation := Generation.of_event(event.event_id)):
+        if not (generation := Generation.of_event(event.event_id)):
+            continue
+        if event.type == "source" and "origin" not in event.form:
+            files[generation.source_key] = source_key(event.session_id, event.form["path"].rpartition("/")[2])
+        elif event.type in ("message", "repeat"):
             form = event.form
             if event.type == "repeat":
                 repeated.update((generation, event_id) for event_id in form["event_ids"])
             elif name := form.get("message_id") or (event.occurred_at and (event.occurred_at, form["role"])):
-                by_id[generation.source_key, name].append((generation, event))
+                by_id[files.get(generation.source_key, generation.source_key), name].append((generation, event))
     for (_, name), versions in by_id.items():
         for index, (generation, original) in enumerate(versions[:-1]):
             later = [

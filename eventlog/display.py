@@ -5,6 +5,7 @@ from datetime import datetime, tzinfo
 
 # Control characters but tab and newline, half characters, and the controls that reorder text.
 UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+_ONE_CELL_EACH = re.compile("[ -~\xae-\u02ff…]*")  # Most text is settled without wcwidth, which is slow to import.
 
 
 def printable(text: str) -> str:
@@ -15,6 +16,29 @@ def printable(text: str) -> str:
 def printable_line(text: str) -> str:
     """Like `printable`, with line breaks spelt out too."""
     return printable(text).replace("\n", "\\n")
+
+
+def width_of(text: str) -> int:
+    """How many cells of a terminal a printable line fills."""
+    if _ONE_CELL_EACH.fullmatch(text):
+        return len(text)
+    import wcwidth
+
+    return wcwidth.width(text)
+
+
+def cut_to(text: str, width: int, *, keep_end: bool = False) -> str:
+    """A printable line in at most so many cells, with an ellipsis in place of what it lost."""
+    if (whole := width_of(text)) <= width:
+        return text
+    start, end = (whole - width + 1, whole) if keep_end else (0, width - 1)
+    if _ONE_CELL_EACH.fullmatch(text):
+        kept = text[start:end]
+    else:
+        import wcwidth
+
+        kept = wcwidth.clip(text, start, end)
+    return f"…{kept}" if keep_end else f"{kept}…"
 
 
 def plural(count: int, noun: str) -> str:

@@ -38,18 +38,24 @@ from projections.copies.proxied import WRITTEN_AFTER_MAX_S, shifted
 from projections.erased import ON_ARRIVAL
 from projections.origins import origin_of
 
+_HAS_EXCLUDED_OR_PRUNED = " UNION ALL ".join(
+    f"SELECT 1 FROM events WHERE session_id = '{name}' AND version = 1" for name in (EXCLUSIONS_STREAM, PRUNES_STREAM)
+)
+
 
 def admit(store: Store, events: Sequence[SealedEvent]) -> list[SealedEvent]:
     """The events as they may be stored, followed by the redactions that list those that are masked."""
-    sql = "SELECT 1 FROM events WHERE session_id IN (?, ?) AND version = 1"
-    if store.private.exists or store.fetch(sql, (EXCLUSIONS_STREAM, PRUNES_STREAM)):
+    if store.private.exists or store.fetch(_HAS_EXCLUDED_OR_PRUNED):
         events = Gate(store).masked(events)
     by_reason = defaultdict(list)
     for event in events:
         if event.masked_because:
             record = event.packed_record and unpack(event.packed_record, event.data)
             by_reason[event.masked_because].append((event.event_id, commit(event.salt, event.data, record)))
-    return [*events, *(event for reason, targets in by_reason.items() for event in redaction_events(targets, reason))]
+    admitted = list(events)
+    for reason, targets in by_reason.items():
+        admitted += redaction_events(targets, reason)
+    return admitted
 
 
 @attrs.define
@@ -99,13 +105,14 @@ class Gate:
         arrival = _Arrival(event, event.data, record, record)
         if event.session_id.startswith(RESERVED_PREFIX):
             return arrival
+        is_imported = origin_of(event.event_id) is not None
         if found := {
             *self._private.texts_in(event.data),
             *self._private.texts_in((record or b"").decode(errors="replace")),
         }:
+            self._mask_copy(arrival, is_imported)  # Its original may have been erased before these texts were.
             keep = [event.session_id, *structural_values(event.data)]
-            arrival.data, arrival.record = Masker(found, keep).content(event.type, event.data, record)
-        is_imported = origin_of(event.event_id) is not None
+            arrival.data, arrival.record = Masker(found, keep).content(event.type, arrival.data, record)
         if event.type != "tag" and self._is_excluded(event.session_id):
             if not (is_imported and event.type == "title"):  # One file names the threads of every project.
                 raise Excluded
@@ -137,13 +144,15 @@ class Gate:
             arrival.data = mask_texts(arrival.data, traces)
 
     def _erase(self, arrival: _Arrival, trace: Trace) -> None:
+        arrival.trace = trace
+        if is_pruned(arrival.data):
+            return
         blocks = enumerate(from_data(arrival.data).get("blocks", ()))
         calls = [(index, block) for index, block in blocks if block["type"] == "tool_use"]
         actions = [(kind, index, None) for index, call in calls for kind, _ in read_call(call["name"], call["input"])]
         arrival.data = (
             prune_data(arrival.sealed.type, arrival.data, actions) if trace.is_pruned else blank_data(arrival.data)
         )
-        arrival.trace = trace
 
     def _mask_record(self, arrivals: list[_Arrival], shown: Callable[[], set[str]]) -> None:
         """A source record that holds an erased event keeps only the text that its other events show."""
@@ -154,16 +163,18 @@ class Gate:
         restated = [stored.event.data for stored in map(self._store.find, carrier.sealed.restates) if stored]
         session_id, traces = carrier.sealed.session_id, [arrival.trace for arrival in arrivals if arrival.trace]
         messages = [arrival for arrival in arrivals if arrival.sealed.type == "message"]
+        records = {carrier.record, carrier.raw or carrier.record}  # With the remembered texts masked, and as it came.
         # With no id or time, an equal line may be a new message.
         if all(identity_in(from_data(message.data), message.sealed.occurred_at) for message in messages):
             is_of_pruned = not messages and any(map(is_pruned, restated))
-            if whole := Trace(True, None) if is_of_pruned else self._trace(session_id, carrier.record.strip()):
+            known = (self._trace(session_id, record.strip()) for record in records)
+            if whole := Trace(True, None) if is_of_pruned else next(filter(None, known), None):
                 traces.append(whole)
                 for arrival in arrivals:
                     self._erase(arrival, whole)
         if not messages:
             # Agents write a message again for their screens and queues.
-            texts = strings_in(carrier.record) - {ANY} if self._traced(session_id) else ()
+            texts = set().union(*map(strings_in, records)) - {ANY} if self._traced(session_id) else ()
             echoes = (trace for text in texts if (trace := self._trace(session_id, text)) and text not in shown())
             traces += echoes
         if any(trace.is_pruned for trace in traces) or any(map(is_pruned, restated)):
@@ -202,7 +213,7 @@ class Gate:
         """
         pruned = last_prune(self._store, session_id)
         last = pruned and self._store.fetch(sql, (session_id, pruned.prune.version))[0][0]
-        return shifted(last, WRITTEN_AFTER_MAX_S) or ""
+        return min(shifted(last, WRITTEN_AFTER_MAX_S) or "", pruned.at if pruned else "")  # What came later is new.
 
 
 def _record_of(arrival: _Arrival) -> str:

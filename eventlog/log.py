@@ -5,7 +5,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
@@ -35,6 +35,7 @@ from eventlog.store.stand_ins import StandIns
 from eventlog.store.store import Store
 from projections import Filters, Projection, projection, search, sessions, token_report, tool_calls
 from projections.copies.proxied import call_flags
+from projections.costs import needs_prices
 from projections.erased import ERASED
 from projections.events import Event as FoldedEvent
 from projections.events import copies_in, lineage, withdrawn
@@ -91,6 +92,7 @@ class EventLog:
         self._immediate = [p for p in self.projections if not p.deferred]
         self._reported_failures: set[str] = set()
         self._unfolded: list[FoldedEvent] = []  # What the open transaction has written since it last folded.
+        self._needs_prices = False
         self._db: sqlite_utils.Database | None = None
         self._stand_ins: StandIns | None = None
         self.store = Store(Path(path).expanduser(), read_only=read_only, synchronous=synchronous, wait_s=wait)
@@ -211,12 +213,12 @@ class EventLog:
         if not self.store.is_writing:
             with self.transaction():
                 return self.write(events, expect, is_copy=is_copy)
-        self.store.expect(expect or {})
+        if expect:
+            self.store.expect(expect)
         admitted = events if is_copy else admit(self.store, events)
         written = self.store.insert(admitted)
-        self._unfolded += [
-            FoldedEvent(*event[:6], event.data, sealed.form) for event, sealed in zip(written, admitted, strict=True)
-        ]
+        for event, sealed in zip(written, admitted, strict=True):
+            self._unfolded.append(FoldedEvent(*event[:6], event.data, sealed.form))
         return written[: len(events)]
 
     @contextmanager
@@ -229,20 +231,25 @@ class EventLog:
         with self.store.transaction() as db:
             try:
                 yield db
-                if fold:
-                    self.fold()
-                else:
-                    self._report(projection.catch_up(db, [ERASED], self.position, self._unfolded))
+                self._fold(db, self._immediate if fold else [ERASED])
             finally:
                 self._unfolded = []
+        if self._needs_prices and not self.store.is_writing:  # So that plain SQL has a new model's cost at once.
+            self._needs_prices = False
+            with suppress(StorageError):  # The events are stored, and the next report prices them.
+                self.catch_up("costs")
 
     def fold(self, *, deferred: bool = False) -> None:
         """Inside `transaction()`, bring the projections up to what has been written so far."""
-        chosen = self.projections if deferred else self._immediate
         with self.store.connection() as db:
-            in_memory, self._unfolded = self._unfolded, []
-            end = in_memory[-1].position if in_memory else self.position
-            self._report(projection.catch_up(db, chosen, end, in_memory))
+            self._fold(db, self.projections if deferred else self._immediate)
+
+    def _fold(self, db: sqlite3.Connection, chosen: Sequence[Projection]) -> None:
+        new, self._unfolded = self._unfolded, []
+        self._report(projection.fold_new(db, chosen, new) if new else projection.catch_up(db, chosen, self.position))
+        if chosen is self._immediate:
+            with suppress(sqlite3.OperationalError):  # A projection that fails never costs an event.
+                self._needs_prices |= needs_prices(db, new)
 
     @public
     def read(self, after: int = 0, *, session: str | None = None) -> Iterator[Event]:

@@ -2,13 +2,17 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
+from eventlog.model.codec import decode
 from eventlog.model.event import Event
 from eventlog.model.messages import ConversationMessage, ToolResultBlock, ToolUseBlock
 from eventlog.model.payloads import Compaction, Payload
 from projections.conversation import Pairer, is_prompt, standing
 from projections.sessions import SessionSummary
+
+_IS_LATE = attrgetter("late")
 
 
 class LoggedMessage(NamedTuple):
@@ -35,7 +39,8 @@ class Session:
     @cached_property
     def messages(self) -> tuple[ConversationMessage, ...]:
         """Every message, with those that were later retracted or compacted away."""
-        return tuple(message for _, message in self.logged_messages())
+        messages = tuple([payload for payload in self._payloads if type(payload) is ConversationMessage])
+        return tuple(message for _, message in self.logged_messages()) if any(map(_IS_LATE, messages)) else messages
 
     def logged_messages(self) -> Sequence[LoggedMessage]:
         """`messages`, each with its event."""
@@ -53,7 +58,7 @@ class Session:
 
     @cached_property
     def _payloads(self) -> list[Payload | None]:
-        return [event.payload for event in self.events]
+        return [decode(event.type, event.data) for event in self.events]
 
     def __repr__(self) -> str:
         return f"<Session {self.session_id!r} at version {self.version}: {self.status}>"

@@ -13,7 +13,7 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from projections import edits
-from projections.copies import is_copy, minding_copies
+from projections.copies import MindingCopies, is_copy
 from projections.events import Event
 from projections.filters import setting_at
 from projections.projection import Projection
@@ -21,7 +21,6 @@ from projections.tool_calls import STATUS
 
 KINDS = ("command", "read", "edit", "fetch", "search", "commit")
 STATUSES = ("ok", "error", "denied", "unknown")
-ACTION_TABLES = ("action_rows", "working_folders", *edits.EDIT_TABLES)
 
 # From a tool's name and its input to the kind and the target of each action. A target that can't be read is None.
 ReadCall = Callable[[str, str], Iterable[tuple[str, str | None]]]
@@ -122,14 +121,15 @@ class _Action(NamedTuple):
 
 
 def actions_projection(read_call: ReadCall, read_edits: edits.ReadEdits, tools_version: int) -> Projection:
-    fold = minding_copies(partial(_fold, read_call, read_edits), *ACTION_TABLES)
-    return Projection("actions", 5 + tools_version, _SCHEMA, fold)
+    fold = MindingCopies(partial(_fold, read_call, read_edits), "action_rows", "working_folders", *edits.EDIT_TABLES)
+    return Projection("actions", 6 + tools_version, _SCHEMA, fold)
 
 
 def _fold(read_call: ReadCall, read_edits: edits.ReadEdits, db: Connection, events: Sequence[Event]) -> None:
     for event in events:
         if event.type == "message" and not is_copy(event):
-            _save(db, event, list(_in_message(db, event, read_call)), read_edits)
+            if actions := list(_in_message(db, event, read_call)):
+                _save(db, event, actions, read_edits)
             for index, block in enumerate(event.form["blocks"]):
                 if block["type"] == "tool_result":
                     edits.settle(db, event, index, read_edits)
@@ -188,7 +188,7 @@ def _save(db: Connection, event: Event, actions: list[_Action], read_edits: edit
         if action.kind in ("read", "edit") and action.target and action.target != "[REDACTED]":
             action = action._replace(target=_absolute(db, event.session_id, action.target))
         row = (event.position, number, event.session_id, event.occurred_at, *action)
-        db.execute(f"INSERT INTO action_rows VALUES ({', '.join('?' * len(row))})", row)
+        db.execute("INSERT INTO action_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         if action.kind == "read":
             edits.save(db, event, number, "read", None, [edits.Edit(action.target)])
         elif _may_edit(action) and action.block not in calls_read:

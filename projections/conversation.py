@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import Any, Generic, Protocol, TypeVar
 
 
@@ -24,6 +25,7 @@ class Logged(Protocol):
 
 E = TypeVar("E", bound=Logged)
 T = TypeVar("T")
+_TYPE = itemgetter("type")
 
 
 def is_prompt(event: Logged) -> bool:
@@ -31,8 +33,11 @@ def is_prompt(event: Logged) -> bool:
     if event.type != "message":
         return False
     form = event.form
-    is_typed = form["role"] == "user" and not form.get("injected")
-    return is_typed and not any(block["type"] == "tool_result" for block in form["blocks"])
+    return form["role"] == "user" and not form.get("injected") and "tool_result" not in block_types(form)
+
+
+def block_types(message: dict[str, Any]) -> set[str]:
+    return set(map(_TYPE, message["blocks"]))
 
 
 def is_in_tags(text: str) -> bool:

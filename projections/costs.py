@@ -10,7 +10,7 @@ that was billed within a response is a model call of its own.
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
@@ -22,7 +22,7 @@ from projections.events import Event
 from projections.prices import FIRST, LAST, PRICE_FILE, Price, Rates, schedule
 from projections.projection import Projection
 
-_FOLD_VERSION = 3
+_FOLD_VERSION = 4
 _NO_MODEL = _STANDARD_TIER = ""
 REPORTED = "reported"  # The source of a cost that the agent itself gave.
 BILLED = "billed"  # The source of a cost that the provider gave.
@@ -109,9 +109,9 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
     # A call's model and its tier can come in different events, so every model is priced in every tier.
     models = {_NO_MODEL, *(model for model, _ in priced)}
     tiers = {_STANDARD_TIER, *(tier for _, tier in priced)}
-    for event in filter(_may_bear_on_a_price, events):
-        models.add(event.form.get("model") or _NO_MODEL)
-        tiers.add(event.form.get("usage", {}).get("tier") or _STANDARD_TIER)
+    for model, tier in _models_and_tiers(filter(_may_name_either, events)):
+        models.add(model)
+        tiers.add(tier)
     if price_lists := [(event.position,) for event in events if event.type == "prices"]:
         db.executemany("INSERT INTO price_lists VALUES (?)", price_lists)
         db.execute("DELETE FROM prices")
@@ -121,9 +121,24 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
         db.executemany(_SAVE, [(model, tier, *price[1:], *price.rates) for price in prices])
 
 
-def _may_bear_on_a_price(event: Event) -> bool:
-    # Looking at the text first spares parsing the tool outputs.
-    return event.type in ("message", "usage") and ('"model"' in event.data or '"tier"' in event.data)
+def needs_prices(db: Connection, events: Sequence[Event]) -> bool:
+    """Whether `costs` is wrong until these events are folded, as they bring a new model, tier or price list."""
+    sql = "SELECT 1 FROM prices WHERE model = ? AND tier = ?"
+    is_new = (not db.execute(sql, named).fetchone() for named in _models_and_tiers(events))
+    return any(is_new) or any(event.type == "prices" for event in events)
+
+
+def _models_and_tiers(events: Iterable[Event]) -> set[tuple[str, str]]:
+    return {
+        (event.form.get("model") or _NO_MODEL, event.form.get("usage", {}).get("tier") or _STANDARD_TIER)
+        for event in events
+        if event.type in ("message", "usage")
+    } - {(_NO_MODEL, _STANDARD_TIER)}
+
+
+def _may_name_either(event: Event) -> bool:
+    """Looking at the text first spares parsing the tool outputs."""
+    return '"model"' in event.data or '"tier"' in event.data
 
 
 def _published(model: str, tier: str) -> list[Price]:

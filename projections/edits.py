@@ -3,7 +3,6 @@
 These rows are folded together with the actions. They hold no text but paths: readers take that from the events.
 """
 
-import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from sqlite3 import Connection
@@ -29,7 +28,7 @@ class Edit(NamedTuple):
     path: str | None
     lines_added: int | None = None
     lines_removed: int | None = None
-    written: Sequence[str] = ()  # The added lines, without their white space.
+    written: Iterable[str] = ()  # The added lines, without their white space. They can be read once.
     is_provisional: bool = False  # Its result may correct the counts, as by telling what a whole write replaced.
     survives_failure: bool = False
 
@@ -84,7 +83,7 @@ def fingerprints(lines: Iterable[str]) -> set[int]:
 
 
 def file_name(path: str) -> str:
-    return re.split(r"[/\\]", path)[-1]
+    return path.replace("\\", "/").rpartition("/")[2]
 
 
 def save(db: Connection, event: Event, number: int, kind: str, call_id: str | None, edits: Sequence[Edit]) -> None:
@@ -94,7 +93,7 @@ def save(db: Connection, event: Event, number: int, kind: str, call_id: str | No
             *(event.position, number, part, event.session_id, kind, edit.path, edit.path and file_name(edit.path)),
             *(edit.lines_added, edit.lines_removed, edit.survives_failure, call_id if edit.is_provisional else None),
         )
-        db.execute(f"INSERT INTO file_rows VALUES ({', '.join('?' * len(row))})", row)
+        db.execute("INSERT INTO file_rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         if written := fingerprints(edit.written):
             rows = [(event.session_id, event.position, fingerprint) for fingerprint in written]
             db.executemany("INSERT OR IGNORE INTO written_lines VALUES (?, ?, ?)", rows)

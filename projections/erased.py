@@ -32,6 +32,17 @@ def is_withholding(reason: str | None) -> bool:
     )
 
 
+def was_masked_elsewhere(db: Connection, events: Sequence[Event]) -> bool:
+    """Whether one of these came masked from another log. A merge says so as it writes them, so a fold may ask."""
+    sql = """
+        SELECT 1 FROM events, json_each(data, '$.targets') WHERE session_id = '$redactions'
+        AND events.type = 'redaction' AND json_extract(data, '$.reason') LIKE ?
+        AND json_extract(value, '$.event_id') = ?
+    """
+    masked = (event.event_id for event in events if "[REDACTED]" in event.data)
+    return any(db.execute(sql, (IN_ANOTHER_LOG.format("%"), event_id)).fetchone() for event_id in masked)
+
+
 def _fold(db: Connection, events: Sequence[Event]) -> None:
     for event in events:
         if event.type == "redaction":

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from sqlite3 import Connection, OperationalError
 from typing import Any
 
+LOSSES_STREAM = "$losses"
 BATCH_EVENTS_MAX = 1000
 BATCH_CHARACTERS_MAX = 8 * 2**20
 
@@ -16,7 +18,13 @@ _SELECT_BATCH = f"{_SELECT} WHERE position > ? AND position <= ? ORDER BY positi
 class Event:
     """One row of `events`. `form` is its `data`, parsed on first use and shared by all projections."""
 
-    __slots__ = ("_form", "data", "event_id", "occurred_at", "position", "session_id", "type", "version")
+    position: int
+    session_id: str
+    version: int
+    event_id: str
+    type: str
+    occurred_at: str | None
+    data: str
 
     def __init__(
         self,
@@ -31,25 +39,21 @@ class Event:
     ) -> None:
         self.position, self.session_id, self.version = position, session_id, version
         self.event_id, self.type, self.occurred_at, self.data = event_id, type, occurred_at, data
-        self._form = form
+        if form is not None:
+            self.form = form
 
-    @property
+    @cached_property
     def form(self) -> dict[str, Any]:
-        if self._form is None:
-            self._form = _parse(self.data)[0]
-        return self._form
+        form: dict[str, Any] = _parse(self.data)[0]
+        return form
 
     def with_form(self, form: dict[str, Any]) -> "Event":
         envelope = (self.position, self.session_id, self.version, self.event_id, self.type, self.occurred_at)
         return Event(*envelope, self.data, form)
 
 
-def batches(db: Connection, after: int, through: int, in_memory: Sequence[Event]) -> Iterator[Sequence[Event]]:
-    """The events after one position and up to another. They are read from the file unless `in_memory` has them all."""
-    if in_memory and in_memory[0].position == after + 1 and len(in_memory) == through - after:
-        for start in range(0, len(in_memory), BATCH_EVENTS_MAX):
-            yield in_memory[start : start + BATCH_EVENTS_MAX]
-        return
+def batches(db: Connection, after: int, through: int) -> Iterator[Sequence[Event]]:
+    """The events after one position and up to another."""
     while after < through and (batch := _read_batch(db, after, through)):
         yield batch
         after = batch[-1].position
@@ -97,6 +101,19 @@ def withdrawn(db: Connection, session_id: str, version: int | None = None) -> se
     """
     rows = db.execute(sql, {"prefix": withdrawal_prefix(session_id), "session_id": session_id})
     return {each for at, data in rows if version is None or at <= version for each in _parse(data)[0]["event_ids"]}
+
+
+def lost_events(db: Connection, through: int = 2**63 - 1) -> set[str]:
+    """The ids of the events that a salvage lost and that have not come back, and of those that lean on a lost one.
+
+    A loss is always logged before its files are folded, so a fold may ask about the events up to a position.
+    """
+    listed = (
+        "SELECT value FROM events AS loss, json_each(loss.data, '$.{}') WHERE session_id = ?1 AND loss.type = 'loss'"
+    )
+    has_come_back = "EXISTS (SELECT 1 FROM events WHERE event_id = value AND position <= ?2)"
+    sql = f"{listed.format('event_ids')} AND NOT {has_come_back} UNION {listed.format('leaning')}"
+    return {event_id for (event_id,) in db.execute(sql, (LOSSES_STREAM, through))}
 
 
 def copies_in(db: Connection, session_id: str, version: int | None = None) -> dict[str, bool]:

@@ -4,6 +4,7 @@ import json
 import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -25,7 +26,6 @@ _OBJECTS = """
     SELECT iif(sql LIKE 'CREATE VIRTUAL%', 'virtual', type), name FROM main.sqlite_master
     WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%'
 """
-_SHADOWS = "SELECT 'table', name FROM pragma_table_list WHERE schema = 'main' AND type = 'shadow'"
 
 
 class Projection(NamedTuple):
@@ -39,7 +39,7 @@ class Projection(NamedTuple):
     schema: str  # CREATE statements, each ending in a semicolon.
     fold: Callable[[Connection, Sequence[Event]], None]
     deferred: bool = False  # Too slow for an append: it folds only when asked to catch up.
-    ignores_withdrawals: bool = False  # Its rows are the same whether or not an event is withdrawn.
+    ignores_withdrawals: bool = False  # It is given withdrawn events too, so a withdrawal changes no row.
 
 
 def cursors(db: Connection, projections: Sequence[Projection]) -> dict[str, int | None]:
@@ -54,29 +54,32 @@ def cursors(db: Connection, projections: Sequence[Projection]) -> dict[str, int 
     return {projection.name: positions.get((projection.name, projection.version)) for projection in projections}
 
 
-def catch_up(
-    db: Connection, projections: Sequence[Projection], through: int, in_memory: Sequence[Event] = ()
-) -> dict[str, Exception]:
+def fold_new(db: Connection, projections: Sequence[Projection], events: Sequence[Event]) -> dict[str, Exception]:
+    """Like `catch_up`, for the events that the caller has just written. As a rule, nothing needs to be read back."""
+    if "withdrawal" in {event.type for event in events} or _attempt(db, _fold_next, projections, events):
+        return catch_up(db, projections, events[-1].position)
+    return {}
+
+
+def catch_up(db: Connection, projections: Sequence[Projection], through: int) -> dict[str, Exception]:
     """Fold events up to a position, inside the caller's transaction, so rows and cursors commit together.
 
-    `in_memory` holds the events that the caller has just written, to save reading them back.
     A projection that fails stays where it was and costs the others nothing. Returns the failures by name.
     """
     failures: dict[str, Exception] = {}
-    behind: dict[int, list[Projection]] = {}
     positions = cursors(db, projections)
-    outdated = overtaken(db, projections, positions, in_memory) if through else []
+    outdated = overtaken(db, projections, positions) if through else []
     if outdated:  # Readers see the old rows until all the new ones are there.
         positions |= dict.fromkeys(outdated)
         (through,) = db.execute("SELECT max(position) FROM events").fetchone()
     for projection in projections:
-        position = positions[projection.name]
-        if position is None and (error := _attempt(db, reset, projection)):
+        if positions[projection.name] is None and (error := _attempt(db, reset, projection)):
             failures[projection.name] = error
-        else:
-            behind.setdefault(position or 0, []).append(projection)
-    for position, group in behind.items():
-        for batch in batches(db, position, through, in_memory):
+    # Each joins in where it had stopped, so that no event is read twice.
+    starts = sorted({min(position or 0, through) for position in positions.values()})
+    for start, end in pairwise([*starts, through]):
+        group = [p for p in projections if (positions[p.name] or 0) <= start and p.name not in failures]
+        for batch in batches(db, start, end) if group else ():
             # One savepoint serves the whole group; only a failure needs one for each.
             if _attempt(db, _fold, group, batch):
                 failures |= {p.name: error for p in group if (error := _attempt(db, _fold, [p], batch))}
@@ -86,37 +89,33 @@ def catch_up(
     return failures
 
 
-def overtaken(
-    db: Connection, projections: Sequence[Projection], positions: dict[str, int | None], in_memory: Sequence[Event] = ()
-) -> list[str]:
+def overtaken(db: Connection, projections: Sequence[Projection], positions: dict[str, int | None]) -> list[str]:
     """The names of the projections that must start again, because events were withdrawn since they last folded."""
     begun = {each.name: position for each in projections if (position := positions[each.name])}
-    first = min(begun.values(), default=None)
-    if in_memory and first == in_memory[0].position - 1:
-        last = max((event.position for event in in_memory if event.type == "withdrawal"), default=0)
-    else:
-        sql = "SELECT coalesce(max(+position), 0) FROM events WHERE position > ? AND type = 'withdrawal'"
-        (last,) = db.execute(sql, (first,)).fetchone()
+    sql = "SELECT coalesce(max(+position), 0) FROM events WHERE position > ? AND type = 'withdrawal'"
+    (last,) = db.execute(sql, (min(begun.values(), default=None),)).fetchone()
     return [each.name for each in projections if begun.get(each.name, last) < last and not each.ignores_withdrawals]
 
 
 def reset(db: Connection, projection: Projection) -> None:
     """Give a projection empty tables, and its cursor at the start."""
     db.execute(CURSORS)
+    names = [name for _, name in declared(projection)]
     # Another projection may have taken one of its names in a release that did not use that name yet.
-    sql = (
-        "SELECT DISTINCT name FROM projections, json_each(objects) WHERE lower(json_extract(value, '$[1]')) = lower(?)"
-    )
-    owners = {owner for _, name in declared(projection) for (owner,) in db.execute(sql, (name,))}
-    for name in {projection.name, *owners}:
-        drop(db, name)
+    sql = """
+        SELECT name FROM projections, json_each(objects)
+        WHERE lower(json_extract(value, '$[1]')) IN (SELECT lower(value) FROM json_each(?))
+    """
+    for owner in {projection.name, *(owner for (owner,) in db.execute(sql, (json.dumps(names),)))}:
+        drop(db, owner)
     before = set(db.execute(_OBJECTS))
     for statement in statements(projection.schema):
         db.execute(statement)
     # Recorded so that the tables can be dropped by a later version, or with the code absent.
     made = set(db.execute(_OBJECTS)) - before
-    if any(kind == "virtual" for kind, _ in made):  # Only then, since this pragma compiles every view.
-        made -= set(db.execute(_SHADOWS))
+    # A virtual table makes tables of its own, which are named after it and go with it.
+    shadows = tuple(f"{name}_" for kind, name in made if kind == "virtual")
+    made = {(kind, name) for kind, name in made if name in names or not name.startswith(shadows)}
     row = (projection.name, projection.version, json.dumps(sorted(made)))
     db.execute("INSERT INTO projections VALUES (?, ?, 0, ?)", row)
 
@@ -146,12 +145,30 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _fold(db: Connection, group: Sequence[Projection], batch: Sequence[Event]) -> None:
-    if events := not_withdrawn(db, batch):
-        for projection in group:
+def fold_batch(db: Connection, group: Sequence[Projection], batch: Sequence[Event]) -> None:
+    standing = not_withdrawn(db, batch)
+    for projection in group:
+        if events := batch if projection.ignores_withdrawals else standing:
             projection.fold(db, events)
-    sql = f"UPDATE projections SET position = ? WHERE name IN ({', '.join('?' * len(group))})"
-    db.execute(sql, (batch[-1].position, *(projection.name for projection in group)))
+
+
+def _fold(db: Connection, group: Sequence[Projection], batch: Sequence[Event]) -> None:
+    fold_batch(db, group, batch)
+    rows = [(batch[-1].position, projection.name) for projection in group]
+    db.executemany("UPDATE projections SET position = ? WHERE name = ?", rows)
+
+
+def _fold_next(db: Connection, group: Sequence[Projection], events: Sequence[Event]) -> None:
+    """Fails unless these are the very next events for every projection."""
+    is_in_group = " OR ".join(["(+name, version) = (?, ?)"] * len(group))
+    values: list[object] = [events[-1].position, events[0].position - 1]
+    for projection in group:
+        values += projection[:2]
+    moved = db.execute(f"UPDATE projections SET position = ? WHERE position = ? AND ({is_in_group})", values)
+    if moved.rowcount != len(group):
+        raise LookupError("a projection lags, or is outdated")
+    for projection in group:
+        projection.fold(db, events)
 
 
 def _attempt(db: Connection, step: Callable[..., None], *arguments: object) -> Exception | None:

@@ -25,7 +25,7 @@ _LOCAL_BUILD = re.compile(r":(?!\d+$)|[-_]\d+(\.\d+)?b\b")
 
 
 def published(model: str, tier: str) -> list[Price]:
-    """The prices of a model in a tier, or none if it is unknown. A tier with no prices of its own is standard."""
+    """The prices of a model in a tier, or none if the model or its price in that tier is unknown."""
     name = model.removeprefix("models/").lower()
     if name.endswith(":free"):  # How gateways name a model that they give away.
         return [Price(Rates(0, 0).completed(), _SOURCE, name)]
@@ -67,14 +67,16 @@ def _is_another_model(model: str, matched: str) -> bool:
 def prices_of(info: ModelInfo, tier: str = "") -> list[Price]:
     """A row for each period, time of day and request size between two changes of price."""
     context = dict.fromkeys(_TIER_KEYS, tier)
-    variants = [each for each in info.price_variants or () if each.when.items() <= context.items()]
-    constraints = [each.constraint for each in variants]
-    constraints += [each.constraint for each in info.prices] if isinstance(info.prices, list) else []
-    days = {each.start_date.isoformat() for each in constraints if isinstance(each, StartDateConstraint)}
-    daily = [each for each in constraints if isinstance(each, TimeOfDateConstraint)]
-    times = {_in_utc(moment) for each in daily for moment in (each.start_time, each.end_time)}
+    variants = [variant for variant in info.price_variants or () if variant.when.items() <= context.items()]
+    if tier and not variants:
+        return []
+    constraints = [variant.constraint for variant in variants]
+    constraints += [price.constraint for price in info.prices] if isinstance(info.prices, list) else []
+    days = {rule.start_date.isoformat() for rule in constraints if isinstance(rule, StartDateConstraint)}
+    daily = [rule for rule in constraints if isinstance(rule, TimeOfDateConstraint)]
+    times = {_in_utc(moment) for rule in daily for moment in (rule.start_time, rule.end_time)}
     # A tier's price is dated from when it was first listed. A call made in the tier before then was no standard one.
-    starts = [getattr(each.constraint, "start_date", None) for each in variants]
+    starts = [getattr(variant.constraint, "start_date", None) for variant in variants]
     first_listed = min((start.isoformat() if start else FIRST for start in starts), default=FIRST)
     rows = []
     for period, hours in product(pairwise(sorted({FIRST, *days, LAST})), pairwise(sorted({FIRST, *times, LAST}))):

@@ -14,7 +14,7 @@ from projections.events import Event
 from projections.filters import Filters
 from projections.projection import Projection
 from projections.sessions import OF_A_MESSAGE
-from projections.words import RUNS_CACHED_MAX, Term, folded, indexed, spans, terms, unfolded_offset
+from projections.words import Term, folded, indexed, spans, terms, unfolded_offset
 
 KINDS = ("prompt", "answer", "thinking", "tool_input", "tool_output", "system", "title")
 SNIPPET_BEFORE_MAX = 40
@@ -23,15 +23,17 @@ SNIPPET_AFTER_MAX = 120
 # Contentless, so that no text is stored twice. A row's rowid is its event's position.
 # Merging segments 16 at a time rather than 4 rewrites each term half as often in a large log.
 # With `crisismerge` well above that, it merges a little at a time, and so needs little memory.
+# `hashsize` is the bytes of terms that wait in memory, so that one batch of an import makes one segment.
 _SCHEMA = """
 CREATE VIRTUAL TABLE search USING fts5(words, content = '', tokenize = 'unicode61 remove_diacritics 2');
 INSERT INTO search (search, rank) VALUES ('automerge', 16);
 INSERT INTO search (search, rank) VALUES ('crisismerge', 64);
+INSERT INTO search (search, rank) VALUES ('hashsize', 8388608);
 """
 _MASK = "[REDACTED]"
 _HIDDEN_MASK = "".join(chr(0xFDD0 + offset) for offset in range(len(_MASK)))  # Unicode keeps these out of all text.
 _TYPES = ("message", "spill")
-_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\.)+")
+_parse = json.JSONDecoder(strict=False).decode
 _DATA_URL = re.compile(r";base64,[A-Za-z0-9+/=]+")
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -77,25 +79,23 @@ def _passages(event_type: str, form: dict[str, Any]) -> Iterator[_Passage]:
 def _as_read(text: str) -> str:
     """JSON with its escapes undone, or else the `n` of a line break would join the next word."""
     if text.startswith(("{", "[", '"')) and "\\" in text and _is_json(text):
-        text = _ESCAPES.sub(lambda found: _unescaped(found[0]), text)
+        # With its bare quotes escaped too, all of it is the inside of one JSON string.
+        inside = text.replace("\\\\", "\\u005c").replace('\\"', '"').replace('"', '\\"')
+        plain = _parse(f'"{inside}"')
+        text = _UNREADABLE.sub("\ufffd", plain) if "\\u" in text else plain
     return _without_images(text)
 
 
 def _is_json(text: str) -> bool:
     try:
-        json.loads(text, strict=False)
+        _parse(text)
     except (ValueError, RecursionError):
         return False
     return True
 
 
-@lru_cache(RUNS_CACHED_MAX)
-def _unescaped(escapes: str) -> str:
-    return _UNREADABLE.sub("\ufffd", json.loads(f'"{escapes}"'))
-
-
 def _without_images(text: str) -> str:
-    return _DATA_URL.sub(";base64,", text)
+    return _DATA_URL.sub(";base64,", text) if ";base64," in text else text
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
@@ -103,12 +103,10 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
 
 
 def _rows(events: Sequence[Event]) -> Iterator[tuple[int, str]]:
-    texts = (
-        (event.position, "\n".join(indexed(passage.text) for passage in _passages(event.type, event.form)))
-        for event in events
-        if event.type in _TYPES
-    )
-    return (row for row in texts if row[1])
+    for event in events:
+        passages = _passages(event.type, event.form) if event.type in _TYPES else ()
+        if words := "\n".join([indexed(passage.text) for passage in passages]):
+            yield event.position, words
 
 
 def replace(db: Connection, old: Event, new: Event) -> None:

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, ne
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from projections.conversation import is_in_tags, is_prompt, standing
-from projections.copies import IS_SHOWN, minding_copies
+from projections.conversation import block_types, is_in_tags, is_prompt, standing
+from projections.copies import IS_SHOWN, MindingCopies
 from projections.copies.proxied import call_flags
 from projections.events import Event, find, history, is_fork, whole_parent
 from projections.filters import HOUR_LENGTH, TIMELESS, Filters, or_pruned
@@ -159,10 +160,10 @@ class _State:
         elif event.type == "fork" and is_own and (parent := find(db, event.form["event_id"], event.position)):
             self.forked_from = parent.session_id
 
-    def as_fork(self, session_id: str) -> "_State":
-        """What a fork of this session starts with."""
-        shared = ("agent", *_PLACE, "title", "title_rank", "message_count", "status")
-        return _State(session_id, **{name: getattr(self, name) for name in shared})
+    def begin_as(self, parent: "_State") -> None:
+        """Take over what a fork of a whole session starts with."""
+        for name in ("agent", *_PLACE, "title", "title_rank", "message_count", "status"):
+            setattr(self, name, getattr(parent, name))
 
     def offer_title(self, rank: int, version: int, title: str) -> None:
         # Titles of a message come from other files, in any order: their text breaks a tie.
@@ -173,54 +174,66 @@ class _State:
 
 _COLUMNS = [field.name for field in fields(_State)]
 _AS_ROW = attrgetter(*_COLUMNS)
-_SAVE = f"""
-    INSERT INTO session_facts VALUES ({", ".join("?" * len(_COLUMNS))})
-    ON CONFLICT DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[1:])}
-"""
+_INSERT = f"INSERT INTO session_facts VALUES ({', '.join('?' * len(_COLUMNS))})"
 
 
-def _load(db: Connection, session_id: str) -> _State:
-    row = db.execute("SELECT * FROM session_facts WHERE session_id = ?", (session_id,)).fetchone()
-    return _State(*row) if row else _State(session_id)
+class _States(dict[str, _State]):
+    """The sessions that a batch touches. Each is read when it is first needed, and written once."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._rows: dict[str, tuple[Any, ...] | None] = {}
+
+    def __missing__(self, session_id: str) -> _State:
+        row = self._db.execute("SELECT * FROM session_facts WHERE session_id = ?", (session_id,)).fetchone()
+        self._rows[session_id], self[session_id] = row, _State(*row) if row else _State(session_id)
+        return self[session_id]
+
+    def save(self) -> None:
+        """Only what changed is set, since SQLite writes the indexes of every column that is."""
+        for session_id, state in self.items():
+            old, new = self._rows.get(session_id), _AS_ROW(state)
+            if old is None:
+                self._db.execute(_INSERT, new)
+            elif any(changed := [*map(ne, old, new)]):
+                sql = f"UPDATE session_facts SET {' = ?, '.join(compress(_COLUMNS, changed))} = ? WHERE session_id = ?"
+                self._db.execute(sql, (*compress(new, changed), session_id))
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
-    states: dict[str, _State] = {}
-
-    def state(session_id: str) -> _State:
-        if session_id not in states:
-            states[session_id] = _load(db, session_id)
-        return states[session_id]
-
+    states, hours, named = _States(db), set(), []
     for own in events:
         applied: Iterable[Event] = [own]
         if own.type == "withdrawal":
             sql = "INSERT OR IGNORE INTO withdrawn SELECT position FROM events WHERE event_id = ?"
             db.executemany(sql, [(event_id,) for event_id in own.form["event_ids"]])
+        elif own.type in ("message", "title") and "message_id" in own.form:
+            named.append(own)
         elif is_fork(own):
             parent = whole_parent(db, own)
             # A title that names a message is no part of a history, so it can't be passed on.
-            if parent and (known := states.get(parent) or _load(db, parent)).title_rank != OF_A_MESSAGE:
-                states[own.session_id] = known.as_fork(own.session_id)
+            if parent and (known := states.get(parent) or _States(db)[parent]).title_rank != OF_A_MESSAGE:
+                states[own.session_id].begin_as(known)
             else:
                 applied = history(db, own.session_id, 1)
         for event in applied:
             is_blank_line = event.type == "record" and event.form.get("kind") == "blank"
             if event.type not in _BOOKKEEPING and not is_blank_line and not event.session_id.startswith("$"):
-                state(own.session_id).apply(db, event)
-    for session_id, version, title in _match_titles(db, events):
-        state(session_id).offer_title(OF_A_MESSAGE, version, title)
-    db.executemany(_SAVE, map(_AS_ROW, states.values()))
-    timed = (event for event in events if event.session_id in states and event.type not in TIMELESS)
-    hours = {(event.occurred_at[:HOUR_LENGTH], event.session_id) for event in timed if event.occurred_at}
-    db.executemany("INSERT OR IGNORE INTO session_hours VALUES (?, ?)", hours)
+                state = states[own.session_id]
+                if event.session_id == own.session_id and event.occurred_at and event.type not in TIMELESS:
+                    hour = event.occurred_at[:HOUR_LENGTH]
+                    if not (state.ended_at or "").startswith(hour):
+                        hours.add((hour, own.session_id))
+                state.apply(db, event)
+    for session_id, version, title in _match_titles(db, named) if named else ():
+        states[session_id].offer_title(OF_A_MESSAGE, version, title)
+    states.save()
+    if hours:
+        db.executemany("INSERT OR IGNORE INTO session_hours VALUES (?, ?)", hours)
 
 
-def _match_titles(db: Connection, events: Sequence[Event]) -> list[Any]:
+def _match_titles(db: Connection, named: Sequence[Event]) -> list[Any]:
     """Join titles to the messages that they name, whichever came first."""
-    named = [event for event in events if event.type in ("message", "title") and "message_id" in event.form]
-    if not named:
-        return []
     db.executemany(
         "INSERT OR IGNORE INTO message_ids VALUES (?, ?)",
         [(event.form["message_id"], event.position) for event in named if event.type == "message"],
@@ -229,14 +242,12 @@ def _match_titles(db: Connection, events: Sequence[Event]) -> list[Any]:
         "INSERT OR IGNORE INTO message_titles VALUES (?, ?, ?)",
         [(event.form["message_id"], event.position, event.form["text"]) for event in named if event.type == "title"],
     )
-    return db.execute(
-        """
+    sql = """
         SELECT session_id, version, title FROM json_each(?) AS named
         CROSS JOIN message_titles ON message_titles.message_id = named.value
         CROSS JOIN message_ids USING (message_id) CROSS JOIN events ON events.position = message_ids.position
-        """,
-        (json.dumps([event.form["message_id"] for event in named]),),
-    ).fetchall()
+    """
+    return db.execute(sql, (json.dumps([event.form["message_id"] for event in named]),)).fetchall()
 
 
 def replace_title(db: Connection, title: Event) -> None:
@@ -266,20 +277,19 @@ def _status_after(message: dict[str, Any]) -> str | None:
     """The status of a session that ends on this message; None if the message doesn't bear on it."""
     if message["role"] == "system" or message.get("injected") or message.get("late"):
         return None
-    if _is_structured_output(message):
-        return "completed"
-    if message["role"] == "tool" or any(b["type"] in ("tool_use", "tool_result") for b in message["blocks"]):
-        return "interrupted_turn"
-    if message.get("stop_reason") == "cut_short":
+    kinds = block_types(message)
+    if "tool_use" in kinds:
+        return "completed" if _is_structured_output(message) else "interrupted_turn"
+    if message["role"] == "tool" or "tool_result" in kinds or message.get("stop_reason") == "cut_short":
         return "interrupted_turn"
     return "interrupted_prompt" if message["role"] == "user" else "completed"
 
 
 def _is_structured_output(message: dict[str, Any]) -> bool:
     """A program that asks for its result as a tool call sends nothing back."""
-    names = [block["name"] for block in message["blocks"] if block["type"] == "tool_use"]
-    if not names or (flags := call_flags(message)) is None or flags.get("cut"):
+    if (flags := call_flags(message)) is None or flags.get("cut"):
         return False
+    names = [block["name"] for block in message["blocks"] if block["type"] == "tool_use"]
     return bool(flags.get("forced")) or all(name.startswith(_OUTPUT_TOOLS) for name in names)
 
 
@@ -305,7 +315,7 @@ def title_from(text: str) -> str:
     return words if len(words) <= TITLE_LENGTH_MAX else words[: TITLE_LENGTH_MAX - 1] + "…"
 
 
-SESSIONS = Projection("sessions", 6, _SCHEMA, minding_copies(_fold, "session_facts", "session_hours"))
+SESSIONS = Projection("sessions", 7, _SCHEMA, MindingCopies(_fold, "session_facts", "session_hours"))
 
 
 def sessions(db: Connection, filters: Filters) -> list[SessionSummary]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from sqlite3 import Connection
 
+from projections.copies import found_from
 from projections.events import Event
 from projections.projection import Projection
 
@@ -20,7 +21,8 @@ def _fold(db: Connection, events: Sequence[Event]) -> None:
         SELECT found_at, original_session_id, session_id FROM copied_events JOIN proxied_calls USING (position)
         WHERE found_at BETWEEN ? AND ? AND NOT is_hidden
     """
-    pairs = {found_at: pair for found_at, *pair in db.execute(sql, (events[0].position, events[-1].position))}
+    rows = db.execute(sql, (events[0].position, events[-1].position)) if found_from(db, events[0]) else ()
+    pairs = {found_at: pair for found_at, *pair in rows}
     for event in events:
         if pair := pairs.get(event.position):
             db.execute("INSERT OR IGNORE INTO tags SELECT ?, key, value FROM tags WHERE session_id = ?", pair)
@@ -57,4 +59,4 @@ def _label_orphans(db: Connection, merge: Event) -> None:
     db.executemany(sql, [this | {"key": key, "value": value} for key, value in labels])
 
 
-TAGS = Projection("tags", 3, _SCHEMA, _fold)
+TAGS = Projection("tags", 4, _SCHEMA, _fold)

@@ -73,6 +73,7 @@ class _Response(NamedTuple):
 
 _USAGE_START = len(_Response._fields)
 _SAVE = f"INSERT OR REPLACE INTO responses VALUES ({', '.join('?' * (_USAGE_START + len(Usage._fields)))})"
+_HAS_USAGE = "SELECT 1 FROM responses WHERE session_id = ? AND output_tokens IS NOT NULL"
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
@@ -122,6 +123,10 @@ def _count_copy(db: Connection, copy: Event, key: str) -> None:
 def _count(db: Connection, event: Event) -> None:
     form = event.form
     key, usage = call_key(event.event_id, form), usage_in(form)
+    if form.get("late"):
+        db.execute("DELETE FROM responses WHERE response_key GLOB 'awaited *' AND +session_id = ?", (event.session_id,))
+    elif form.get("awaited") and db.execute(_HAS_USAGE, (event.session_id,)).fetchone():
+        return
     where = (event.session_id, _position_of_call(db, event), event.occurred_at)
     response = _Response(key, *where, claim(form), form.get("model"), form.get("stop_reason"), proxied.door_of(event))
     for row in _earlier_reports(db, key, form):
@@ -183,4 +188,4 @@ def _keep_reported_totals(db: Connection, event: Event) -> None:
         db.execute("INSERT OR REPLACE INTO reported_totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-TOKENS = Projection("tokens", 4, _SCHEMA + copies.SCHEMA + forks.SCHEMA + proxied.SCHEMA, _fold)
+TOKENS = Projection("tokens", 5, _SCHEMA + copies.SCHEMA + forks.SCHEMA + proxied.SCHEMA, _fold)

@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from projections.conversation import Pairer, is_prompt
-from projections.copies import is_copy, minding_copies
+from projections.copies import MindingCopies, is_copy
 from projections.events import Event, history, is_fork, whole_parent
 from projections.filters import Filters
 from projections.ownership import claim, rank
@@ -218,7 +218,7 @@ def _loses_to_owner(db: Connection, call_key: str, event: Event) -> bool:
     return False
 
 
-TOOL_CALLS = Projection("tool_calls", 4, _SCHEMA, minding_copies(_fold, "tool_pairings"))
+TOOL_CALLS = Projection("tool_calls", 5, _SCHEMA, MindingCopies(_fold, "tool_pairings"))
 
 
 class ToolCall(NamedTuple):

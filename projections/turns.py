@@ -5,14 +5,13 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from projections.conversation import is_prompt
-from projections.copies import is_copy, minding_copies
+from projections.copies import MindingCopies, is_copy
 from projections.events import Event, find
 from projections.filters import PRUNED, is_pruned, setting_at
 from projections.ownership import NESTED
 from projections.projection import Projection
 from projections.usage import COUNTERS
 
-TURN_TABLES = ("turn_spans", "session_settings")
 _SETTINGS = ("branch", "permission_mode")
 _WORK = ("message", "usage", "error", "action")
 _OPEN = 2**63 - 1  # The end position of a session's latest turn.
@@ -136,4 +135,4 @@ def _extend(db: Connection, open_turns: dict[str, _OpenTurn | None], event: Even
         open_turns[session_id] = turn._replace(started_at=time)
 
 
-TURNS = Projection("turns", 5, _SCHEMA, minding_copies(_fold, *TURN_TABLES))
+TURNS = Projection("turns", 6, _SCHEMA, MindingCopies(_fold, "turn_spans", "session_settings"))

@@ -34,11 +34,12 @@ class Usage(NamedTuple):
         return self[:4]
 
 
+_UNKNOWN, _UNSAID = Usage(), Usage(0, 0, 0, 0)
+
+
 def usage_in(form: dict[str, Any]) -> Usage:
     usage = form.get("usage")
-    if usage is None:
-        return Usage()
-    return Usage._make([usage.get(name, 0 if name in COUNTERS else None) for name in Usage._fields])
+    return _UNKNOWN if usage is None else Usage._make(map(usage.get, Usage._fields, _UNSAID))
 
 
 def reports_a_call(event_type: str, form: dict[str, Any]) -> bool:
@@ -52,7 +53,7 @@ def reports_a_call(event_type: str, form: dict[str, Any]) -> bool:
 def call_key(event_id: str, form: dict[str, Any]) -> str:
     """The same for every event that reports the same model call."""
     if "response_key" in form:
-        return f"key {form['response_key']}"
+        return f"{'awaited' if form.get('awaited') else 'key'} {form['response_key']}"
     if "response_id" in form:
         return f"id {form['response_id']} {form.get('request_id', '')}"
     return f"event {event_id}"
@@ -64,7 +65,7 @@ def final_usage(earlier: Usage, form: dict[str, Any]) -> Usage:
     A streamed response grows, so the report with the most output is the final one. A correction always wins.
     """
     later = usage_in(form)
-    if form.get("corrected"):
+    if later == earlier or form.get("corrected"):
         return later
     fuller, other = (later, earlier) if _fullness(later) >= _fullness(earlier) else (earlier, later)
     # A transcript and a recording of one call can each know something about its price that the other does not.
@@ -89,4 +90,4 @@ def calls_in(history: Iterable[Logged], copies: Container[str] | None) -> dict[s
             if not (form.get("nested") or is_copy) and reports_a_call(event.type, form):
                 key = call_key(event.event_id, form)
                 calls[key] = final_usage(calls.get(key, Usage()), form)
-    return calls
+    return {key: usage for key, usage in calls.items() if not key.startswith("awaited ")} or calls

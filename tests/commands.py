@@ -3,7 +3,6 @@
 import gc
 import io
 import logging
-import os
 import signal
 import subprocess
 import sys
@@ -83,7 +82,6 @@ def _as_a_new_process():
         undo.callback(gc.set_threshold, *gc.get_threshold())
         undo.callback(_read_the_zone)
         undo.callback(_clear_caches)
-        undo.enter_context(patch.dict(os.environ))
         # With no handler in reach, not even pytest's, a warning goes to standard error.
         undo.enter_context(patch.multiple(logger, handlers=[], propagate=False))
         if threading.current_thread() is threading.main_thread():

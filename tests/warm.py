@@ -25,7 +25,7 @@ from pathlib import Path
 
 from tests.support import ROOT
 
-LIBRARIES = ("cattrs.gen", "genai_prices.data", "rich.table", "sqlite_utils", "uvicorn.protocols.http.auto")
+LIBRARIES = ("cattrs.gen", "genai_prices.data", "wcwidth", "sqlite_utils", "uvicorn.protocols.http.auto")
 NOT_LOADED = ("__main__", "_sdk", "openai_agents", "pytest", "mcp.server", "parquet")  # Slow, and seldom used.
 PROGRAM = """#!/bin/sh
 exec '{python}' -SI -c '

@@ -2,12 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from agents import Agent, ModelResponse, RunContextWrapper, RunHooks, Tool, TResponseInputItem, Usage
 from agents.memory import SessionSettings, await_session_mutation, coerce_session_settings, resolve_session_limit
 from agents.models import get_default_model
+from agents.usage import RequestUsage
 
 from eventlog.apis.counters import disjoint_usage
 from eventlog.log import EventLog
@@ -37,6 +38,8 @@ class EventLogSession:
         self._items = ItemList(log, session_id)
         self._tool_runs: dict[str, ToolRun] = {}  # By call id, until the output is saved.
         self._has_usage = False  # Whether hooks have reported a model call since the last prompt.
+        self._reported_items: set[str | None] = set()  # The ids of what that call gave.
+        self._later_usages: Callable[[], Sequence[RequestUsage]] = tuple  # What its run has used since.
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         limit = resolve_session_limit(limit, self.session_settings)
@@ -50,6 +53,8 @@ class EventLogSession:
         records, runs, has_usage = cast(list[Record], list(items)), dict(self._tool_runs), self._has_usage
         await _write(lambda: self._items.add(records, runs, usage_elsewhere=has_usage))
         for record in records:
+            if record.get("type") == "compaction" and has_usage and record.get("id") not in self._reported_items:
+                await self._note_compaction(record)
             if (text_at(record, "type") or "").endswith("_output"):
                 self._tool_runs.pop(text_at(record, "call_id") or "", None)
         if records[-1].get("role") == "user":
@@ -60,6 +65,13 @@ class EventLogSession:
 
     async def clear_session(self) -> None:
         await _write(self._items.clear)
+
+    async def _note_compaction(self, item: Record) -> None:
+        """The SDK's compaction wrapper runs no hook for its call. It only adds to the run's usage, with no model."""
+        usages, self._later_usages = self._later_usages(), tuple
+        key = f"compaction {self.session_id} {item.get('id') or new_event_id()}"
+        report = UsageReport(usage=_token_usage(usages[-1]) if usages else None, response_key=key)
+        await _write(lambda: self._items.note(report))
 
 
 class EventLogHooks(RunHooks[Any]):
@@ -83,7 +95,10 @@ class EventLogHooks(RunHooks[Any]):
             if call_id := getattr(item, "call_id", None):
                 self._session._tool_runs[call_id] = ToolRun(now())
         await _write(lambda: self._session._items.note(report))
+        count = len(context.usage.request_usage_entries)
         self._session._has_usage = True
+        self._session._reported_items = {getattr(item, "id", None) for item in response.output}
+        self._session._later_usages = lambda: context.usage.request_usage_entries[count:]
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
         if call_id := getattr(context, "tool_call_id", None):
@@ -106,7 +121,7 @@ def _model_name(agent: Agent[Any]) -> str | None:
     return _ROUTE.sub("", name) if isinstance(name, str) else None
 
 
-def _token_usage(usage: Usage) -> TokenUsage | None:
+def _token_usage(usage: Usage | RequestUsage) -> TokenUsage | None:
     """OpenAI counts cached tokens inside the input. The SDK gives zeros where a provider gave no usage."""
     if not (usage.input_tokens or usage.output_tokens):
         return None

@@ -7,7 +7,7 @@ from eventlog.model.checks import INTEGER_MAX
 from eventlog.model.fields import Record, text_at
 from eventlog.model.messages import TokenUsage
 
-_STANDARD_TIERS = ("", "auto", "default", "standard", "on_demand")
+_STANDARD_TIERS = ("", "auto", "default", "standard", "on_demand", "unspecified", "traffic_type_unspecified")
 
 
 def counter(record: Record, key: str) -> int:

@@ -157,4 +157,5 @@ def _spellings(value: str) -> re.Pattern[bytes]:
         encoded = b"".join(b"%%(?:25)?%02x" % byte for byte in plain)
         return rb"(?:\\*%s|(?i:%s|\\+u%04x))" % (re.escape(plain), encoded, ord(character))
 
-    return re.compile(b"".join(map(spelt, value)))
+    # Trying again from each backslash of a long run would take quadratic time.
+    return re.compile((b"" if value[0].isalnum() else rb"(?!(?<=\\)\\)") + b"".join(map(spelt, value)))

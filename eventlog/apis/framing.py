@@ -21,13 +21,17 @@ class TextEvents:
     """Gives the data of each event as its bytes go by."""
 
     def __init__(self, *, is_lines: bool = False) -> None:
-        self._is_lines, self._unfinished = is_lines, b""
+        self._is_lines, self._unfinished = is_lines, bytearray()
         self._data: list[bytes] = []
         self._stray: list[bytes] = []
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
-        lines = (self._unfinished + chunk).splitlines(keepends=True)
-        self._unfinished = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
+        has_line_end = b"\n" in chunk or b"\r" in self._unfinished[-1:] + chunk
+        self._unfinished += chunk
+        if not has_line_end:  # An image is one line of many chunks, which must not be split anew for each.
+            return
+        lines = bytes(self._unfinished).splitlines(keepends=True)
+        self._unfinished = bytearray(b"" if lines[-1].endswith(b"\n") else lines.pop())
         for line in lines:
             if line.isspace():
                 data, self._data = b"".join(self._data).strip(), []
@@ -51,7 +55,7 @@ class AmazonEvents:
     """A frame has its length, its headers, and JSON. For Claude, the API's own event is inside that, in base64."""
 
     def __init__(self) -> None:
-        self._unfinished = b""
+        self._unfinished = bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         self._unfinished += chunk
@@ -60,7 +64,7 @@ class AmazonEvents:
             if not _FRAME_OVERHEAD <= length <= len(self._unfinished):
                 return
             inside = self._unfinished[_PRELUDE.size + _CHECKSUM.size : length - _CHECKSUM.size]
-            self._unfinished = self._unfinished[length:]
+            del self._unfinished[:length]
             form = json.loads(inside[headers_length:] or b"{}")
             if b":event-type" not in inside[:headers_length]:
                 form = {"error": form or {"message": "the stream reported an error"}}

@@ -23,6 +23,10 @@ def api_named(name: str) -> Api:
     return APIS[name]
 
 
+def is_model_path(path: str) -> bool:
+    return any(api.path.search(path) for api in APIS.values())
+
+
 def api_of(url: str, path: str, content: bytes) -> Api | None:
     """The API of what is posted to a URL; None if it is no model call."""
     if api := next((api for api in APIS.values() if api.is_called(path, content)), None):

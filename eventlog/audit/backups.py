@@ -40,7 +40,7 @@ def backup(log: EventLog, path: str | os.PathLike[str], *, content: bool = True,
                 _copy(log.path, folder / "copy.db")
                 _remove_content(folder / "copy.db", keep_project=projects)
                 shutil.copy(folder / "copy.db", draft)
-        return verified(draft, [each for each in log.projections if each not in BUILT_IN])
+        return verified(draft, [projection for projection in log.projections if projection not in BUILT_IN])
 
 
 def _copy(path: Path, draft: Path) -> None:

@@ -41,7 +41,7 @@ class Coverage(NamedTuple):
 
     def added_to(self, result: Verification, *, allow_erased: bool) -> Verification:
         """An erasure counts under every checkpoint, since `watch` would cover it with a new one within seconds."""
-        erasures = (each for each in result.redactions if any(map(each.erases_under, self.sizes)))
+        erasures = (redaction for redaction in result.redactions if any(map(redaction.erases_under, self.sizes)))
         return attrs.evolve(
             result,
             problem_count=result.problem_count + self.problems.count,

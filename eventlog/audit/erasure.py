@@ -10,13 +10,29 @@ from sqlite3 import Connection
 from eventlog.errors import StorageError
 from eventlog.log import EventLog
 from eventlog.model.masking import Masker
+from eventlog.model.payloads import REDACTIONS_STREAM
 from eventlog.store.connection import BUSY_TIMEOUT_S
 from projections import Projection, projection, search
-from projections.projection import quote
+from projections.erased import ON_ARRIVAL, is_withholding
+from projections.projection import TRUTH, quote
 
 READER_WAIT_S = 5
 
-_OWN_TABLES = ("log", "events", "sources", "seen_files", "projections", "_sqlite_migrations")
+_OWN_TABLES = (*TRUTH, "seen_files", "projections", "_sqlite_migrations")
+
+
+def lost_memory(log: EventLog) -> str | None:
+    """What to tell the owner of a log that has redactions but not their private file, as a restored backup does."""
+    private = log.store.private
+    sql = "SELECT coalesce(json_extract(data, '$.reason'), '') FROM events WHERE session_id = ? AND json_valid(data)"
+    for (reason,) in log.store.fetch(sql, (REDACTIONS_STREAM,)) if private.is_unused_by_redact else ():
+        if not (reason == ON_ARRIVAL or is_withholding(reason) or reason.partition(":")[0] == "pruned"):
+            return (
+                f"This log has redactions that {private.path} does not remember, so a text that you redacted would be"
+                " stored again. If this is a backup, copy that file from beside the original. If not, run"
+                " `eventlog redact` again."
+            )
+    return None
 
 
 def reset_projections(db: Connection, projections: Sequence[Projection], keep: Sequence[Projection] = ()) -> list[str]:
@@ -25,10 +41,10 @@ def reset_projections(db: Connection, projections: Sequence[Projection], keep: S
     for name in _projection_names(db):
         if name not in cursors:
             _empty(db, name)
-    emptied = [each for each in projections if each not in keep or cursors[each.name] is None]
-    for each in emptied:
-        projection.reset(db, each)
-    return [each.name for each in emptied if each.deferred and cursors[each.name]]
+    emptied = [declared for declared in projections if declared not in keep or cursors[declared.name] is None]
+    for declared in emptied:
+        projection.reset(db, declared)
+    return [declared.name for declared in emptied if declared.deferred and cursors[declared.name]]
 
 
 def _empty(db: Connection, name: str) -> None:

@@ -73,25 +73,25 @@ def prove(
 
     With `subagents`, the evidence of each subagent follows. Without it, a warning says if any were left out.
     """
-    others = [each.session_id for each in log.sessions(Filters(session_id, subagents=True))]
-    others = [each for each in others if each != session_id]
+    others = [summary.session_id for summary in log.sessions(Filters(session_id, subagents=True))]
+    others = [name for name in others if name != session_id]
     with snapshot(log.path) as db:
         sql = "SELECT position, event_id FROM events WHERE session_id = ? ORDER BY version"
-        sessions = {each: dict(db.execute(sql, (each,))) for each in [session_id, *(others if subagents else ())]}
+        sessions = {name: dict(db.execute(sql, (name,))) for name in [session_id, *(others if subagents else ())]}
         if not sessions[session_id] or session_id == REDACTIONS_STREAM:
             raise BadInput(f"there is no session {session_id}")
         walk, tree = Walk(db), stored_tree(db)
         earlier = None if checkpoint is None else Checkpoint.parse(checkpoint)
         head = _head(db, walk, tree, earlier)
         sync_commits(log.path)
-        with_redactions = {each: [*_redactions_of(own.values(), walk), *own] for each, own in sessions.items()}
+        with_redactions = {name: [*_redactions_of(own.values(), walk), *own] for name, own in sessions.items()}
         for position in chain.from_iterable(with_redactions.values()):
             _check_before_proving(position, walk, tree, head)
         consistency = [*map(to_base64, tree.prove_consistency(earlier.size, head.size))] if earlier else []
         notes = (head.note(key), earlier.note() if earlier else None)
-        for each, own in sessions.items():
-            output.write(_header_line(_Header(EVIDENCE_FORMAT, each, len(own), *notes, consistency)))
-            for position in with_redactions[each]:
+        for name, own in sessions.items():
+            output.write(_header_line(_Header(EVIDENCE_FORMAT, name, len(own), *notes, consistency)))
+            for position in with_redactions[name]:
                 stored = stored_at(db, position)
                 line = EventLine(walk.log_id, stored.event, stored.salt, stored.commitment, stored.leaf, stored.record)
                 if speaks_of_others(db, line.event, line.record):
@@ -166,19 +166,15 @@ def check_and_read(
         if not 0 < reader.version == reader.header.events:
             raise BadProof(f"the evidence should have {reader.header.events:,} events, but has {reader.version:,}")
     redactions = tuple(
-        each._replace(is_proved=each.position <= (own or head).size)
+        redaction._replace(is_proved=redaction.position <= (own or head).size)
         for reader in readers
-        for each in reader.redactions.values()
-        if each.positions
+        for redaction in reader.redactions.values()
+        if redaction.positions
     )
-    if not allow_erased and (
-        erasures := [each.in_words() for each in redactions if own and each.erases_under(own.size)]
-    ):
-        raise BadProof(
-            "\n".join(
-                ["content that your checkpoint covers was erased after it; --allow-erased accepts that", *erasures]
-            )
-        )
+    erasures = [redaction.in_words() for redaction in redactions if own and redaction.erases_under(own.size)]
+    if erasures and not allow_erased:
+        heading = "content that your checkpoint covers was erased after it; --allow-erased accepts that"
+        raise BadProof("\n".join([heading, *erasures]))
     return Evidence(
         redactions=redactions,
         session_id=header.session_id,
@@ -216,7 +212,7 @@ class _Reader:
 
     def take(self, raw: bytes) -> None:
         line = read_line(raw)
-        proof = [from_base64(str(each)) for each in required(json.loads(raw), "proof", list)]
+        proof = [from_base64(str(node)) for node in required(json.loads(raw), "proof", list)]
         event = line.event
         if raw != _event_line(line, proof):
             raise BadProof("it is not as `eventlog prove` writes it")
@@ -303,7 +299,7 @@ def _read_header(raw: bytes) -> _Header:
             required(fields, "events", int),
             required(fields, "checkpoint", str),
             optional(fields, "earlier_checkpoint", str),
-            [str(each) for each in required(fields, "consistency", list)],
+            [str(node) for node in required(fields, "consistency", list)],
         )
         if raw != _header_line(header):
             raise BadInput("its first line is not as `eventlog prove` writes it")

@@ -40,6 +40,12 @@ class Problems:
             session_id = None if session_id is None else str(session_id)
             self.listed.append(Problem(text, position if isinstance(position, int) else None, session_id))
 
+    def extend(self, other: "Problems") -> None:
+        """Add what another check found, apart from what this one found too."""
+        new = [problem for problem in other.listed if problem not in self.listed]
+        self.count += other.count - len(other.listed) + len(new)
+        self.listed = [*self.listed, *new][:PROBLEMS_LISTED_MAX]
+
 
 class PastRedaction(NamedTuple):
     position: int  # Of the redaction event.

@@ -83,7 +83,9 @@ def check_signature(note: str, verifier: str) -> None:
     """Raises BadProof unless the key signed the note. Other keys' signatures are passed over."""
     name, key_id, public = _parse_verifier(verifier)
     text, signatures = split_note(note)
-    own = [each[_ID_BYTES:] for signer, each in signatures if (signer, each[:_ID_BYTES]) == (name, key_id)]
+    own = [
+        signature[_ID_BYTES:] for signer, signature in signatures if (signer, signature[:_ID_BYTES]) == (name, key_id)
+    ]
     if not own:
         raise BadProof(f"the checkpoint is not signed by the key {name}+{key_id.hex()}")
     try:

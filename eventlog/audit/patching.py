@@ -1,16 +1,16 @@
 """Bringing the projections into line with a few blanked events, without folding the whole log again."""
 
 from sqlite3 import Connection
+from typing import cast
 
 from eventlog.audit.erasure import reset_projections
 from eventlog.built_in import ACTIONS, BUILT_IN
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from projections import projection, search, sessions
-from projections.actions import ACTION_TABLES
-from projections.copies import forks, proxied, refold
+from projections.copies import MindingCopies, forks, proxied
 from projections.events import Event as FoldedEvent
-from projections.turns import TURN_TABLES, TURNS
+from projections.turns import TURNS
 
 
 class Patch:
@@ -67,5 +67,5 @@ class Patch:
         if session_id.startswith("$"):
             return
         sessions.replace_texts(db, session_id, version)
-        refold(db, ACTIONS.fold, ACTION_TABLES, session_id, before=self._log.position + 1)
-        refold(db, TURNS.fold, TURN_TABLES, session_id, before=self._log.position + 1)
+        for each in (ACTIONS, TURNS):
+            cast(MindingCopies, each.fold).refold(db, session_id, before=self._log.position + 1)

@@ -6,11 +6,10 @@ from sqlite3 import Connection
 
 import attrs
 
-from eventlog.audit.erasure import erase_old_bytes
-from eventlog.audit.findings import Problem, Problems
+from eventlog.audit.findings import Problems
 from eventlog.audit.patching import Patch
-from eventlog.audit.redaction import Content, Plan, apply, changes
-from eventlog.audit.related import spills_and_records, titles_of
+from eventlog.audit.redaction import Content, ErasureReport, Plan, apply, changes, finish_erasing
+from eventlog.audit.related import spills_and_records, titles_of, with_subagents
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.model.arguments import public
@@ -28,23 +27,13 @@ from projections.events import lineage
 
 
 @attrs.frozen(kw_only=True)
-class PruneReport:
-    """What `prune` did. It is true only if none of the content of its `sessions` remains."""
+class PruneReport(ErasureReport):
+    """What `prune` did."""
 
     sessions: tuple[str, ...]
     events: int  # How many lost their content.
     kept: Mapping[str, str]  # Each session that was kept for a fork, with that fork.
-    remaining: tuple[Problem, ...]
-    in_subfolders: Mapping[str, str] = attrs.Factory(
-        dict
-    )  # The sessions in the project's subfolders, with their projects.
-
-    @property
-    def ok(self) -> bool:
-        return not self.remaining
-
-    def __bool__(self) -> bool:
-        return self.ok
+    in_subfolders: Mapping[str, str]  # The sessions in the project's subfolders, with their projects.
 
 
 @public
@@ -88,13 +77,12 @@ def prune(
             if exclusion and exclusion not in Exclusions(log.store).since:
                 log.write([seal_payload(EXCLUSIONS_STREAM, exclusion, now())])
             pruning.carry_out(reason, exclusion=exclusion.digest if exclusion else None)
-    remaining = pruning.problems.listed
-    # Even with nothing left to prune: an earlier run may have been stopped, or blocked by a reader.
-    if not preview and (obstacle := erase_old_bytes(log, pruning.lagging)):
-        remaining.append(Problem(obstacle))
-    sessions = tuple(sorted(pruning.changed))
     return PruneReport(
-        sessions=sessions, events=pruning.events, kept=kept, remaining=tuple(remaining), in_subfolders=in_subfolders
+        sessions=tuple(sorted(pruning.changed)),
+        events=pruning.events,
+        kept=kept,
+        in_subfolders=in_subfolders,
+        remaining=finish_erasing(log, pruning.problems, pruning.lagging, preview=preview),
     )
 
 
@@ -109,7 +97,7 @@ def _excluded_sessions(log: EventLog, db: Connection, exclusion: Exclusion) -> s
     exclusions.since = {exclusion: ""}
     paths = {event.session_id: source.path for _, event, source in sources_in(log.store)}
     found = (name for name in all_sessions(db) if exclusions.covering(name, path=paths.get(name, "")))
-    return {member for name in found for member in _family(db, name)}
+    return {member for name in found for member in with_subagents(db, name)}
 
 
 def _in_subfolders(db: Connection, project: str) -> dict[str, str]:
@@ -124,7 +112,10 @@ def lift_exclusion(log: EventLog, project: str) -> None:
         if not (found := Exclusions(log.store).of_project(project)):
             raise BadInput(f"{project} is not excluded; give its whole path, or the name that you excluded it by")
         log.write(
-            [seal_payload(EXCLUSIONS_STREAM, Exclusion(each.salt, each.digest, lifted=True), now()) for each in found]
+            [
+                seal_payload(EXCLUSIONS_STREAM, Exclusion(exclusion.salt, exclusion.digest, lifted=True), now())
+                for exclusion in found
+            ]
         )
 
 
@@ -145,7 +136,7 @@ class Pruning:
         log, patch = self._log, Patch(self._log, self._db)
         found = changes(self._db, self._plan(), self.problems)
         masked = apply(log, self._db, found, f"pruned: {reason}" if reason else "pruned", patch)
-        self._count(each.session_id for each in masked)
+        self._count(event.session_id for event in masked)
         for session_id in sorted(self.changed):
             note_prune(
                 log, Prune(session_id, log.store.version(session_id), reason=reason, exclusion=exclusion, copy=is_copy)
@@ -203,16 +194,12 @@ def _chosen(
         # A session and its subagents are restored together, so they age together.
         limit, roots = timestamp(before), {name: _root(db, name) for name in chosen}
         old = {
-            root for root in set(roots.values()) if all(_last_active(db, each) < limit for each in _family(db, root))
+            root
+            for root in set(roots.values())
+            if all(_last_active(db, member) < limit for member in with_subagents(db, root))
         }
         chosen = {name for name in chosen if roots[name] in old}
-    return {member for name in chosen for member in _family(db, name)}
-
-
-def _family(db: Connection, session_id: str) -> set[str]:
-    filters = Filters(session_id, subagents=True)
-    sql = f"SELECT session_id FROM sessions WHERE {filters.where('session_id')}"
-    return {session_id, *(name for (name,) in db.execute(sql, filters.parameters))}
+    return {member for name in chosen for member in with_subagents(db, name)}
 
 
 def _root(db: Connection, session_id: str) -> str:
@@ -249,7 +236,7 @@ def needed_by_forks(log: EventLog, db: Connection, chosen: set[str]) -> dict[str
                 pending.append(fork)
                 if _has_content(log, fork):
                     shared = {name for name, _ in lineage(db, fork, 1)} | continued_sessions(log.store, fork)
-                    kept |= {name: fork for each in shared & chosen for name in _family(db, each)}
+                    kept |= {name: fork for origin in shared & chosen for name in with_subagents(db, origin)}
     return {name: fork for name, fork in kept.items() if name in chosen and _has_content(log, name)}
 
 

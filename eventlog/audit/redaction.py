@@ -14,13 +14,20 @@ import attrs
 from eventlog.audit.erasure import erase_old_bytes, other_tables_with, reset_projections
 from eventlog.audit.findings import Problem, Problems
 from eventlog.audit.patching import Patch
-from eventlog.audit.related import other_readings, repeating_records, spills_and_records, titles_of
+from eventlog.audit.related import (
+    other_readings,
+    repeating_records,
+    shown_by_messages,
+    spills_and_records,
+    titles_of,
+    with_subagents,
+)
 from eventlog.audit.walk import Redactions, stored_at
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
 from eventlog.model.arguments import public
 from eventlog.model.event import Event
-from eventlog.model.masking import Masker, blank_data, blank_record, is_stub, structural_values
+from eventlog.model.masking import Masker, blank_data, blank_except, is_stub, strings_in, structural_values
 from eventlog.model.payloads import Redaction
 from eventlog.store.erasures import Erasures
 from eventlog.store.hashing import SALT_BYTES, commit
@@ -38,10 +45,9 @@ class MaskedEvent(NamedTuple):
 
 
 @attrs.frozen(kw_only=True)
-class RedactionReport:
-    """What `redact` did. It is true only if none of the content remains."""
+class ErasureReport:
+    """It is true only if none of the content remains."""
 
-    masked: tuple[MaskedEvent, ...]
     remaining: tuple[Problem, ...]  # Where the content still is, and why.
 
     @property
@@ -50,6 +56,13 @@ class RedactionReport:
 
     def __bool__(self) -> bool:
         return self.ok
+
+
+@attrs.frozen(kw_only=True)
+class RedactionReport(ErasureReport):
+    """What `redact` did."""
+
+    masked: tuple[MaskedEvent, ...]
 
 
 class Content(NamedTuple):
@@ -73,9 +86,9 @@ def redact(
     reason: str | None = None,
     preview: bool = False,
 ) -> RedactionReport:
-    """Mask a text (or several) everywhere, or all the content of some events or sessions. It can't be undone.
+    """Mask a text (or several) everywhere, or all the content of some events, or of some sessions and their subagents.
 
-    A text is remembered, and masked in whatever is stored later, until `lift_redaction`.
+    It can't be undone. A text is remembered, and masked in whatever is stored later, until `lift_redaction`.
     With `preview`, only report what would happen. Unless the report is `ok`, some of the content is still there.
     """
     if [text, positions, session].count(None) != 2:
@@ -94,21 +107,27 @@ def redact(
         masked = (
             [_masked_event(stored.event) for stored, _ in found] if preview else apply(log, db, found, reason, patch)
         )
-        if secrets and not preview:
+        if not preview:
             with log.store.private.changing() as private:
+                private.note_redaction()
                 for secret in secrets:
                     private.add_text(secret)
         if masked and not preview:
             lagging = patch.finish() if patch else reset_projections(db, log.projections)
         for table in other_tables_with(db, plan.masker) if plan.masker else ():
             problems.add(f"the table {table} holds the text, and is not eventlog's to change")
+    return RedactionReport(masked=tuple(masked), remaining=finish_erasing(log, problems, lagging, preview=preview))
+
+
+def finish_erasing(log: EventLog, problems: Problems, lagging: list[str], *, preview: bool) -> tuple[Problem, ...]:
+    """Clear the old bytes out of the file, and say what remains."""
     remaining = problems.listed
     if unlisted := problems.count - len(remaining):
         remaining.append(Problem(f"and {unlisted:,} more"))
     # Even with nothing left to mask: an earlier run may have been stopped, or blocked by a reader.
     if not preview and (obstacle := erase_old_bytes(log, lagging)):
         remaining.append(Problem(obstacle))
-    return RedactionReport(masked=tuple(masked), remaining=tuple(remaining))
+    return tuple(remaining)
 
 
 @public
@@ -140,7 +159,7 @@ def _plan_text(log: EventLog, secrets: list[str], problems: Problems) -> Plan:
 
 def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, sessions: list[str]) -> Plan:
     whole = set(positions or ())
-    for session in sessions:
+    for session in sorted({member for name in sessions for member in with_subagents(db, name)}):
         if not (own := log.store.positions(session)):
             raise BadInput(f"there is no session {session}")
         whole |= {*own, *titles_of(db, session)}
@@ -159,10 +178,13 @@ def _plan_whole(log: EventLog, db: Connection, positions: Iterable[int] | None, 
     whole |= spills
     if not sessions:  # A session has the records that repeat its messages among its own events.
         carriers |= repeating_records(db, events(), whole | carriers)
+    erased = set() if sessions else set().union(*(strings_in(event.data) for event in events()))
 
     def mask(event: Event, record: bytes | None) -> Content:
         data = blank_data(event.data) if event.position in whole else event.data
-        return Content(data, record and blank_record(record, is_plain=event.type in _PLAIN_TYPES))
+        # One record may hold a whole conversation. It keeps only what the log goes on showing anyway.
+        kept = shown_by_messages(db, event) - erased if record and not sessions else ()
+        return Content(data, record and blank_except(record, kept, is_plain=event.type in _PLAIN_TYPES))
 
     return Plan(sorted(whole | carriers), mask)
 

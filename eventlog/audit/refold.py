@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
@@ -33,21 +33,28 @@ class _Cursor(NamedTuple):
 
 
 class Refold:
-    """The log is attached to the scratch database as `stored`, so a fold finds `events` there."""
+    """The log is attached to the scratch database as `stored`, so a fold finds `events` there.
 
-    def __init__(self, path: Path, projections: Sequence[Projection], layout: Layout) -> None:
+    The projections that are named in `skipped` are left for another Refold to compare.
+    """
+
+    def __init__(self, path: Path, projections: Sequence[Projection], skipped: Collection[str] = ()) -> None:
         self.problems = Problems()
         self.unproved: list[str] = []
-        self._layout = layout
+        self.unknown: list[str] = []  # The log's other projections.
         # With no name, SQLite keeps the database in a private file that goes when it is closed.
-        with closing(sqlite3.connect("", timeout=BUSY_TIMEOUT_S, isolation_level=None, uri=True)) as self._db:
+        scratch = sqlite3.connect("", timeout=BUSY_TIMEOUT_S, isolation_level=None, uri=True)
+        with closing(scratch) as self._db, closing(sqlite3.connect(":memory:", isolation_level=None)) as blank:
             self._db.execute(f"PRAGMA cache_size = -{_SCRATCH_CACHE_KIB}")
             self._db.execute("PRAGMA secure_delete = OFF")
+            self.layout = Layout(projections, blank)
+            blank.executescript("".join(f"DROP TABLE {table};" for table in TRUTH))
             try:
+                blank.backup(self._db)
                 with closing(connect_read_only(path)) as probe:
                     self._db.execute("ATTACH ? AS stored", (probe.uri,))
                 self._db.execute("BEGIN")
-                self._run(projections)
+                self._run([declared for declared in projections if declared.name not in skipped])
             except sqlite3.Error as error:
                 _raise_unless_damage(error)
                 self.problems.add(f"the projections can't be compared: {explained(error)}")
@@ -56,16 +63,14 @@ class Refold:
         self._found = definitions(self._db, "stored")
         (self._end,) = self._db.execute("SELECT coalesce(max(position), 0) FROM events").fetchone()
         cursors = self._stored_cursors()
-        for name in sorted(cursors.keys() - {each.name for each in projections}, key=str):
-            self.unproved.append(f"the projection {name} was not compared, because its code is absent")
-        positions = {each.name: cursor.position for each in projections if (cursor := cursors.get(each.name))}
-        begun = {each.name: at if isinstance(at := positions.get(each.name), int) else None for each in projections}
+        self.unknown = sorted(cursors.keys() - self.layout.made_by.keys(), key=str)
+        begun: dict[str, int | None] = dict.fromkeys(declared.name for declared in projections)
+        begun |= {name: cursor.position for name, cursor in cursors.items() if isinstance(cursor.position, int)}
         self._overtaken = projection.overtaken(self._db, projections, begun)
         by_position: dict[int, list[Projection]] = {}
-        for each in projections:
-            projection.reset(self._db, each)
-            if (position := self._position_to_compare(each, cursors.get(each.name))) is not None:
-                by_position.setdefault(position, []).append(each)
+        for declared in projections:
+            if (position := self._position_to_compare(declared, cursors.get(declared.name))) is not None:
+                by_position.setdefault(position, []).append(declared)
         for name, (kind, _, sql) in definitions(self._db).items():
             if kind == "view":  # Only a temporary view can reach `events` in the attached log.
                 self._db.execute(f"DROP VIEW main.{quote(name)}")
@@ -89,28 +94,28 @@ class Refold:
             cursors[name] = _Cursor(version, position, tables)
         return cursors
 
-    def _position_to_compare(self, each: Projection, cursor: _Cursor | None) -> int | None:
+    def _position_to_compare(self, declared: Projection, cursor: _Cursor | None) -> int | None:
         """How far the log says that it has folded a projection. None if it can't be compared, and we say why."""
-        name = each.name
-        if cursor is None and not self._found.keys() & self._layout.made_by[name]:
+        name = declared.name
+        if cursor is None and not self._found.keys() & self.layout.made_by[name]:
             self.unproved.append(f"the projection {name} has not been built")
         elif cursor is None or not isinstance(cursor.position, int) or cursor.position < 0:
             self.problems.add(f"the projection {name} has tables but no cursor; {REMEDY}")
-        elif self._can_compare(each, cursor):
+        elif self._can_compare(declared, cursor):
             if cursor.position > self._end:
                 self.problems.add(f"the event is missing: the projection {name} has folded it", self._end + 1)
-            elif cursor.position < self._end and not each.deferred:
+            elif cursor.position < self._end and not declared.deferred:
                 self.unproved.append(f"the projection {name} lags, and was compared at position {cursor.position}")
             return min(cursor.position, int(self._end))
         return None
 
-    def _can_compare(self, each: Projection, cursor: _Cursor) -> bool:
+    def _can_compare(self, declared: Projection, cursor: _Cursor) -> bool:
         """Whether it is defined exactly as this release defines it."""
-        name = each.name
-        if cursor.version != each.version or name in self._overtaken:
+        name = declared.name
+        if cursor.version != declared.version or name in self._overtaken:
             self.unproved.append(f"the projection {name} is outdated, and was not compared; run `eventlog rebuild`")
             return False
-        altered, tables = self._layout.altered(name, self._found), {table for _, table in self._layout.objects[name]}
+        altered, tables = self.layout.altered(name, self._found), {table for _, table in self.layout.objects[name]}
         for table in altered:
             self.problems.add(f"{table}, of the projection {name}, is missing or redefined; {REMEDY}")
         if not altered and cursor.tables != {table.lower() for table in tables}:
@@ -120,12 +125,14 @@ class Refold:
     def _compare(self, group: Sequence[Projection], position: int) -> None:
         failures = projection.catch_up(self._db, group, position)
         self._db.text_factory = lenient_text
-        for each in group:
-            if each.name in failures:
-                _raise_unless_damage(failures[each.name])
-                self.problems.add(f"the projection {each.name} can't be folded afresh: {failures[each.name]!r:.200}")
+        for declared in group:
+            if declared.name in failures:
+                _raise_unless_damage(failures[declared.name])
+                self.problems.add(
+                    f"the projection {declared.name} can't be folded afresh: {failures[declared.name]!r:.200}"
+                )
             else:
-                for kind, name in self._layout.objects[each.name]:
+                for kind, name in self.layout.objects[declared.name]:
                     if kind == "virtual" and "fts5" in self._found[name].sql.lower():
                         self._compare_index(name)
                     elif kind != "view":
@@ -179,7 +186,7 @@ def _has_same_pages(db: sqlite3.Connection, name: str, definition: str) -> bool:
     copy = f"{name}_copy"
     db.execute(f"CREATE VIRTUAL TABLE main.{quote(copy)} {definition[definition.upper().index(' USING ') :]}")
     tables = {table for (table,) in db.execute("SELECT name FROM main.sqlite_master")}
-    for shadow in (each for each in _SHADOWS if f"{name}_{each}" in tables):
+    for shadow in (suffix for suffix in _SHADOWS if f"{name}_{suffix}" in tables):
         target = f"main.{quote(f'{copy}_{shadow}')}"
         db.execute(f"DELETE FROM {target}")
         db.execute(f"INSERT INTO {target} SELECT * FROM stored.{quote(f'{name}_{shadow}')}")

@@ -11,6 +11,7 @@ from eventlog.model.jsontext import from_data
 from eventlog.model.masking import quoted_by_copies, strings_in
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import EVENT_COLUMNS
+from projections import Filters
 from projections.events import withdrawn
 from projections.origins import CORRECTION_MARK, origin_of
 
@@ -111,6 +112,21 @@ def _repeats(db: Connection, stored: StoredEvent, quotes: set[str]) -> bool:
         return True
     shown = (strings_in(part.data) for part in _parts(db, stored.event) if part.type == "message")
     return bool(found and found.difference(*shown))
+
+
+def shown_by_messages(db: Connection, event: Event) -> set[str]:
+    """The strings of the messages that an event's source record gave, or that it holds again."""
+    parts = list(_parts(db, event))
+    repeated = (event_id for part in parts if part.type == "repeat" for event_id in from_data(part.data)["event_ids"])
+    sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE event_id = ?"
+    parts += [Event._make(row) for event_id in repeated for row in db.execute(sql, (event_id,))]
+    return set().union(*(strings_in(part.data) for part in parts if part.type == "message"))
+
+
+def with_subagents(db: Connection, session_id: str) -> set[str]:
+    filters = Filters(session_id, subagents=True)
+    sql = f"SELECT session_id FROM sessions WHERE {filters.where('session_id')}"
+    return {session_id, *(name for (name,) in db.execute(sql, filters.parameters))}
 
 
 def titles_of(db: Connection, session_id: str) -> set[int]:

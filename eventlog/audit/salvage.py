@@ -8,7 +8,7 @@ import mmap
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,13 +18,14 @@ from eventlog.audit.pages import Cell, Pages, Row
 from eventlog.audit.walk import STORED_TYPES, targets_of
 from eventlog.errors import StorageError
 from eventlog.log import EventLog
-from eventlog.model.payloads import LOSSES_STREAM, Loss
+from eventlog.model.payloads import KNOWN, Loss
 from eventlog.model.times import now
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.locking import WAIT_S, WriterLock
 from eventlog.store.private import SUFFIX
-from eventlog.store.rows import StoredEvent, seal_payload
+from eventlog.store.rows import SealedEvent, StoredEvent, seal_payload
 from eventlog.system import private_file, sync
+from projections.events import LOSSES_STREAM
 from projections.origins import origin_of
 
 BATCH_BYTES_MAX = 8 * 2**20
@@ -84,12 +85,30 @@ def _write(log: EventLog, remains: "_Remains") -> None:
         batch.append(stored.sealed())
         size += len(stored.event.data) + len(stored.packed_record or b"")
         if size > BATCH_BYTES_MAX:
-            log.write(batch, is_copy=True)
+            _copy(log, batch)
             batch, size = [], 0
-    if lost := remains.lost_ids():  # By these, restore knows a file that lost its last lines.
-        batch.append(seal_payload(LOSSES_STREAM, Loss(lost), now()))
-    log.write(batch, is_copy=True)
+    _copy(log, batch)
+    # By these, import and restore know a file that lacks something.
+    loss = Loss(remains.lost_ids(), tuple(_leaning(log, remains.summary().lost)))
+    if loss.event_ids or loss.leaning:
+        _copy(log, [seal_payload(LOSSES_STREAM, loss, now())])
     log.catch_up()
+
+
+def _leaning(log: EventLog, session_ids: Iterable[str | None]) -> Iterator[str]:
+    """The ids of the saved events that may stand for a lost message.
+
+    A line whose message the log already had gave a repeat that names that message, or a record that names nothing.
+    """
+    for event in (event for session_id in filter(None, session_ids) for event in log.read(session=session_id)):
+        lacks_one = event.type == "repeat" and not all(map(log.store.find, event.form["event_ids"]))
+        if origin_of(event.event_id) and (lacks_one or (event.type == "record" and event.payload == KNOWN)):
+            yield event.event_id
+
+
+def _copy(log: EventLog, events: Sequence[SealedEvent]) -> None:
+    with log.transaction(fold=False):  # The projections must first know what was lost.
+        log.write(events, is_copy=True)
 
 
 class _Remains:

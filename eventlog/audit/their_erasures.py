@@ -57,6 +57,7 @@ def follow_erasures(log: EventLog, log_id: str, theirs: Mapping[int, Erased], er
             reason = f"erased in the log {log_id}, and here on request"
             apply(log, db, changes(db, plan._replace(positions=positions), Problems()), reason, None)
             with log.store.private.changing() as private:
+                private.note_redaction()
                 for event in (event for event in held if event.position in theirs):
                     for text in _texts_taken_out(event.data, theirs[event.position].stored.event.data):
                         private.add_text(text)

@@ -3,31 +3,33 @@
 import re
 import sqlite3
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import attrs
-import zstandard
 
 from eventlog.alterations import Alteration, alterations
 from eventlog.audit.checkpoints import Checkpoint, origin_of
-from eventlog.audit.findings import PROBLEMS_LISTED_MAX, PastRedaction, Problem, Problems
+from eventlog.audit.findings import PastRedaction, Problem, Problems
 from eventlog.audit.merkle import BadProof, Frontier, Tree
 from eventlog.audit.notes import SigningKey
 from eventlog.audit.refold import Refold
-from eventlog.audit.walk import Walk, snapshot, sync_commits
+from eventlog.audit.walk import Redactions, Walk, snapshot, sync_commits
 from eventlog.display import plural
 from eventlog.errors import BadInput, StorageError
 from eventlog.log import EventLog
 from eventlog.model.arguments import public
 from eventlog.store.connection import SALVAGE_ADVICE
 from eventlog.store.layout import REMEDY, Layout
+from eventlog.store.records import zstd
 from eventlog.store.subtrees import SUBTREES, subtree_hash
+from eventlog.workers import Workers, usable_cores
 from projections import projection
+from projections.search import SEARCH
 
 COMPRESSION_OVERHEAD_MAX = 22  # A tiny .zst file is larger than its content by at most this many bytes.
+WORKER_LOG_BYTES_MIN = 8 * 2**20  # A smaller log is verified in about the time that a process takes to start.
 
 
 @attrs.frozen(kw_only=True)
@@ -64,31 +66,37 @@ def verify(
     if checkpoint is None and verifier is not None:
         raise BadInput("a verifier key needs a checkpoint to verify")
     anchor = None if checkpoint is None else Checkpoint.parse(checkpoint, verifier)
-    layout = Layout.of(log.projections)
-    with ThreadPoolExecutor(1) as pool:
-        file_check = pool.submit(_check_file, log.path)  # It runs inside SQLite, so it gets a core of its own.
-        with snapshot(log.path) as db:
-            walk = Walk(db)
-            size, anchor_problems = _compare_with_checkpoint(walk, anchor)
-            layout_problems = _check_layout(db, layout, walk)
-        refold = Refold(log.path, log.projections, layout)
-    found = (anchor_problems, layout_problems, walk.problems, file_check.result(), refold.problems)
-    proved_size = anchor.size if anchor and not anchor_problems.count else 0
-    redactions = tuple(each._replace(is_proved=each.position <= proved_size) for each in walk.redactions.past)
-    is_whole = not any(each.count for each in found)
+    is_large = log.path.stat().st_size >= WORKER_LOG_BYTES_MIN
+    # A worker takes about half of the work. A program's own folds can't be sent there, so the projections stay here.
+    with Workers(1 if is_large and usable_cores() > 1 else 0) as worker:
+        events_check = worker.submit(_check_events, log.path, anchor)
+        file_check = worker.submit(_check_file, log.path)
+        search_check = worker.submit(_check_search, log.path)
+        refold = Refold(log.path, log.projections, skipped=[SEARCH.name])
+        layout_problems = _check_layout(log.path, refold.layout)
+        size, problems, event_problems, past = events_check.result()
+        search_problems, search_unproved = search_check.result()
+        proved_size = anchor.size if anchor and not problems.count else 0
+        for found in (layout_problems, event_problems, file_check.result(), refold.problems, search_problems):
+            problems.extend(found)
+    redactions = tuple(redaction._replace(is_proved=redaction.position <= proved_size) for redaction in past)
+    is_whole = not problems.count
     unproved = _unproved(size, anchor, verifier, redactions)
     if is_whole:
         log.ready()
         if anchor and (count := log.store.fetch("SELECT count(*) FROM withdrawn")[0][0]):
             unproved.append(f"that it was a reparse that withdrew {plural(count, 'event')}, which reports now skip")
+    unproved += [f"the projection {name} was not compared, because its code is absent" for name in refold.unknown]
     return Verification(
         events=size,
         checkpoint_size=anchor.size if anchor else None,
-        problem_count=sum(each.count for each in found),
-        problems=tuple(problem for each in found for problem in each.listed)[:PROBLEMS_LISTED_MAX],
+        problem_count=problems.count,
+        problems=tuple(problems.listed),
         redactions=redactions,
-        unproved=(*unproved, *refold.unproved),
-        erasures=tuple(each for each in redactions if not allow_erased and each.erases_under(proved_size)),
+        unproved=(*unproved, *refold.unproved, *search_unproved),
+        erasures=tuple(
+            redaction for redaction in redactions if not allow_erased and redaction.erases_under(proved_size)
+        ),
         alterations=tuple(alterations(log.store)) if is_whole else (),
     )
 
@@ -137,8 +145,20 @@ def refuse_damage(walk: Walk) -> None:
         raise BadProof(f"the log is damaged ({walk.problems.listed[0]}); `eventlog verify` says more")
 
 
+def _check_events(path: Path, anchor: Checkpoint | None) -> tuple[int, Problems, Problems, list[PastRedaction]]:
+    """How many events there are, how they fall short of the checkpoint, their own damage, and their redactions."""
+    with snapshot(path) as db:
+        walk = Walk(db)
+        return *_compare_with_checkpoint(walk, anchor), walk.problems, walk.redactions.past
+
+
+def _check_search(path: Path) -> tuple[Problems, list[str]]:
+    """The search index is folded from the events alone, and no other projection reads it."""
+    refold = Refold(path, [SEARCH])
+    return refold.problems, refold.unproved
+
+
 def _compare_with_checkpoint(walk: Walk, anchor: Checkpoint | None) -> tuple[int, Problems]:
-    """How many events there are, and how they fall short of the checkpoint."""
     size, tree, problems = 0, Frontier(), Problems()
     for leaf in walk.leaves():
         size += 1
@@ -156,27 +176,28 @@ def _compare_with_checkpoint(walk: Walk, anchor: Checkpoint | None) -> tuple[int
     return size, problems
 
 
-def _check_layout(db: sqlite3.Connection, layout: Layout, walk: Walk) -> Problems:
+def _check_layout(path: Path, layout: Layout) -> Problems:
     problems = Problems()
     try:
-        for text in layout.differences(db):
-            problems.add(text)
-        if not problems.count:
-            for position, session_id in _files_wrongly_seen(db, walk):
+        with snapshot(path) as db:
+            for text in layout.differences(db):
+                problems.add(text)
+            for position, session_id in () if problems.count else _files_wrongly_seen(db):
                 text = f"seen_files says that more of a file was imported than the log has; {REMEDY}"
                 problems.add(text, position, session_id)
-    except sqlite3.DatabaseError as error:
-        problems.add(f"the log's tables can't be read: {error}")
+    except StorageError as error:
+        problems.add(f"the log's tables can't be read: {error.__cause__}")
     return problems
 
 
-def _files_wrongly_seen(db: sqlite3.Connection, walk: Walk) -> Iterator[tuple[int | None, str | None]]:
+def _files_wrongly_seen(db: sqlite3.Connection) -> Iterator[tuple[int | None, str | None]]:
     """The source event of each file that import would skip, though the file is larger than what was stored of it."""
     sql = """
         SELECT CAST(signature AS TEXT), event_id, position, session_id, data FROM seen_files
         LEFT JOIN events ON event_id = source_event_id AND type = 'source' WHERE signature != ''
     """
-    redacted = {event_id.rsplit(":", 2)[0] for event_id in walk.redactions.commitments}  # These have changed in size.
+    masked = Redactions(db, Problems()).commitments
+    redacted = {event_id.rsplit(":", 2)[0] for event_id in masked}  # These have changed in size.
     for signature, event_id, position, session_id, data in db.execute(sql):
         # Any other form of signature is of something that is not stored byte for byte, such as a database.
         found = re.fullmatch(r"\d+ (\d+) -?\d+ -?\d+", signature)
@@ -197,8 +218,8 @@ def _stored_size(db: sqlite3.Connection, id_prefix: str) -> int:
     sql = "SELECT record FROM events JOIN sources USING (position) WHERE event_id > ?1 AND event_id < ?1 || 'a'"
     size = 0
     for (record,) in db.execute(sql, (id_prefix,)):
-        with suppress(zstandard.ZstdError, TypeError):  # The walk over the events reports a damaged record.
-            size += zstandard.frame_content_size(record)
+        with suppress(zstd.ZstdError, TypeError):  # The walk over the events reports a damaged record.
+            size += zstd.get_frame_info(record).decompressed_size or 0
     return size
 
 
@@ -228,6 +249,6 @@ def _unproved(
         limits.append("with no verifier key, no signature was checked: the checkpoint is as safe as where it was kept")
     if size > anchor.size:
         limits.append(f"the events after position {anchor.size} are newer than the checkpoint")
-    if late := {position for each in redactions if not each.is_proved for position in each.positions}:
+    if late := {position for redaction in redactions if not redaction.is_proved for position in redaction.positions}:
         limits.append(f"content that was redacted after the checkpoint is unproved, in {len(late):,} of the events")
     return limits

@@ -83,7 +83,7 @@ class Redactions:
 
 
 def targets_of(data: str) -> dict[str, bytes]:
-    return {str(each["event_id"]): bytes.fromhex(each["commitment"]) for each in from_data(data)["targets"]}
+    return {str(target["event_id"]): bytes.fromhex(target["commitment"]) for target in from_data(data)["targets"]}
 
 
 class Walk:
@@ -91,7 +91,7 @@ class Walk:
         self._db = db
         self.problems = Problems()
         log_ids = [row[0] for row in db.execute("SELECT log_id FROM log LIMIT 2")]
-        if [type(each) for each in log_ids] != [str]:
+        if [type(log_id) for log_id in log_ids] != [str]:
             self.problems.add("the log table does not have exactly one id")
         self.log_id = ascii(log_ids[0])[1:-1] if log_ids else ""
         self.redactions = Redactions(db, self.problems)

@@ -30,10 +30,11 @@ _COMMAND = ("command", "cmd", "keystrokes")
 _FOLDER = ("workdir", "dir_path", "directory")
 _DELETERS = ("Delete", "delete_file")
 _SEARCH_AND_REPLACE = re.compile(
-    r"^[-<]{3,} SEARCH>?\n(?::\w+: ?\d+\n)*(?:-------\n)?(.*?)^={3,}\n(.*?)^[+>]{3,} REPLACE", re.MULTILINE | re.DOTALL
+    r"^[-<]{3,} SEARCH>?\n(?::\w+: ?\d+\n)*(?:-------\n)?(.*?)(?:^={3,}\n|\Z)(.*?)(^[+>]{3,} REPLACE|\Z)",
+    re.MULTILINE | re.DOTALL,
 )
-_PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+?)[ \t\r]*$\n?", re.MULTILINE)
-_MOVE = re.compile(r"\*\*\* Move to: (.+?)\s*$", re.MULTILINE)
+_PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.*[^ \t\r\n])[ \t\r]*$\n?", re.MULTILINE)
+_MOVE = re.compile(r"\*\*\* Move to: (.*\S)")
 _MAY_WRITE = re.compile(r"^(?=.*<<)(?=.*(?:>|\btee\b)).*\b(?:cat|tee)\b", re.MULTILINE)
 
 
@@ -96,9 +97,9 @@ def _edit(tool: str, path: str, arguments: dict[str, Any]) -> Change:
         return Change(path, NO_FILE if tool == "create" else None, written)  # That tool overwrites no file.
     if tool == "editor" and arguments.get("old_text") is None:  # Neither does this.
         return Change(path, NO_FILE, text_of(arguments.get("new_text")))
-    if blocks := _SEARCH_AND_REPLACE.findall(known(arguments.get("diff")) or ""):
-        edits = [{"old_text": old, "new_text": new} for old, new in blocks]
-    else:
+    blocks = _SEARCH_AND_REPLACE.findall(known(arguments.get("diff")) or "")
+    edits = [{"old_text": old, "new_text": new} for old, new, ending in blocks if ending]
+    if not edits:
         edits = arguments["edits"] if isinstance(arguments.get("edits"), list) else [arguments]
     replacements = [replacement for edit in edits if (replacement := replacement_in(edit))]
     if len(replacements) != len(edits) or arguments.get("use_regex") in (True, "true"):

@@ -1,6 +1,6 @@
 """One change to one file, and the text of a file with all that is uncertain about it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -84,9 +84,9 @@ class Change:
         written = self.after.content if self.after else self.appended
         return None if written is None else [compared([], split(written))]
 
-    def written(self) -> list[str]:
+    def written(self) -> Iterator[str]:
         """The essence of each line that it added."""
-        return [essence(line[1:]) for hunk in self.difference or () for line in hunk.lines if line[0] == "+"]
+        return (essence(line[1:]) for hunk in self.difference or () for line in hunk.lines if line[0] == "+")
 
     def counts(self) -> tuple[int | None, int | None]:
         """How many lines it added and removed. None is unknown, as for what a whole write replaced."""

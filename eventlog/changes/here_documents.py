@@ -5,11 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from eventlog.changes.bash import syntax_tree
 from eventlog.changes.change import Change, Doubt, Text
 
 _CHARACTERS_MAX = 2_000_000
@@ -24,7 +23,7 @@ def files_written(command: str) -> list[Change]:
         return []
     source = command.encode(errors="replace")
     try:
-        steps = list(_steps(Parser(_bash()).parse(source).root_node, []))
+        steps = list(_steps(tree, [])) if (tree := syntax_tree(source)) else []
     except RecursionError:
         return []
     changes: list[Change] = []
@@ -41,11 +40,6 @@ def files_written(command: str) -> list[Change]:
             has_other_work = True
             changes = [_doubting(change, Doubt.COMMAND) for change in changes]
     return changes
-
-
-@cache
-def _bash() -> Language:
-    return Language(tree_sitter_bash.language())
 
 
 def _steps(node: Node, redirects: list[Node]) -> Iterator[tuple[Node, list[Node]]]:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from io import StringIO
 from typing import NamedTuple
 
 # Comparing takes one bit for each pair of lines. Beyond this, all but the shared start and end count as changed.
 _PAIRS_COMPARED_MAX = 10**9
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _HUNK_HEADER = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@")
 _OPPOSITE = {"+": "-", "-": "+", " ": " "}
 
@@ -44,7 +44,7 @@ class Hunk(NamedTuple):
 
 def split(text: str) -> list[str]:
     """The lines with their ends. As for git, only a line feed ends a line."""
-    return _LINE.findall(text)
+    return StringIO(text, newline="\n").readlines()
 
 
 def essence(line: str) -> str:

@@ -21,7 +21,7 @@ _NOTICE = re.compile(
     r"Project Context ---|\A(.*\n)?\s*1(\t|→|: | \| )|\A1\. |\A<(path|file)>|\AHere's the |\A\ndiff --git ",
     re.IGNORECASE,
 )
-_CUT = re.compile(r"\[truncated\]|truncated to \d+|\d+ \w+ truncated|truncated output|\[\.\.\. omitted", re.IGNORECASE)
+_CUT = re.compile(r"\[truncated\]|truncated to \d+|\d \w+ truncated|truncated output|\[\.\.\. omitted", re.IGNORECASE)
 _NUMBERED_FILE = re.compile(r"<content>\n((?:\d+: .*\n)*)\n\(End of file - total (\d+) lines\)")
 _COMMAND_OUTPUT = re.compile(r"(?:Process exited with code|Exit code:) 0\n(?:.*\n){0,3}?Output:\n")
 

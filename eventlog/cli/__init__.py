@@ -42,8 +42,10 @@ _PRINTERS = ("export", "tail", "sql", "calls", "replay", "mcp")
 def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
     """Given an option twice, click would keep the second value and drop the first without a word."""
     probe = copy(command)
-    probe.params = [copy(each) for each in command.params]
-    single = [each for each in probe.params if isinstance(each, click.Option) and not (each.multiple or each.is_flag)]
+    probe.params = [copy(param) for param in command.params]
+    single = [
+        param for param in probe.params if isinstance(param, click.Option) and not (param.multiple or param.is_flag)
+    ]
     for option in single:
         option.multiple = True
     values: dict[str, Any] = {}
@@ -75,7 +77,9 @@ class _Commands(click.Group):
         for title, names in _SECTIONS.items():
             commands = {name: command for name in names if (command := self.get_command(ctx, name))}
             with formatter.section(title):
-                formatter.write_dl([(f"{name:10}", each.get_short_help_str(200)) for name, each in commands.items()])
+                formatter.write_dl(
+                    [(f"{name:10}", command.get_short_help_str(200)) for name, command in commands.items()]
+                )
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

@@ -71,7 +71,7 @@ def checkpoint_option(text: str) -> Callable[[F], F]:
 
 def open_as_it_is() -> EventLog:
     """The log, with no projection caught up: an audit changes nothing."""
-    return click.get_current_context().with_resource(EventLog(Path(log_path()), read_only=True))
+    return click.get_current_context().with_resource(EventLog(log_path(), read_only=True))
 
 
 def say(text: str) -> None:
@@ -91,8 +91,7 @@ def redact_with_consent(log: EventLog, *, yes: bool, **request: Any) -> None:
         _show(plan, "Would mask")
         for problem in plan.remaining:
             warn(f"Would remain: {problem}")
-        if not agrees("This can't be undone. Redact? [y/N] "):
-            raise click.ClickException("nothing was redacted; answer y, or give --yes")
+        confirm("This can't be undone. Redact?", "nothing was redacted")
     report = redact(log, **request)
     _show(report, "Masked")
     for problem in report.remaining:
@@ -109,16 +108,20 @@ def _show(report: "RedactionReport", verb: str) -> None:
     if not report.masked:
         say("Found nothing to mask.")
         return
-    counts = Counter(each.session_id for each in report.masked)
+    counts = Counter(event.session_id for event in report.masked)
     say(f"{verb} {plural(len(report.masked), 'event')} in {plural(len(counts), 'session')}:")
     for session_id, count in counts.most_common(_SESSIONS_SHOWN_MAX):
-        masked = [each for each in report.masked if each.session_id == session_id]
-        types = ", ".join(sorted({each.type for each in masked}))
-        say(
-            f"  {session_id}: {plural(count, 'event')} ({types}), at {some_positions(each.position for each in masked)}"
-        )
+        masked = [event for event in report.masked if event.session_id == session_id]
+        types = ", ".join(sorted({event.type for event in masked}))
+        positions = some_positions(event.position for event in masked)
+        say(f"  {session_id}: {plural(count, 'event')} ({types}), at {positions}")
     if len(counts) > _SESSIONS_SHOWN_MAX:
         say(f"  and {len(counts) - _SESSIONS_SHOWN_MAX:,} more")
+
+
+def confirm(question: str, otherwise: str) -> None:
+    if not agrees(f"{question} [y/N] "):
+        raise click.ClickException(f"{otherwise}; answer y, or give --yes")
 
 
 def agrees(question: str) -> bool:

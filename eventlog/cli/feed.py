@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from datetime import tzinfo
 
 import click
-from rich.cells import cell_len, set_cell_size
 
 from eventlog.cli.output import safe_json
 from eventlog.cli.tables import id_shortener
 from eventlog.cli.transcript import ROLE_COLOURS
-from eventlog.display import local_time, plural, printable
+from eventlog.display import cut_to, local_time, plural, printable, width_of
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.jsontext import dump_json
@@ -25,6 +24,7 @@ from eventlog.model.messages import (
     ToolUseBlock,
 )
 from eventlog.model.payloads import (
+    MASK,
     Action,
     Outcome,
     Payload,
@@ -36,7 +36,9 @@ from eventlog.model.payloads import (
     Title,
     UsageReport,
 )
+from eventlog.reports.pruned import was_pruned
 from eventlog.timeline import Marker, describe
+from projections.filters import PRUNED
 
 LINE_CELLS_MAX = 240
 _TEXT_CELLS_MIN = 20
@@ -51,7 +53,7 @@ def as_json_line(event: Event) -> str:
 
 class Feed:
     def __init__(self, log: EventLog, tz: tzinfo | None) -> None:
-        self._name, self._tz = id_shortener(log), tz
+        self._log, self._name, self._tz = log, id_shortener(log), tz
 
     def print(self, event: Event) -> None:
         """A line for each block of a message, or one for any other event."""
@@ -60,10 +62,11 @@ class Feed:
         where = f"{time:8}  {_one_line(self._name(event.session_id)):{_NAME_WIDTH}}  "
         kind = f"{_one_line(payload.role if isinstance(payload, ConversationMessage) else event.type):10} "
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else LINE_CELLS_MAX
-        room = max(width - cell_len(where + kind), _TEXT_CELLS_MIN)
-        for text in list(_texts(payload)) or [""]:
-            text = _one_line(text)
-            text = set_cell_size(text, room - 1) + "…" if cell_len(text) > room else text
+        room = max(width - width_of(where + kind), _TEXT_CELLS_MIN)
+        with self._log.store.connection() as db:
+            texts = [PRUNED] if MASK in event.data and was_pruned(db, event.position) else list(_texts(payload))
+        for text in texts or [""]:
+            text = cut_to(_one_line(text), room)
             click.echo(click.style(where, dim=True) + click.style(kind, fg=ROLE_COLOURS.get(kind.strip())) + text)
 
 

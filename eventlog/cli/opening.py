@@ -44,7 +44,7 @@ def log_path() -> str:
         import platformdirs
 
         return str(platformdirs.user_data_path("eventlog") / "eventlog.db")
-    return str(path)
+    return os.path.expanduser(str(path))  # noqa: PTH111
 
 
 def wait_s() -> float:
@@ -55,12 +55,16 @@ def wait_s() -> float:
 
 
 def open_for_writing(*, create: bool = True) -> "EventLog":
-    """The log, open until the command ends."""
+    """The log, open until the command ends. A command that may `create` it is one that brings content in."""
+    from eventlog.audit.erasure import lost_memory
     from eventlog.log import EventLog
 
     if not create:
         EventLog(log_path(), read_only=True).close()
-    return click.get_current_context().with_resource(EventLog(log_path(), wait=wait_s()))
+    log = click.get_current_context().with_resource(EventLog(log_path(), wait=wait_s()))
+    if create and (notice := lost_memory(log)):
+        warn(notice)
+    return log
 
 
 def open_for_reading(*needs: str) -> "EventLog":
@@ -91,7 +95,7 @@ def _say_if_stale(log: "EventLog", began: float) -> None:
 def _follow_usual_folders(log: "EventLog") -> None:
     """The user's own log follows the agents once it has any transcript, even if no import has left a note of that."""
     if log.store.fetch("SELECT 1 FROM seen_files LIMIT 1") and (last := log.store.at(log.position)):
-        from eventlog.ingest.discovery import note_as_read, usual_folders
+        from eventlog.ingest.discovery import note_folders, usual_folders
 
         with suppress(OSError):
-            note_as_read(log.store, usual_folders(), datetime.fromisoformat(last.event.recorded_at).timestamp())
+            note_folders(log.store, usual_folders(), datetime.fromisoformat(last.event.recorded_at).timestamp())

@@ -7,10 +7,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import click
-from rich.cells import cell_len, set_cell_size
 
 from eventlog.cli.output import warn
-from eventlog.display import duration_text, printable
+from eventlog.display import cut_to, duration_text, printable, width_of
 from eventlog.log import EventLog
 from eventlog.reports import names
 
@@ -50,7 +49,7 @@ def print_table(
     values = [headings, *rows]
     cells = [[_cell(value, cut=name in squeeze) for name, value in zip(headings, row, strict=True)] for row in values]
     numeric = [any(isinstance(value, int | float | Number) for value in column) for column in zip(*values, strict=True)]
-    widths = {index: max(map(cell_len, column)) for index, column in enumerate(zip(*cells, strict=True))}
+    widths = {index: max(map(width_of, column)) for index, column in enumerate(zip(*cells, strict=True))}
     if sys.stdout.isatty():
         squeezable = [index for index, name in enumerate(headings) if name in squeeze and not numeric[index]]
         groups = [(group,) if isinstance(group, str) else group for group in optional]
@@ -98,12 +97,9 @@ def _cell(value: Any, *, cut: bool) -> str:
 
 
 def _padded(text: str, width: int, numeric: bool) -> str:
-    if cell_len(text) <= width:
-        padding = " " * (width - cell_len(text))
-        return padding + text if numeric else text + padding
-    if isinstance(text, PathText):
-        return "…" + set_cell_size(text[::-1], width - 1)[::-1]
-    return set_cell_size(text, width - 1) + "…"
+    text = cut_to(text, width, keep_end=isinstance(text, PathText))
+    padding = " " * (width - width_of(text))
+    return padding + text if numeric else text + padding
 
 
 def duration(milliseconds: int | None) -> Number | None:

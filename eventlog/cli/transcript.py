@@ -9,8 +9,7 @@ from typing import Any
 
 import click
 
-from eventlog.cli.tables import duration
-from eventlog.display import local_time, plural, printable
+from eventlog.display import duration_text, local_time, plural, printable
 from eventlog.errors import BadInput
 from eventlog.log import EventLog
 from eventlog.model.messages import (
@@ -147,8 +146,8 @@ def _call(call: ToolCall, full: bool) -> Iterator[str]:
     shown = str if full else _preview
     yield _styled(f"→ {call.name or call.tool_use_id} {shown(call.input or '')}".rstrip(), "  ", fg="cyan")
     outcome, colour = _OUTCOMES[call.status]
-    took = duration(call.duration_ms)
-    yield _styled(f"← {outcome}{f' · {took.text}' if took else ''}", "  ", fg=colour, bold=colour == "red")
+    took = "" if call.duration_ms is None else f" · {duration_text(call.duration_ms)}"
+    yield _styled(f"← {outcome}{took}", "  ", fg=colour, bold=colour == "red")
     if call.output:
         yield _styled(shown(call.output).rstrip("\n"), "    │ ", dim=True)
 

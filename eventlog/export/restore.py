@@ -77,7 +77,9 @@ def kept_files(log: EventLog, session_id: str | None = None, generation: int | N
         by_source[each.source_key].append(file)
     chosen = []
     for files in by_source.values():
-        file = max(files, key=lambda each: (each.generation.number == generation, each.last_position))
+        asked_for = [each for each in files if each.generation.number == generation]
+        candidates = asked_for or [each for each in files if not _is_replaced(log.store, each, files)]
+        file = max(candidates, key=attrgetter("last_position"))
         others = tuple(each.generation.number for each in files if each != file and each.record_count)
         chosen.append(file._replace(other_generations=others))
     # A session store mirrors the agent's own file under the same path, and either may have more.
@@ -105,7 +107,7 @@ def restore(log: EventLog, files: Iterable[KeptFile], folder: Path) -> Iterator[
                 continue
             outcome = _write(target, records)
             taken[target] = file
-            if max(file.generation.lost_records(log.store), default=0) > file.record_count:
+            if _has_lost_its_end(log.store, file):
                 raise BadInput("only its start was written, because its last lines were lost before a salvage")
             yield Restored(file, outcome)
         except EventLogError as error:
@@ -142,6 +144,23 @@ def _records(store: Store, generation: Generation) -> Iterator[bytes]:
         if is_stub(stored.record):
             raise BadInput(f"its record {number} was pruned")
         yield stored.record or b""
+
+
+def _is_replaced(store: Store, file: KeptFile, files: Iterable[KeptFile]) -> bool:
+    """Whether a salvage damaged this generation, and another has all of it. A merge may bring them in either order."""
+    if not (damaged := file.generation).has_gaps(store):
+        return False
+    last = damaged.last_record(store)
+    whole = (each.generation for each in files if each.record_count >= damaged.reach(store))
+    return any(not each.has_gaps(store) and each.record(store, last) == damaged.record(store, last) for each in whole)
+
+
+def _has_lost_its_end(store: Store, file: KeptFile) -> bool:
+    """Whether a generation that a salvage damaged went further. A merge may have brought only its start again."""
+    own, last = file.generation, file.record_count
+    generations = (own._replace(number=number) for number in (own.number, *file.other_generations))
+    longer = (each for each in generations if each.has_gaps(store) and each.reach(store) > last)
+    return any(each.record(store, last) in (own.record(store, last), b"") for each in longer)
 
 
 def _has_stubs(store: Store, generation: Generation) -> bool:

@@ -84,6 +84,7 @@ class Format:
     def __init__(self, session_id: str, path: Path) -> None:
         self.session_id = session_id
         self.path = path
+        self.record_number = 0  # The importer sets it before each record.
         self.warnings: list[str] = []  # The importer reports these, with the line, and clears them.
 
     @classmethod
@@ -127,9 +128,13 @@ class Format:
     def can_skip_to(cls, recent: Sequence[Record], new: Sequence[Record]) -> bool:
         """Whether a parser that saw only the `recent` records would read the `new` ones that follow them correctly.
 
-        If so, a long file that has grown is not parsed from its start.
+        If so, a long file that has grown is not parsed from its start. The parser is first shown the `landmarks`.
         """
         return False
+
+    def landmarks(self) -> Iterable[int] | None:
+        """The numbers of the records that later ones may depend on, however old. None if that could be any of them."""
+        return ()
 
     @classmethod
     def is_harmless(cls, kind: str | None) -> bool:

@@ -19,7 +19,7 @@ BUSY_TIMEOUT_S = 10
 def reading(path: Path, agent: str) -> Iterator[sqlite3.Connection]:
     """One consistent view of the database. It takes no lock that a writer would wait for."""
     try:
-        with closing(sqlite3.connect(sqlite_uri(path.absolute(), "mode=ro"), BUSY_TIMEOUT_S, uri=True)) as db:
+        with closing(sqlite3.connect(sqlite_uri(path.absolute(), "mode=ro"), timeout=BUSY_TIMEOUT_S, uri=True)) as db:
             db.row_factory, db.text_factory = sqlite3.Row, partial(bytes.decode, errors="replace")
             db.execute("BEGIN")
             yield db

@@ -2,9 +2,14 @@
 
 import json
 from base64 import b64decode, b64encode
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, BinaryIO, NamedTuple
 
 from eventlog.errors import BadInput
+from eventlog.formats.detect import LINES_TRIED_MAX
+from eventlog.formats.tiling import is_blank
 from eventlog.model.event import Event
 from eventlog.model.fields import optional, required
 from eventlog.model.jsontext import RECORD_BYTES_MAX, dump_json
@@ -13,6 +18,7 @@ from eventlog.model.times import is_timestamp
 # A line holds an event's data, and its record in base64.
 LINE_BYTES_MAX = 3 * RECORD_BYTES_MAX
 
+_HEAD_BYTES = 4096
 _HASHES = ("salt", "commitment", "leaf")
 
 
@@ -25,8 +31,23 @@ class EventLine(NamedTuple):
     record: bytes | None
 
 
-def is_event_line(head: bytes) -> bool:
-    return all(b'"%s"' % key in head for key in (b"log_id", b"position", b"commitment", b"event_id"))
+def is_export(stream: BinaryIO) -> bool:
+    stream.seek(0)
+    head = stream.read(_HEAD_BYTES)
+    is_likely = all(b'"%s"' % key in head for key in (b"log_id", b"position", b"commitment", b"event_id"))
+    for _, _, raw in islice(numbered_lines(stream), LINES_TRIED_MAX) if is_likely else ():
+        with suppress(BadInput):
+            return bool(read_line(raw))
+    return False
+
+
+def numbered_lines(stream: BinaryIO) -> Iterator[tuple[int, int, bytes]]:
+    """Each with its number and offset."""
+    offset = stream.seek(0)
+    for number, raw in enumerate(iter(lambda: stream.readline(LINE_BYTES_MAX), b""), 1):
+        if not is_blank(raw):
+            yield number, offset, raw
+        offset += len(raw)
 
 
 def write_line(line: EventLine) -> str:

@@ -40,9 +40,11 @@ AGENTS = (
     Agent("API messages", MESSAGE_ARRAYS),
 )
 FORMATS = tuple(each for agent in AGENTS for each in agent.formats)
+_TOOLS = {
+    name: [other.tools[name] for other in AGENTS if name in other.tools] for agent in AGENTS for name in agent.tools
+}
 
 
 def read_call(tool: str, text: str) -> list[tuple[ActionKind, str | None]]:
     """What a call does, by its tool's name alone: a recorded run doesn't say which agent it was."""
-    tools = [agent.tools[tool] for agent in AGENTS if tool in agent.tools]
-    return actions_of(tools, text) if tools else []
+    return actions_of(_TOOLS[tool], text) if tool in _TOOLS else []

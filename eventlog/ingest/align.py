@@ -60,8 +60,13 @@ class Alignment:
     def supersede_excerpts(self, store: Store) -> None:
         """An export by period, or a salvage, leaves part of a file. A fuller source replaces it, to keep the order."""
         is_excerpt = cache(lambda part: part and (not store.find(part.event_id()) or part.has_gaps(store)))
-        for place, logged in list(self.same.items()) if "message" in self.new_types else ():
-            if not (logged.erasure or place in self.masked) and is_excerpt(Generation.of_event(logged.event.event_id)):
+        for place, logged in list(self.same.items()):
+            # The gate masks a remembered text again, so only what it can't find must keep its erased event.
+            if (
+                place not in self.erased
+                and place not in self.masked
+                and is_excerpt(Generation.of_event(logged.event.event_id))
+            ):
                 self.superseded[place] = self.same.pop(place)
 
 
@@ -146,7 +151,7 @@ class Aligner:
                 alignment.is_doubtful |= is_same is None
                 if is_same:
                     same[place] = logged
-                elif place in counted and (logged.is_unique or may_edit(logged)):
+                elif place in counted and (logged.is_unique or is_same is None or may_edit(logged)):
                     alignment.edited.add(place)
                 self.taken.update([logged] if is_same or place in alignment.edited else [])
         alignment.masked = {place for place, part in near_masks.items() if part.is_masked}
@@ -216,8 +221,9 @@ class Aligner:
                     alignment.erased.add(place)
         # All that came with it is replaced too, which keeps the conversation in order.
         for place, logged in list(alignment.same.items()) if lacking else ():
-            is_own = logged.erasure and not logged.erasure.is_withheld
-            if Generation.of_event(logged.event.event_id) in lacking and not is_own:
+            # Neither an erasure by the owner is undone, nor is content given up for masks.
+            stays = not logged.erasure.is_withheld if logged.erasure else place in alignment.masked
+            if Generation.of_event(logged.event.event_id) in lacking and not stays:
                 alignment.superseded[place] = alignment.same.pop(place)
 
 

@@ -6,6 +6,7 @@ generated the name, as with a UUID.
 
 import re
 from collections import defaultdict
+from collections.abc import Container, Iterable
 from pathlib import PurePosixPath
 
 from eventlog.ingest.readers.other_log import OtherFile, OtherLog
@@ -15,8 +16,17 @@ from eventlog.model.payloads import RESERVED_PREFIX, Source
 from eventlog.model.sameness import Fingerprint
 from eventlog.store.erasures import Erasures, data_fits, record_fits
 from eventlog.store.rows import ID_LENGTH_MAX, StoredEvent
-from eventlog.store.sources import RENAMED, Generation, record_number, sessions_named, source_key, sources_in
+from eventlog.store.sources import (
+    NAMESAKES,
+    RENAMED,
+    Generation,
+    record_number,
+    sessions_named,
+    source_key,
+    sources_in,
+)
 from eventlog.store.store import Store
+from projections.events import lost_events
 from projections.origins import origin_of
 
 # An id that an agent made at random or from the clock, which no unrelated session has: a UUID, for example.
@@ -26,17 +36,20 @@ _UNIQUE_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{13}|(?=
 class Counterparts:
     def __init__(self, store: Store, other: OtherLog, erasures: Erasures) -> None:
         self._store, self._other, self._erasures, self._mark = store, other, erasures, other.log_id[:8]
-        self._files_of: dict[str, list[OtherFile]] = defaultdict(list)
-        for file in other.files.values():
-            self._files_of[file.session_id].append(file)
+        with store.connection() as db:
+            self._lost = lost_events(db)
+        self._files_of: dict[str, dict[Generation, OtherFile]] = defaultdict(dict)
+        for generation, file in other.files.items():
+            self._files_of[file.session_id][generation] = file
         self.names: dict[str, str] = {}  # By their session id: ours.
         for session_id in other.sessions:
             self.names[session_id] = self._name_for(session_id)
         self.versions = {name: store.version(name) for name in self.names.values()}
         self.generations: dict[Generation, Generation] = {}
         self.records_had: dict[Generation, int] = {}  # By their generation, if this log has it.
-        for generation, file in other.files.items():
-            self._pair_file(generation, file)
+        self._taken: set[Generation] = set()
+        for session_id, files in self._files_of.items():
+            self._pair_files(self.names[session_id], files)
         self._ids: dict[str, str] = {}  # For the events that came from no source.
         for session_id in other.sessions:
             self._pair_ids(session_id)
@@ -46,6 +59,11 @@ class Counterparts:
         if (origin := origin_of(theirs)) and (ours := self.generations.get(Generation(*origin[:2]))):
             return origin._replace(source_key=ours.source_key, generation=ours.number).event_id
         return self._ids.get(theirs, theirs)
+
+    def held_apart(self, session_id: str) -> set[bytes]:
+        """The commitments in the other sessions of this name. Part of an export may have come in as one of those."""
+        sql = f"SELECT commitment FROM events WHERE {NAMESAKES} AND session_id != ?2"
+        return {held for (held,) in self._store.fetch(sql, (RENAMED.sub("", session_id), self.names[session_id]))}
 
     def _name_for(self, session_id: str) -> str:
         stem = RENAMED.sub("", session_id)
@@ -95,7 +113,7 @@ class Counterparts:
             self._shared_records(
                 file, generation, masks_fit=shares_a_count or bool(file.source and file.source.origin == source.origin)
             )
-            for file in self._files_of[theirs]
+            for file in self._files_of.get(theirs, {}).values()
             for generation, source in self._namesake_files(file, ours)
         )
 
@@ -104,15 +122,18 @@ class Counterparts:
         sources = sources_in(self._store, session_id)
         return [(generation, source) for generation, _, source in sources if PurePosixPath(source.path).name == name]
 
-    def _shared_records(self, file: OtherFile, ours: Generation, *, masks_fit: bool = True) -> int | None:
-        """How many records two generations share. None if they differ, or if theirs has content that ours lacks."""
-        shared, last = 0, ours.last_record(self._store)
+    def _shared_records(self, file: OtherFile, ours: Generation, *, masks_fit: bool = True) -> list[bool] | None:
+        """For each record that two generations share, whether its bytes are equal rather than fit around masks.
+
+        None if the generations differ, or if theirs has content that ours was not given.
+        """
+        shared = []
         for mine in ours.stored_records(self._store):
             if position := file.records.get(record_number(mine.event)):
-                if not self._has_record(mine, self._other.at(position), masks_fit):
+                if not self._has_record(mine, theirs := self._other.at(position), masks_fit):
                     return None
-                shared += 1
-        return shared if shared == sum(number <= last for number in file.records) else None
+                shared.append(mine.record == theirs.record)
+        return shared
 
     def _has_record(self, mine: StoredEvent, theirs: StoredEvent, masks_fit: bool) -> bool:
         record, raw = mine.record or b"", theirs.record or b""
@@ -126,28 +147,67 @@ class Counterparts:
         fits = record_fits(raw, record) or (erasure is not None and record_fits(record, raw))
         return masks_fit and is_masked and (mine.commitment == theirs.commitment or fits)
 
-    def _pair_file(self, theirs: Generation, file: OtherFile) -> None:
-        store, name, key = self._store, self.names[file.session_id], theirs.source_key
-        own = [generation for generation, _ in self._namesake_files(file, name)] if self.versions[name] else []
-        taken = set(self.generations.values()) if self.versions[name] else set()
-        sql = "SELECT session_id FROM events WHERE event_id > ?1 || ':' AND event_id < ?1 || ';' LIMIT 1"
-        is_ours = store.fetch(sql, (key,)) in ([], [(name,)]) or any(generation.source_key == key for generation in own)
-        key = key if name == file.session_id and is_ours else source_key(name, key)
-        numbers = Generation.numbers(store, key)
-        if not file.source:  # Part of an export can lack the source event.
-            own = [Generation(key, number) for number in numbers]
-        for mine in sorted(own, key=lambda mine: (mine.is_withheld(store), mine != (key, theirs.number))):
-            shared, last = (
-                None if mine in taken or mine.has_gaps(store) else self._shared_records(file, mine),
-                mine.last_record(store),
-            )
-            if shared or (shared == 0 and (mine == (key, theirs.number) or last == len(file.records) == 0)):
+    def _pair_files(self, name: str, files: dict[Generation, OtherFile]) -> None:
+        """Masks fit many files, so the pairs of one source, and with the most in common, are made first."""
+        store, pairs, taken = self._store, [], self._taken
+        wanted = {theirs: theirs._replace(source_key=self._source_key(theirs, name)) for theirs in files}
+        for theirs, file in files.items() if self.versions[name] else ():
+            key = wanted[theirs].source_key
+            own = [generation for generation, _ in self._namesake_files(file, name)]
+            # Part of an export can lack the source event.
+            for mine in own if file.source else [Generation(key, number) for number in Generation.numbers(store, key)]:
+                shared, last, is_wanted = (
+                    self._shared_records(file, mine),
+                    mine.reach(store),
+                    mine == wanted[theirs],
+                )
+                # A record can't be put back into the middle of a generation, so theirs then becomes a new one.
+                if len(shared or ()) < sum(number <= last for number in file.records) or (
+                    mine.has_gaps(store) and self._has_what_we_lost(theirs, mine)
+                ):
+                    continue
+                if shared or (shared == [] and (is_wanted or not (file.records or mine.last_record(store)))):
+                    rank = mine.source_key != key, -len(shared), mine.is_withheld(store), -sum(shared), not is_wanted
+                    pairs.append((rank, theirs, mine, last))
+        for _, theirs, mine, last in sorted(pairs):
+            if theirs not in self.generations and mine not in taken:
                 self.generations[theirs], self.records_had[theirs] = mine, last
-                return
-        generation = Generation(key, theirs.number)
-        while generation.number in numbers or generation in taken:
-            generation = generation._replace(number=generation.number + 1)
-        self.generations[theirs] = generation
+                taken.add(mine)
+        for theirs, generation in wanted.items():
+            numbers = Generation.numbers(store, generation.source_key)
+            while theirs not in self.generations and (generation.number in numbers or generation in taken):
+                generation = generation._replace(number=generation.number + 1)
+            taken.add(self.generations.setdefault(theirs, generation))
+
+    def _has_what_we_lost(self, theirs: Generation, ours: Generation) -> bool:
+        def places(generation: Generation, names: Iterable[str]) -> set[tuple[int, int]]:
+            return {origin[2:4] for origin in map(origin_of, filter(generation.holds, names)) if origin}
+
+        stored = self._other.stored(self._other.files[theirs].session_id)
+        had = places(theirs, (each.event.event_id for each in stored)) - places(
+            theirs, self._other.lost.get(theirs, ())
+        )
+        return not had.isdisjoint(places(ours, self._lost))
+
+    def newly_lost(self, theirs: Iterable[str], session_ids: Container[str]) -> tuple[str, ...]:
+        """Of the events that a loss of theirs lists, the ids here of those whose records come only from them."""
+        ours = {
+            self.event_id(origin.event_id)
+            for origin in filter(None, map(origin_of, theirs))
+            if (file := self._other.files.get(generation := Generation(*origin[:2])))
+            and file.session_id in session_ids
+            and origin.record > self.records_had.get(generation, -1)
+        }
+        return tuple(sorted(ours - self._lost))
+
+    def _source_key(self, theirs: Generation, name: str) -> str:
+        """Theirs, unless the session is renamed or the key belongs to another session here."""
+        file, key = self._other.files[theirs], theirs.source_key
+        sql = "SELECT session_id FROM events WHERE event_id > ?1 || ':' AND event_id < ?1 || ';' LIMIT 1"
+        is_ours = self._store.fetch(sql, (key,)) in ([], [(name,)]) or any(
+            mine.source_key == key for mine, _ in self._namesake_files(file, name)
+        )
+        return key if name == file.session_id and is_ours else source_key(name, key)
 
     def _pair_ids(self, session_id: str) -> None:
         """Programs choose their own event ids, so two logs can have one id for different events."""

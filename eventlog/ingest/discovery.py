@@ -74,17 +74,17 @@ def usual_folders() -> list[TranscriptFolder]:
     ]
 
 
-def note_as_read(store: Store, folders: Sequence[TranscriptFolder], began: float) -> None:
-    """Note that some agents' folders were imported whole, so that reports can tell when they gain more."""
-    if read := {str(folder.path): (began - _CLOCK_SLACK_S, folder.patterns) for folder in folders if folder.patterns}:
-        ImportNote({**ImportNote.of(store).folders, **read}).save(store)
+def note_folders(store: Store, folders: Sequence[TranscriptFolder], read_at: float = NEVER) -> None:
+    """Note when an import of these folders began, once it has ended, so that reports can tell when they gain more.
 
-
-def note_as_followed(store: Store, folders: Sequence[TranscriptFolder]) -> None:
-    """Before an import of these folders, so that reports don't take a first one that was stopped for a whole one."""
+    Note them beforehand too, with no time, so that a first import that was stopped is not taken for a whole one.
+    """
     note = ImportNote.of(store)
-    if new := {str(folder.path): (NEVER, folder.patterns) for folder in folders if folder.patterns}:
-        note._replace(folders={**new, **note.folders}).save(store)
+    new = {
+        str(found.path): (read_at and read_at - _CLOCK_SLACK_S, found.patterns) for found in folders if found.patterns
+    }
+    if new:
+        note._replace(folders={**note.folders, **new} if read_at else {**new, **note.folders}).save(store)
 
 
 def _matching(path: Path, patterns: list[list[str]], on_error: OnError) -> Iterator[Path]:

@@ -1,22 +1,21 @@
 """Finding the files to import, and the order to take them in."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO, NamedTuple
 
-import zstandard
-
 from eventlog.errors import BadInput
 from eventlog.formats.base import Format
 from eventlog.formats.detect import detect, records
 from eventlog.formats.registry import AGENTS, FORMATS
+from eventlog.store.records import zstd
 from eventlog.store.seen import SeenFile
 from eventlog.store.store import Store
 
-_PACKED_CHUNK_BYTES = 4096  # Small, since a chunk can unpack to many thousand times its size.
 _BUFFER_BYTES = 2**17
 _DAY_S = 24 * 3600
 DATABASE_FORMATS = [each for each in FORMATS if each.known_tables]
@@ -40,22 +39,11 @@ class SourceFile(NamedTuple):
                 yield stream
                 return
             with TemporaryFile() as unpacked:
-                unpacked.writelines(_unpack(stream))
+                try:
+                    shutil.copyfileobj(zstd.ZstdFile(stream), unpacked)
+                except (zstd.ZstdError, EOFError) as error:
+                    raise BadInput(f"it can't be unpacked: {error}") from None
                 yield unpacked
-
-
-def _unpack(stream: BinaryIO) -> Iterator[bytes]:
-    """Frame by frame, because zstandard's stream reader takes a file that was cut short for a whole one."""
-    frame = None
-    try:
-        while packed := (frame.unused_data if frame and frame.eof else b"") or stream.read(_PACKED_CHUNK_BYTES):
-            if frame is None or frame.eof:
-                frame = zstandard.ZstdDecompressor().decompressobj()
-            yield frame.decompress(packed)
-    except zstandard.ZstdError as error:
-        raise BadInput(f"it can't be unpacked: {error}") from None
-    if frame and not frame.eof:
-        raise BadInput("it can't be unpacked: it is cut short")
 
 
 def database_format(path: Path) -> type[Format] | None:

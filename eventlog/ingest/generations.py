@@ -11,7 +11,7 @@ from eventlog.formats.tiling import next_tile, tiles
 from eventlog.ingest.readers.records import Identity
 from eventlog.model.jsontext import RECORD_BYTES_MAX, readable
 from eventlog.model.payloads import Source
-from eventlog.store.erasures import Erasures
+from eventlog.store.erasures import Erasures, record_fits
 from eventlog.store.pruned import Stub
 from eventlog.store.rows import StoredEvent
 from eventlog.store.sources import Generation, recent_sources_in, record_number, sessions_named, source_key, sources_in
@@ -114,8 +114,11 @@ def at_home(store: Store, identity: Identity, stream: BinaryIO, last_seen: str |
 
 def _records_in_common(store: Store, generation: Generation, stream: BinaryIO, layout: str) -> int:
     stream.seek(0)
-    logged = {hash(stored.record) for stored in generation.stored_records(store)}
-    return len(logged.intersection(map(hash, tiles(stream, layout))))
+    records = (stored.record or b"" for stored in generation.stored_records(store))
+    if generation.is_withheld(store):  # Only the outlines of its records came.
+        fits = list(map(record_fits, records, tiles(stream, layout)))
+        return len(fits) if all(fits) else 0
+    return len(set(map(hash, records)).intersection(map(hash, tiles(stream, layout))))
 
 
 def restated_from(store: Store, generation: Generation) -> int:

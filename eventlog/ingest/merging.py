@@ -1,33 +1,34 @@
 """Merging another log, or an export of one, into this log. A merge only adds."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import merge as in_order
 from itertools import groupby
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from eventlog.audit.checkpoints import Checkpoint
 from eventlog.audit.their_erasures import Erased
 from eventlog.formats.base import Draft
 from eventlog.ingest.align import Aligner, Alignment, logged_events
 from eventlog.ingest.counterparts import Counterparts
-from eventlog.ingest.readers.other_log import OtherLog
+from eventlog.ingest.ordering import Order, is_ordering
+from eventlog.ingest.readers.other_log import OtherLog, merges_of
 from eventlog.ingest.readers.records import Part
-from eventlog.ingest.reconcile import KNOWN, REFERRING, Change, additions, change_for
+from eventlog.ingest.reconcile import REFERRING, Change, additions, change_for
 from eventlog.ingest.summary import Notify
 from eventlog.ingest.write import Reader
 from eventlog.log import EventLog
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data, to_data
-from eventlog.model.payloads import MERGES_STREAM, Merge, OtherRecord, Tag
+from eventlog.model.payloads import KNOWN, MERGES_STREAM, Loss, Merge, OtherRecord, Tag
 from eventlog.model.times import now
 from eventlog.store.erasures import Erasures
 from eventlog.store.exclusions import Exclusions
 from eventlog.store.rows import SealedEvent, StoredEvent, new_event_id, seal_payload
-from eventlog.store.sources import Generation
-from eventlog.store.store import Store
+from eventlog.store.sources import Generation, first_reading_of
 from projections.erased import IN_ANOTHER_LOG
-from projections.events import withdrawn
+from projections.events import LOSSES_STREAM, withdrawn
 from projections.origins import origin_of
 from projections.usage import call_key
 
@@ -36,10 +37,7 @@ class MergeOptions(NamedTuple):
     tags: Mapping[str, str] = {}
     checkpoint: str | None = None
     verifier: str | None = None
-
-
-def earlier_merges(store: Store) -> list[tuple[int, Merge]]:
-    return [(event.position, cast(Merge, event.payload)) for event in store.of_type("merge", MERGES_STREAM)]
+    erase: bool | None = None
 
 
 class MergeReader(Reader):
@@ -47,20 +45,24 @@ class MergeReader(Reader):
         super().__init__(log.store)
         self._log, self._store, self._other, self._options, self._notify = log, log.store, other, options, notify
         # Anyone can claim a log's id, so it must also begin with the events that it had then.
-        earlier = [(end, merge) for end, merge in earlier_merges(log.store) if merge.log_id == other.log_id]
+        earlier = merges_of(log.store, other.log_id)
         self._spans = [
             (merge.first, end) for end, merge in earlier if other.roots.get(merge.base_size) == merge.base_root
         ]
-        if other.size and len(self._spans) < len(earlier):
+        self.is_same_log = len(self._spans) == len(earlier)
+        if other.size and not self.is_same_log:
             notify(None, "it is older than, or differs from, a log of its id that was merged before")
         self._erasures = Erasures(log.store)
         self._pairs = Counterparts(log.store, other, self._erasures)
         self._names, self._alignment = self._pairs.names, Alignment()
         self.versions |= self._pairs.versions
         self._same: dict[str, str] = {}  # By the id of their event: that of ours which says the same.
-        self._ahead: set[str] = set()  # Their sessions of which this log has messages that they lack.
+        # Their sessions of which this log has messages that they lack, and whether those are imported or a program's.
+        self._ahead: set[tuple[str, bool]] = set()
         self._taken: set[str] = set()  # The ids of the events that this merge has added to sessions that were here.
         self._spills: dict[str, str] = {}  # The names that another session here has, each with its new one.
+        self._orders: dict[str, Order] = {}  # By the name of a session here.
+        self._start = log.position + 1
         self.sessions = self._not_excluded()
 
     def reference(self, theirs: str) -> str:
@@ -106,30 +108,43 @@ class MergeReader(Reader):
             self._align(session_id, {event.event_id for event in gone})
             if name != session_id and not self._pairs.versions[name]:
                 self._notify(None, f"its session {session_id} is not this log's {session_id}, so it is named {name}")
-        yield Change([], gone)
+        yield Change(list(self._losses()), gone)
         stored = map(self._other.at, in_order(*(self._other.sessions[name] for name in self.sessions)))
-        for _, record in groupby(stored, _record_of):
+        for _, record in groupby(stored, lambda each: first_reading_of(each.event)):
             yield self._change(list(record))
+
+    def _losses(self) -> Iterator[SealedEvent]:
+        """A file that a salvage left incomplete there must not pass for a whole one here."""
+        for loss in self._other.losses:
+            lost, leaning = (self._pairs.newly_lost(names, self.sessions) for names in (loss.event_ids, loss.leaning))
+            if lost or leaning:
+                yield seal_payload(LOSSES_STREAM, Loss(lost, leaning), now())
 
     def _withdrawn_there(self) -> list[Event]:
         """What a reparse has withdrawn there since it was merged is withdrawn here too."""
-        found = filter(None, (self._store.find(self._pairs.event_id(event_id)) for event_id in self._other.withdrawn))
-        events = [
-            mine.event for mine in found if mine.event.payload != KNOWN and self._is_only_theirs(mine.event.event_id)
-        ]
-        with self._store.connection() as db:
-            gone = {name: withdrawn(db, name) for name in {event.session_id for event in events}}
-        needed = {
-            self._names[name] for name in self.sessions if self._names[name] in gone and self._leans_on_ours(name)
-        }
-        events = [event for event in events if event.session_id not in needed]
-        return sorted(event for event in events if event.event_id not in gone[event.session_id])
+        found = filter(None, (self._store.find(self._pairs.event_id(event_id)) for event_id in self._other.reparsed))
+        by_session: dict[str, list[Event]] = defaultdict(list)
+        for event in (mine.event for mine in found if mine.event.payload != KNOWN):
+            by_session[event.session_id] += [event] if self._is_only_theirs(event.event_id) else []
+        events: list[Event] = []
+        for session_id in (theirs for theirs in self.sessions if self._names[theirs] in by_session):
+            with self._store.connection() as db:
+                gone = withdrawn(db, name := self._names[session_id])
+            ours = [event for event in by_session[name] if event.event_id not in gone]
+            events += ours if ours and self._can_do_without(ours, session_id) else []
+        return sorted(set(events))
 
-    def _leans_on_ours(self, session_id: str) -> bool:
-        """Whether one of their records came in as known, so that only an earlier event here says what it said."""
-        theirs = (stored.event for stored in self._other.stored(session_id))
-        pairs = ((event, self._store.find(self._pairs.event_id(event.event_id))) for event in theirs)
-        return any(mine and mine.event.payload == KNOWN != event.payload for event, mine in pairs)
+    def _can_do_without(self, ours: Sequence[Event], session_id: str) -> bool:
+        """Whether their session will give this log all that these events of ours say."""
+        positions = {event.position for event in ours}
+        # No masked event may replace a whole one.
+        masks_to_spare = sum(bool(self._erasures.of(event)) for event in ours)
+        for event in (stored.event for stored in self._other.stored(session_id)):
+            if not (mine := self._store.find(self._pairs.event_id(event.event_id))):
+                masks_to_spare -= event.event_id in self._other.masked
+            elif mine.event.position in positions or mine.event.payload == KNOWN != event.payload:
+                return False  # It will not come again, and only an event that we would withdraw says what it says.
+        return masks_to_spare >= 0
 
     def _is_only_theirs(self, event_id: str) -> bool:
         """Whether all that the log has from this event's record came from them, and no reparse here added to it."""
@@ -141,12 +156,16 @@ class MergeReader(Reader):
 
     def _align(self, session_id: str, gone: set[str]) -> None:
         """Find the events that the two logs have under different ids."""
-        name, events = self._names[session_id], [stored.event for stored in self._other.stored(session_id)]
+        name, held, events = self._names[session_id], self._pairs.held_apart(session_id), []
+        for stored in self._other.stored(session_id):
+            events.append(stored.event)
+            self._alignment.edited.update([(stored.event.position, 0)] if stored.commitment in held else [])
         sql = "SELECT 1 FROM spills JOIN events USING (position) WHERE name = ? AND session_id != ?"
         for spill in (event.form["name"] for event in events if event.type == "spill"):
             if self._store.fetch(sql, (spill, name)):
                 self._spills[spill] = f"{spill}~{self._other.log_id[:8]}"
-        mine = {event.event_id: event for event in logged_events(self._store, [name]) if event.event_id not in gone}
+        ours = [event for event in logged_events(self._store, [name]) if event.event_id not in gone]
+        mine = {event.event_id: event for event in ours}
         new = []
         for event in (event for event in events if mine and event.event_id not in self._other.withdrawn):
             shared = mine.get(self._pairs.event_id(event.event_id))
@@ -155,13 +174,20 @@ class MergeReader(Reader):
             else:
                 new.append(event)
         found = Aligner(self._erasures).learn(mine.values() if new else ()).align(map(self._part, new))
-        found.supersede_excerpts(self._store)
+        if "message" in found.new_types:
+            found.supersede_excerpts(self._store)
         self._same |= {
             event.event_id: same.event.event_id for event in new if (same := found.same.get((event.position, 0)))
         }
-        self._ahead.update(
-            session_id for logged in found.missing if logged.event.type == "message" and not found.superseded
-        )
+        lacking = (logged.event for logged in found.missing if logged.event.type == "message" and not found.superseded)
+        self._ahead.update((session_id, bool(origin_of(event.event_id))) for event in lacking)
+        replaced = {
+            old.event.event_id: self._pairs.event_id(event.event_id)
+            for event in new
+            if (old := found.superseded.get((event.position, 0)))
+        }
+        if order := Order.of(ours, events, self.reference, replaced):
+            self._orders[name] = order
         self._alignment.same |= found.same
         self._alignment.erased |= found.erased
         self._alignment.edited |= found.edited
@@ -233,10 +259,11 @@ class MergeReader(Reader):
 
     def _translated(self, stored: StoredEvent, part: Part) -> Part | None:
         """One of their events in this log's names and ids; None if it adds nothing."""
-        event, is_behind = stored.event, stored.event.session_id in self._ahead
+        event = stored.event
         old, origin = from_data(event.data), origin_of(event.event_id)
+        is_behind = (event.session_id, bool(origin)) in self._ahead
         new: dict[str, Any] = {}
-        if event.event_id in self._other.withdrawn:
+        if event.event_id in self._other.withdrawn or is_ordering(event):
             return None
         if event.type in REFERRING:  # An older state of a conversation must not change a newer one.
             event_ids = tuple(
@@ -275,12 +302,15 @@ class MergeReader(Reader):
 
     def on_written(self, events: Sequence[Event], *, is_last: bool) -> None:
         self._note_custody(events)
+        for name, order in self._orders.items() if is_last else ():
+            repeat = order.repeat(name, list(logged_events(self._store, [name])), self._start)
+            self._note_custody(self._log.write(list(repeat)))
         if is_last and self._options.tags:
             self._log.fold()
             self._note_custody(self._log.write(list(self._labels())))
 
     def _note_custody(self, events: Sequence[Event]) -> None:
-        other, (_, checkpoint, verifier) = self._other, self._options
+        other, (_, checkpoint, verifier, _) = self._other, self._options
         if events:
             custody = Merge(
                 log_id=other.log_id,
@@ -312,9 +342,3 @@ class MergeReader(Reader):
                 for key, value in self._options.tags.items():
                     if key not in has or (has[key] != value and self._is_theirs(positions[0])):
                         yield seal_payload(name, Tag(key, value), now(), f"label-{new_event_id()}")
-
-
-def _record_of(stored: StoredEvent) -> object:
-    """The same for the events that came from one source record when it was first read."""
-    origin = origin_of(stored.event.event_id)
-    return origin.record_prefix if origin and origin.record and not origin.correction else stored.event.position

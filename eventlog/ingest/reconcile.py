@@ -9,12 +9,11 @@ from eventlog.ingest.align import Alignment
 from eventlog.ingest.readers.records import Part, Place
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data, to_data
-from eventlog.model.payloads import OtherRecord, Repeat, Retraction
+from eventlog.model.payloads import KNOWN, Repeat, Retraction
 from eventlog.store.rows import SealedEvent, seal
 from projections.origins import origin_of
 
 REFERRING = ("retraction", "repeat", "inheritance")
-KNOWN = OtherRecord("known")  # For a record that says only what the log has.
 # The order of these events matters only among their own type, so correcting one leaves the conversation alone.
 _ORDER_FREE = ("title", "tag", "totals", "record", "damaged", "spill")
 

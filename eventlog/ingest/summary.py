@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import count
 from typing import BinaryIO, NamedTuple
 
 import attrs
 
-from eventlog.ingest.files import SourceFile
 from eventlog.model.event import Event
 
 # A file full of damage gets this many lines, and then only its count in the summary.
@@ -43,9 +41,7 @@ class ImportSummary:
     excluded: int = attrs.field(default=0, kw_only=True)  # Files of excluded projects.
     masked: int = attrs.field(default=0, kw_only=True)  # Events that were masked on their way in.
     erased: int = attrs.field(default=0, kw_only=True)  # Events that were erased here, as another log had.
-    undecided: int = attrs.field(
-        default=0, kw_only=True
-    )  # Events that another log has erased, and this one still holds.
+    undecided: int = attrs.field(default=0, kw_only=True)  # Events that another log has erased, and this one holds.
 
 
 class Tally:
@@ -56,15 +52,17 @@ class Tally:
     ) -> None:
         self.summary = ImportSummary()
         self._on_notice, self._on_progress = on_notice, on_progress
-        self.stream: BinaryIO | None = None  # The file that is being read.
-        self._bytes_done = self._bytes_total = 0
+        self.bytes_done = self.bytes_total = 0
+        self.begin("")
 
-    def expect(self, size: int) -> None:
-        self._bytes_total += size
+    def begin(self, name: object) -> None:
+        """What follows is about this input."""
+        self._name, self._notices, self._events_before = str(name), 0, self.summary.events
+        self.stream: BinaryIO | None = None
 
-    def advance(self, size: int) -> None:
-        self._bytes_done += size
-        self._progress(0)
+    @property
+    def has_added(self) -> bool:
+        return self.summary.events > self._events_before
 
     def add(self, events: Sequence[Event], masked: int) -> None:
         types = Counter(event.type for event in events)
@@ -72,40 +70,37 @@ class Tally:
         self.summary.messages += types["message"]
         self.summary.damaged += types["damaged"]
         self.summary.masked += masked
-        self._progress(self.stream.tell() if self.stream and not self.stream.closed else 0)
+        self.advance(0)
 
-    def finish(self, events: int, *, is_rewritten: bool = False) -> None:
-        """Count a file that gave so many events."""
+    def advance(self, size: int) -> None:
+        self.bytes_done += size
+        if self._on_progress:
+            into_file = self.stream.tell() if self.stream and not self.stream.closed else 0
+            self._on_progress(min(self.bytes_done + into_file, self.bytes_total), self.bytes_total)
+
+    def finish(self, *, is_rewritten: bool = False) -> None:
         self.summary.files += 1
-        self.summary.unchanged += events == 0
+        self.summary.unchanged += not self.has_added
         self.summary.rewritten += is_rewritten
 
-    def skip(self, file: SourceFile | None, cause: str) -> None:
+    def skip(self, cause: object, *, is_named: bool) -> None:
         self.summary.skipped += 1
-        self.summary.failed += file is None or file.is_named
-        self.notifier(file)(None, f"skipped: {cause}")
+        self.summary.failed += is_named
+        self.notify(None, f"skipped: {cause}")
+
+    def fail(self, text: str) -> None:
+        self.summary.failed += 1
+        self.notify(None, text)
 
     def unreadable(self, error: OSError) -> None:
-        self.summary.failed += 1
-        self._say(Notice(str(error.filename), None, f"can't be read: {error.strerror}"))
+        self.begin(error.filename)
+        self.fail(f"can't be read: {error.strerror}")
 
-    def notifier(self, file: SourceFile | None) -> Notify:
-        """`file` is None for a stream."""
-        name, numbers = str(file.path) if file else "standard input", count()
-
-        def notify(line: int | None, text: str) -> None:
-            if (said := next(numbers)) < NOTICES_PER_FILE_MAX:
-                self._say(Notice(name, line, text))
-            elif said == NOTICES_PER_FILE_MAX:
-                self._say(Notice(name, None, "more notices about this file are left out"))
-
-        return notify
-
-    def _say(self, notice: Notice) -> None:
-        self.summary.notices.append(notice)
-        if self._on_notice:
-            self._on_notice(notice)
-
-    def _progress(self, bytes_into_file: int) -> None:
-        if self._on_progress:
-            self._on_progress(min(self._bytes_done + bytes_into_file, self._bytes_total), self._bytes_total)
+    def notify(self, line: int | None, text: str) -> None:
+        self._notices += 1
+        if self._notices > NOTICES_PER_FILE_MAX:
+            line, text = None, "more notices about this file are left out"
+        if self._notices <= NOTICES_PER_FILE_MAX + 1:
+            self.summary.notices.append(notice := Notice(self._name, line, text))
+            if self._on_notice:
+                self._on_notice(notice)

@@ -10,7 +10,7 @@ from string import digits
 import watchfiles
 from watchfiles._rust_notify import WatchfilesRustInternalError
 
-from eventlog.ingest.discovery import TranscriptFolder, note_as_followed, note_as_read, usual_folders
+from eventlog.ingest.discovery import TranscriptFolder, note_folders, usual_folders
 from eventlog.ingest.files import import_order
 from eventlog.ingest.importer import Importer
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice
@@ -40,13 +40,15 @@ def watch(
     has_added = False
     usual = [found for found in usual_folders() if any(folder.path == found.path for folder in folders)]
     with watching(log.path):
-        note_as_followed(log.store, usual)
+        note_folders(log.store, usual)
         for changes in _changes(folders, stop or threading.Event()):
             if changes:
                 began = time.time() - 2 * TICK_MS / 1000  # A change is reported a little after it is made.
-                importer.import_files(file for folder, at in changes for file in folder.files(importer.unreadable, at))
-                note_as_read(log.store, usual, began)
-                summary = importer.take_summary()
+                importer.import_files(
+                    file for folder, at in changes for file in folder.files(importer.tally.unreadable, at)
+                )
+                note_folders(log.store, usual, began)
+                summary, importer.tally.summary = importer.tally.summary, ImportSummary()
                 has_added |= summary.events > 0
                 yield summary
             elif has_added:  # Deferred projections wait for a quiet moment, so that new lines don't wait for them.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import TypeVar
 
@@ -41,8 +42,17 @@ class Reader:
 class Writer:
     def __init__(self, log: EventLog, on_commit: Callable[[Sequence[Event], int], None] = lambda *_: None) -> None:
         """`on_commit` is given the events of each batch, and how many of them the gate masked."""
-        self._log, self._on_commit = log, on_commit
+        self.log, self._on_commit = log, on_commit
         self.has_withdrawn = False  # If so, the projections lag until the caller has them catch up.
+        self.is_bulk = False  # If so, the deferred projections fold each batch while it is still in memory.
+
+    @contextmanager
+    def transaction(self, *, is_copy: bool = False) -> Iterator[None]:
+        folds = not (self.has_withdrawn or is_copy)
+        with self.log.transaction(fold=folds):
+            yield
+            if folds and self.is_bulk:
+                self.log.fold(deferred=True)
 
     def write_all(self, start: Callable[[], R]) -> R:
         """Returns the reader that got through. Each transaction leaves a log that the next try can go on from."""
@@ -58,7 +68,7 @@ class Writer:
         batch = next(batches, [])
         for following in chain(batches, [None]):
             self.has_withdrawn |= any(change.withdrawn for change in batch)
-            with self._log.transaction(fold=not (self.has_withdrawn or reader.is_copy)):
+            with self.transaction(is_copy=reader.is_copy):
                 written = self.write(reader, batch, is_last=following is None)
             self._on_commit(*written)
             batch = following or []
@@ -66,7 +76,7 @@ class Writer:
 
     def write(self, reader: Reader, batch: Iterable[Change], *, is_last: bool = True) -> tuple[list[Event], int]:
         """Inside the caller's transaction. Returns the events, and how many of them the gate masked."""
-        log, events, gone = self._log, [], defaultdict(list)
+        log, events, gone = self.log, [], defaultdict(list)
         for change in batch:
             events += change.events
             for event in change.withdrawn:

@@ -1,4 +1,4 @@
-"""Naming the argument to blame when a call of the library fails on a wrong type. A call that works pays nothing."""
+"""Naming the argument to blame when a call of the library fails on a wrong type."""
 
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -12,9 +12,16 @@ R = TypeVar("R")
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
+    # SQLite takes a number for a text and finds nothing, so texts are checked even if the call would not fail.
+    texts = {name for name, annotation in function.__annotations__.items() if annotation in (str, str | None)}
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+
     @wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> R:
         try:
+            for name, value in (*zip(names, arguments, strict=False), *options.items()):
+                if name in texts and value is not None and not isinstance(value, str):
+                    raise TypeError(name)
             return function(*arguments, **options)
         except (TypeError, AttributeError, ValueError) as error:
             if not isinstance(error, EventLogError) and (text := next(_mistakes(function, arguments, options), None)):

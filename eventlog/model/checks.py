@@ -17,7 +17,7 @@ Validator = Callable[[object, "attrs.Attribute[Any]", Any], None]
 
 def checked(_: type, fields: list["attrs.Attribute[Any]"]) -> list["attrs.Attribute[Any]"]:
     """An attrs field transformer that holds each field to its annotation."""
-    return [field.evolve(validator=_validator(field.type)) for field in fields]
+    return [field.evolve(validator=_validator(field)) for field in fields]
 
 
 def as_tuple(items: Any) -> Any:
@@ -25,14 +25,15 @@ def as_tuple(items: Any) -> Any:
     return tuple(items) if type(items) is list else items
 
 
-def _validator(annotation: Any) -> Validator:
+def _validator(field: "attrs.Attribute[Any]") -> Validator:
+    annotation: Any = field.type
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return _one_of(arguments)
     if origin is tuple:
         return _tuple_of(arguments[0])
     members = arguments if origin is UnionType else (annotation,)
-    return _exactly(tuple(get_origin(member) or member for member in members))
+    return _exactly(tuple(get_origin(member) or member for member in members), field.metadata.get("least", 0))
 
 
 def _one_of(choices: tuple[str, ...]) -> Validator:
@@ -54,7 +55,7 @@ def _tuple_of(kind: type) -> Validator:
     return validate
 
 
-def _exactly(kinds: tuple[type, ...]) -> Validator:
+def _exactly(kinds: tuple[type, ...], least: int) -> Validator:
     wanted = " or ".join("None" if kind is NoneType else kind.__name__ for kind in kinds)
 
     def validate(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
@@ -62,11 +63,10 @@ def _exactly(kinds: tuple[type, ...]) -> Validator:
             raise WrongType(f"{field.name} must be {wanted}, not {type(value).__name__}")
 
     def validate_integer(owner: object, field: "attrs.Attribute[Any]", value: Any) -> None:
-        least = field.metadata.get("least", 0)
         if type(value) is int and least <= value <= INTEGER_MAX:
             return
-        validate(owner, field, value)
-        if value is not None:
+        if value is not None or NoneType not in kinds:
+            validate(owner, field, value)
             raise BadInput(f"{field.name} must be a whole number from {least:,} to {INTEGER_MAX:,}")
 
     return validate_integer if int in kinds else validate

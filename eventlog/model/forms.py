@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import repeat
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
@@ -32,6 +33,9 @@ class Forms:
         self._block_base, self._block_classes, self._unknown_block = block_base, block_classes, unknown_block
         self._always_written = always_written
         self._converter = cache(self._build)
+        self._reader: Callable[[type, Refuse], Callable[[Any, type], Any]] = cache(
+            lambda target, refuse: self._converter(refuse).get_structure_hook(target)
+        )
 
     def unstructure(self, value: object) -> dict[str, Any]:
         form: dict[str, Any] = self._converter("nothing").unstructure(value)
@@ -39,19 +43,19 @@ class Forms:
 
     def structure(self, form: Any, target: type[T], refuse: Refuse = "nothing") -> T:
         """Build `target` from its form. Raises BadInput, which names the cause."""
-        from cattrs import ForbiddenExtraKeysError
-
         try:
-            return self._converter(refuse).structure(form, target)
+            built: T = self._reader(target, refuse)(form, target)
         except KeyError as error:
             raise BadInput(f"the key {error} is missing") from None
-        except ForbiddenExtraKeysError as error:
-            raise BadInput(f"unknown key {min(error.extra_fields)!r:.40}") from None
         except (TypeError, ValueError) as error:
             raise BadInput(str(error)) from None
+        except _extra_keys_error() as error:
+            raise BadInput(f"unknown key {min(error.extra_fields)!r:.40}") from None
+        return built
 
     def _build(self, refuse: Refuse) -> "cattrs.Converter":
         from cattrs import Converter
+        from cattrs.fns import identity
         from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
         converter = Converter(
@@ -63,20 +67,26 @@ class Forms:
         unchanged = override(struct_hook=lambda value, _: value)
 
         def writer(cls: type) -> Callable[[Any], dict[str, Any]]:
-            kept: dict[str, Any] = dict.fromkeys(self._always_written.get(cls, ()), override(omit_if_default=False))
-            return make_dict_unstructure_fn(cls, converter, _cattrs_omit_if_default=True, **kept)
+            overrides: dict[str, Any] = {
+                field.name: override(
+                    omit_if_default=field.name not in self._always_written.get(cls, ()),
+                    unstruct_hook=identity if _is_plain(field.type) and not _is_a(tuple)(field.type) else None,
+                )
+                for field in attrs.fields(cls)
+            }
+            return make_dict_unstructure_fn(cls, converter, **overrides)
 
         def reader(cls: type) -> Callable[[Any, Any], Any]:
             # cattrs would coerce None to "None". The classes check plain values themselves.
             plain: dict[str, Any] = {field.name: unchanged for field in attrs.fields(cls) if _is_plain(field.type)}
             read: Callable[[Any, Any], Any] = make_dict_structure_fn(cls, converter, **plain)
-            return lambda form, _: read(_expect(dict, form, cls.__name__), cls)
+            return lambda form, _: read(form if type(form) is dict else _expect(dict, form, cls.__name__), cls)
 
         def tuple_reader(annotation: Any) -> Callable[[Any, Any], Any]:
             item_class = get_args(annotation)[0]
             read = converter.get_structure_hook(item_class)
             what = f"a list of {item_class.__name__}"
-            return lambda items, _: tuple([read(item, item_class) for item in _expect(list, items, what)])
+            return lambda items, _: tuple(map(read, _expect(list, items, what), repeat(item_class)))
 
         def write_block(block: Any) -> dict[str, Any]:
             return {"type": block.block_type, **block_writers[block.block_type](block)}
@@ -90,7 +100,6 @@ class Forms:
                 return self._unknown_block(tag, form)
             raise ValueError(f"unknown block type {tag!r:.40}")
 
-        converter.register_unstructure_hook_func(_is_a(dict), lambda value: value)
         converter.register_unstructure_hook_factory(attrs.has, writer)
         converter.register_unstructure_hook(self._block_base, write_block)
         converter.register_structure_hook_factory(attrs.has, reader)
@@ -99,6 +108,12 @@ class Forms:
         block_writers = {tag: writer(cls) for tag, cls in self._block_classes.items()}
         block_readers = {tag: reader(cls) for tag, cls in self._block_classes.items()}
         return converter
+
+
+def _extra_keys_error() -> "type[cattrs.ForbiddenExtraKeysError]":
+    from cattrs import ForbiddenExtraKeysError
+
+    return ForbiddenExtraKeysError
 
 
 def _is_a(container: type) -> Callable[[Any], bool]:

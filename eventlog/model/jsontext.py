@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # SQLite's JSON functions cut text at a NUL, and return undecodable bytes for half an emoji.
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":"))
 _DECODER = json.JSONDecoder(strict=False)  # Some writers leave control characters unescaped.
 _FINITE_DECODER = json.JSONDecoder(
     strict=False, parse_constant=str, parse_float=lambda text: float(text) if math.isfinite(float(text)) else text
@@ -45,7 +46,7 @@ def parse_json(raw: bytes, *, finite: bool = False) -> Any:
     if len(raw) > VALUES_MAX and _marks(raw) > VALUES_MAX and _marks(_STRINGS.sub(b"", raw)) > VALUES_MAX:
         raise PastLimit(f"more values than the limit of {VALUES_MAX:,}")
     try:
-        value = (_FINITE_DECODER if finite else _DECODER).decode(raw.decode("utf-8-sig", "replace"))
+        value = (_FINITE_DECODER if finite else _DECODER).decode(raw.removeprefix(BOM_UTF8).decode(errors="replace"))
     except RecursionError:
         raise PastLimit(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
@@ -54,13 +55,17 @@ def parse_json(raw: bytes, *, finite: bool = False) -> Any:
         raise BadInput(f"not valid JSON: {error.msg.removesuffix(' at')} at {where}") from None
     except ValueError:
         raise BadInput("not valid JSON: a number is too long") from None
-    if raw.count(b"{") + raw.count(b"[") > NESTING_MAX:
+    if _brackets(raw) > NESTING_MAX:
         check_nesting(value)
     return value
 
 
 def _marks(raw: bytes) -> int:
-    return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+    return raw.count(b",") + _brackets(raw)
+
+
+def _brackets(raw: bytes) -> int:
+    return len(raw) - len(raw.replace(b"{", b"").replace(b"[", b""))  # Several times faster than `count`.
 
 
 def check_nesting(value: Any) -> None:
@@ -97,9 +102,10 @@ def map_strings(change: Callable[[str], str], value: Any) -> Any:
 def to_data(form: dict[str, Any]) -> str:
     """The `data` column for an event's form: readable by SQL, with the exact form beside it if that differs."""
     data = dump_json(form)
-    if data.count("{") + data.count("[") > NESTING_MAX:
+    raw = data.encode(errors="backslashreplace")  # Half an emoji becomes an escape.
+    if _brackets(raw) > NESTING_MAX:
         check_nesting(form)
-    if "\\u0000" in data or not _is_unicode(data):
+    if b"\\u0000" in raw or (not data.isascii() and b"\\ud" in raw):
         shown = map_strings(readable, form)
         if dump_json(shown) != data:
             return dump_json(shown | {"exact": json.dumps(form, separators=(",", ":"))})
@@ -110,11 +116,3 @@ def from_data(data: str) -> dict[str, Any]:
     """The exact form that a `data` column holds."""
     form: dict[str, Any] = _DECODER.raw_decode(data)[0]
     return json.loads(form["exact"]) if "exact" in form else form
-
-
-def _is_unicode(text: str) -> bool:
-    try:
-        text.encode()  # Many times faster than a search for surrogates.
-    except UnicodeEncodeError:
-        return False
-    return True

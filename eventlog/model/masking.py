@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
 from eventlog.errors import BadInput
@@ -21,7 +22,7 @@ _EVENT_STRUCTURE = frozenset(
     | {"parent_session_id", "forked_from", "event_id", "event_ids", "reason", "targets", "format", "name", "prices"}
     | {"origin", "revisions", "key", "models", "actor", "status", "action_id", "tool", "argument"}
     | {"pruned", "session_id", "exclusion", "salt", "digest", "log_id", "root", "base_root", "verifier"}
-    | {"file", "poll_id", "folder_digest"}
+    | {"file", "poll_id", "folder_digest", "leaning"}
 )
 _BLOCK_STRUCTURE = frozenset({"type", "id", "tool_use_id", "spill"})
 # What reports group by. A secret is masked here too, but blanking an event leaves these.
@@ -139,6 +140,19 @@ def is_stub(record: bytes | None) -> bool:
 def blank_except(raw: bytes, kept: Collection[str], *, is_plain: bool = False) -> bytes:
     """A source record with all of its content masked, apart from these whole texts."""
     return raw if is_stub(raw) else _encoded(_blank_document(_decoded(raw), is_plain, kept))
+
+
+def is_blanked_from(masked: bytes, raw: bytes) -> bool:
+    """Whether `blank_except` could have made one record of the other."""
+    kept = strings_in(masked)
+
+    def keep(value: dict[str, Any]) -> dict[str, Any]:
+        kept.add(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+        return value
+
+    with suppress(ValueError, RecursionError):
+        json.loads(masked, object_hook=keep)
+    return blank_except(raw, kept).strip() == masked.strip()
 
 
 def mask_texts(data: str, texts: Collection[str]) -> str:

@@ -12,7 +12,8 @@ Role = Literal["user", "assistant", "tool", "system"]
 COUNTERS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
-@attrs.frozen(field_transformer=checked)
+# A frozen class with many fields is built much faster without slots.
+@attrs.frozen(field_transformer=checked, slots=False)
 class TokenUsage:
     """The tokens of one model call. The four counters never overlap."""
 
@@ -111,7 +112,7 @@ class ToolResultBlock(ContentBlock):
     exit_code: int | None = attrs.field(default=None, kw_only=True, metadata=SIGNED)
 
 
-@attrs.frozen(field_transformer=checked, kw_only=True)
+@attrs.frozen(field_transformer=checked, kw_only=True, slots=False)
 class ConversationMessage:
     """One message. docs/schema.md explains the optional fields, which carry what a source knows."""
 

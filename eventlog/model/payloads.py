@@ -16,7 +16,6 @@ REPARSES_STREAM = "$reparses"
 PRUNES_STREAM = "$prunes"
 EXCLUSIONS_STREAM = "$exclusions"
 MERGES_STREAM = "$merges"
-LOSSES_STREAM = "$losses"
 MASK = "[REDACTED]"
 
 ActionKind = Literal["command", "read", "edit", "fetch", "search", "commit"]
@@ -66,6 +65,7 @@ class UsageReport:
     nested: bool = False  # A subagent's call, seen from its parent's transcript, or a call that a fork copied.
     late: bool = False  # It comes from a file of its own, so its time says where in the session it belongs.
     corrected: bool = False  # It replaces what was said of the call before, even if that was larger.
+    awaited: bool = False  # It stands for a call until the session gets its usage, in `late` reports.
 
 
 @attrs.frozen(field_transformer=checked)
@@ -272,6 +272,8 @@ class Loss:
     """The log was salvaged, and these events could not be saved."""
 
     event_ids: tuple[str, ...] = attrs.field(converter=as_tuple)
+    # Saved events that stand for a message which another file had brought first, and which may be among the lost.
+    leaning: tuple[str, ...] = attrs.field(default=(), converter=as_tuple)
 
 
 @attrs.frozen(field_transformer=checked)
@@ -287,6 +289,9 @@ class OtherRecord:
     """A source record that says nothing new about the conversation, kept for its bytes."""
 
     kind: str | None = None
+
+
+KNOWN = OtherRecord("known")  # For a record that says only what the log has.
 
 
 @attrs.frozen(field_transformer=checked)

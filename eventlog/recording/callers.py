@@ -3,6 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+_NOISE = {
+    "claude-code": (r"agentId: .*", r"duration_ms: \d+"),
+    "codex": (r"Wall time:? \S+", r"Chunk ID: \w+", r'"(chunk_id|wall_time_seconds)":[^,]+'),
+}
+
 
 class Caller(NamedTuple):
     """An agent, with the ids that its own transcripts give the session."""
@@ -10,6 +15,11 @@ class Caller(NamedTuple):
     agent: str
     session_id: str | None = None
     subagent_id: str | None = None  # `{}` stands for its parent's id.
+
+    @property
+    def noise(self) -> tuple[str, ...]:
+        """Patterns for what it adds to a tool's result that is new in every run, which playback ignores."""
+        return _NOISE.get(self.agent, ())
 
 
 def caller_of(headers: Mapping[str, str]) -> Caller | None:

@@ -68,7 +68,7 @@ def played_fetch(response: FetchResponse) -> httpx2.Response:
     """Raises the exception of a request that got no response."""
     if response.status is None:
         raise httpx2.ReadError("the recorded request got no response")
-    headers = [(name, value) for name, value in response.headers]
+    headers = [(name.encode(), value.encode()) for name, value in response.headers]  # As text, only ASCII is taken.
     if response.ending == "whole":
         return httpx2.Response(response.status, headers=headers, content=response.body)
     error = httpx2.ReadError("the recorded connection was lost") if response.ending == "broken" else None

@@ -31,8 +31,8 @@ def played_step(step: Step, asked: Asked) -> httpx2.Response:
     ):
         response = played_response(api, Reply(step.answer, error), settings)
     else:
-        headers = {"x-should-retry": "false"} | ({"content-type": kind} if (kind := step.http["type"]) else {})
-        headers |= step.http.get("headers", {})
+        kept = {"x-should-retry": "false"} | ({"content-type": kind} if (kind := step.http["type"]) else {})
+        headers = httpx2.Headers(kept | step.http.get("headers", {}), encoding="utf-8")
         lost_connection = error and _is_lost_connection(error)
         body: Record = {"stream": Chunks([step.body], _exception(error))} if error and lost_connection else {}
         response = httpx2.Response(step.http["status"], headers=headers, **body or {"content": step.body})

@@ -14,8 +14,9 @@ import httpx2
 
 from eventlog.apis.base import Api
 from eventlog.apis.credentials import Credentials
-from eventlog.apis.registry import OTHER, api_of
-from eventlog.errors import BadInput, EventLogError
+from eventlog.apis.registry import OTHER, api_of, is_model_path
+from eventlog.errors import BadInput, EventLogError, PastLimit
+from eventlog.model.jsontext import RECORD_BYTES_MAX
 from eventlog.model.messages import ConversationMessage
 from eventlog.recording.callers import caller_of
 from eventlog.recording.exchange import Exchange, ModelExchange
@@ -116,6 +117,8 @@ class Recording:
             raise
         call = Call(asked, {"retry"} if request.headers.get("x-stainless-retry-count", "0") != "0" else set())
         call.flags.update(["forced"] if api.forces_a_tool(asked.settings.settings) else [])
+        if self.player and (caller := caller_of(request.headers)):
+            self.player.ignore(caller.noise)
         if step := self.player and self.player.play(asked, is_retry="retry" in call.flags):
             return partial(self._play, request, call, step)
         return partial(self._record, request, self._take_off(call))
@@ -237,6 +240,24 @@ def _content(request: httpx2.Request) -> bytes:
         content = request.content
     except httpx2.RequestNotRead:  # An upload that its client reads as it sends.
         return b""
-    if encoding := request.headers.get("content-encoding"):  # Only a response knows how to decompress.
-        return httpx2.Response(200, headers={"content-encoding": encoding}, content=content).content
+    if encoding := request.headers.get("content-encoding"):
+        try:
+            return _decompressed(content, encoding)
+        except BadInput:  # Only a conversation must be read. Any other body can go on as it is.
+            if is_model_path(request.url.path):
+                raise
     return content
+
+
+def _decompressed(content: bytes, encoding: str) -> bytes:
+    # Only a response knows how to decompress.
+    response = httpx2.Response(200, headers={"content-encoding": encoding}, stream=httpx2.ByteStream(content))
+    plain = bytearray()
+    try:
+        for chunk in response.iter_bytes():
+            plain += chunk
+            if len(plain) > RECORD_BYTES_MAX:
+                raise PastLimit(f"the request's body is larger than the limit of {RECORD_BYTES_MAX >> 20} MiB")
+    except httpx2.DecodingError as error:
+        raise BadInput(f"the request's body is not valid {encoding}: {error}") from None
+    return bytes(plain)

@@ -1,9 +1,11 @@
 """A run as one YAML file that a person can review. It has nothing of ours that changes between two recordings."""
 
 import base64
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import attrs
 import yaml
@@ -31,6 +33,7 @@ from eventlog.replay.steps import Step, kept_bytes, numbered_session, recorded_s
 from eventlog.store.rows import new_event_id
 
 _FORMAT_KEY, _FORMAT = "eventlog_run", 1
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+: [^\0\n\r\ud800-\udfff]*", re.ASCII)
 _FLAGS = ("concurrent", "resumed", "side")  # Those that playback goes by.
 # The file has each conversation in full, and who asks makes no difference to playback.
 _SETTINGS_LEFT_OUT = (*METADATA, "previous_response_id", "thread")
@@ -64,7 +67,9 @@ def read_run(log: EventLog, session_id: str, path: Path) -> None:
     """Put a file's run into a log, under this id."""
     try:
         document = yaml.load(path.read_bytes(), _Loader)
-        if document[_FORMAT_KEY] != _FORMAT:
+        if not isinstance(document, dict):
+            raise BadInput(f"it does not begin with `{_FORMAT_KEY}: {_FORMAT}`")
+        if required(document, _FORMAT_KEY, int) != _FORMAT:
             raise BadInput("it was written by a later release of eventlog")
         hosts = " ".join(optional(document, "hosts", list) or ())
         log.append(session_id, SessionDetails(), *([Tag(HOSTS_TAG, hosts)] if hosts else ()))
@@ -76,7 +81,7 @@ def read_run(log: EventLog, session_id: str, path: Path) -> None:
             if (number := optional(entry, "conversation", int) or 1) not in conversations:
                 conversations[number] = _Reading(log, numbered_session(session_id, number), session_id)
             conversations[number].add(entry)
-    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (yaml.YAMLError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise BadInput(f"{path} can't be read as a run: {error}") from None
 
 
@@ -152,23 +157,42 @@ class _Reading:
     def add(self, entry: Record) -> None:
         if "settings" in entry or self._settings is None:
             self._settings = RequestSettings(required(entry, "api", str), required(entry, "settings", dict))
+        if self._settings.api not in RECORDED_APIS:
+            raise BadInput(f"api must be one of {', '.join(RECORDED_APIS)}, not {self._settings.api!r}")
         api, settings = RECORDED_APIS[self._settings.api], self._settings.settings
         new = map(ConversationMessage.from_dict, optional(entry, "messages", list) or ())
         messages = [] if api is OTHER else [*self._said[: optional(entry, "messages_kept", int)], *new]
         error = ApiError(**form) if (form := optional(entry, "error", dict)) else None
         if response := optional(entry, "response", dict):
-            request_id, headers = optional(response, "request_id", str), optional(response, "headers", dict) or {}
-            received = Received(response["status"], response["type"], _bytes(response), request_id, headers)
+            received = _received(response)
             answer = read_reply(api, settings, received, error).answer
             reply, body = as_stored(Reply(answer, error), received, settings, Credentials(), None)[0], received.body
         else:
-            answer = ConversationMessage.from_dict(entry["answer"]) if "answer" in entry or not error else None
+            answer = ConversationMessage.from_dict(form) if (form := optional(entry, "answer", dict)) else None
+            if not (answer or error):
+                raise BadInput("a call must have a response, an answer or an error")
             reply, body = with_http(Reply(answer, error), {"status": None}), None
         asked = Asked(api, self._settings, messages, list(map(identity, messages)))
         call = Call(asked, {"proxy", *filter(entry.get, _FLAGS)})
         place: Record = {key: required(entry, key, int) for key in ("sent", "answered") if key in entry}
         self._recorder.end(call, with_http(reply, place), body)
         self._said = [*messages, *filter(None, [answer])]
+
+
+def _received(form: Record) -> Received:
+    content_type, request_id = required(form, "type", str), optional(form, "request_id", str)
+    headers = optional(form, "headers", dict) or {}
+    _check_head(required(form, "status", int), [("type", content_type), ("id", request_id or ""), *headers.items()])
+    return Received(form["status"], content_type, _bytes(form), request_id, headers)
+
+
+def _check_head(status: int | None, headers: Iterable[Sequence[Any]]) -> None:
+    """A response that HTTP can't carry would only fail once the program runs, and with no word of why."""
+    if status is not None and not 100 <= status <= 999:
+        raise BadInput(f"{status} is not an HTTP status")
+    for name, value in headers:
+        if not (isinstance(value, str) and _HEADER.fullmatch(f"{name}: {value}")):
+            raise BadInput(f"{name!r} with {value!r} is not an HTTP header")
 
 
 def _fetch_entry(fetch: Fetch) -> Record:
@@ -182,12 +206,17 @@ def _fetch_entry(fetch: Fetch) -> Record:
 
 
 def _read_fetch(log: EventLog, session_id: str, entry: Record) -> None:
-    method, url = required(entry, "fetch", str).split(" ", 1)
+    method, _, url = required(entry, "fetch", str).partition(" ")
+    if not urlsplit(url).hostname or urlsplit(url).port == 0:
+        raise BadInput(f"a fetch is a method and an address, such as GET https://example.com/, not {entry['fetch']!r}")
     action_id, request = ID_PREFIX + new_event_id(), FetchRequest(method, url, _bytes(entry))
     write_fetch(log, session_id, action_id, request)
     if form := optional(entry, "response", dict):
         headers = [list(header.partition(": ")[::2]) for header in optional(form, "headers", list) or ()]
         response = FetchResponse(optional(form, "status", int), headers, form.get("ending", "whole"), _bytes(form))
+        _check_head(response.status, headers)
+        if response.ending not in ("whole", "open", "broken"):
+            raise BadInput(f"a response's ending is open or broken, not {response.ending!r}")
         write_fetch(log, session_id, action_id, request, response)
 
 
@@ -199,7 +228,9 @@ def _body(content: bytes) -> Record:
 
 
 def _bytes(form: Record) -> bytes:
-    return base64.b64decode(form["body_base64"]) if "body_base64" in form else str(form.get("body", "")).encode()
+    if "body_base64" in form:
+        return base64.b64decode(form["body_base64"])
+    return (optional(form, "body", str) or "").encode()
 
 
 class _Dumper(yaml.SafeDumper):
@@ -219,7 +250,11 @@ class _Dumper(yaml.SafeDumper):
 
 
 class _Loader(yaml.SafeLoader):
-    pass
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        """A few lines of aliases can stand for more than any memory holds, and we write none."""
+        if self.check_event(yaml.AliasEvent):
+            raise BadInput(f"line {self.line + 1} has an alias; write its value out")
+        return super().compose_node(parent, index)
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)

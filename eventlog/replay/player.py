@@ -76,6 +76,10 @@ class Player:
         self._mismatch: PlaybackMismatch | None = None
         self._mutex = threading.Lock()
 
+    def ignore(self, patterns: Iterable[str]) -> None:
+        with self._mutex:
+            self._ignores += [pattern for pattern in patterns if pattern not in self._ignores]
+
     def play(self, asked: Asked, *, is_retry: bool = False) -> Step | None:
         """The step that answers a request, or None if the model is to answer it."""
         with self._mutex:

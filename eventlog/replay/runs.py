@@ -1,5 +1,6 @@
 """A run is its first session and the sessions beneath it. A name that is used again gives NAME~2, NAME~3 and so on."""
 
+import re
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -64,7 +65,7 @@ def host_name(host: str, port: int | None) -> str:
 def _read_host(name: str) -> tuple[str, int | None]:
     try:
         address = urlsplit(name if "://" in name else f"//{name}")
-        if address.hostname and not set(address.hostname) & set(" ,"):
+        if address.hostname and not re.search(r"[\s,\[\]]", address.hostname) and address.port != 0:
             return address.hostname, address.port
     except ValueError:
         pass

@@ -10,15 +10,14 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from eventlog.formats.registry import FORMATS
+from eventlog.reports.sessions import TOKENS
 from projections import Filters
 from projections.copies.proxied import CLIENT
 from projections.costs import REPORTED
 from projections.token_report import token_totals
-from projections.usage import COUNTERS
 
 _ADDED_BY_US = ("blank", "known")  # An empty line, and a record whose message the log already had.
 _COST_TOLERANCE = 0.01
-_TOKENS = " + ".join(COUNTERS)
 _TOUCHED = "session_id IN (SELECT session_id FROM events WHERE position > :after)"
 
 
@@ -73,7 +72,7 @@ def damaged_records(db: Connection) -> int:
 def different_totals(db: Connection, after: int = 0) -> list[DifferentTotal]:
     """Two kinds of session can't be compared: a fork, whose total holds its parent's, and one that went on after it."""
     sql = f"""
-        SELECT session_id, sum({_TOKENS}), sum(reported_microdollars) FROM reported_totals AS total
+        SELECT session_id, sum({TOKENS}), sum(reported_microdollars) FROM reported_totals AS total
         WHERE first_position > :after
           AND (SELECT forked_from FROM sessions WHERE session_id = total.session_id) IS NULL
           AND NOT EXISTS (SELECT 1 FROM responses WHERE session_id = total.session_id AND position > total.position)
@@ -92,8 +91,8 @@ def different_totals(db: Connection, after: int = 0) -> list[DifferentTotal]:
 def _different_from_responses(db: Connection, after: int) -> list[DifferentTotal]:
     """A recorded answer keeps its response's own total where no reading of its usage adds up to that."""
     sql = f"""
-        SELECT responses.session_id, sum({_TOKENS}),
-            sum(coalesce(json_extract(data, '$.native.stated_total'), {_TOKENS}))
+        SELECT responses.session_id, sum({TOKENS}),
+            sum(coalesce(json_extract(data, '$.native.stated_total'), {TOKENS}))
         FROM responses CROSS JOIN events USING (position)
         WHERE door >= {CLIENT} GROUP BY 1
         HAVING min(position) FILTER (WHERE json_extract(data, '$.native.stated_total')) > :after
@@ -103,7 +102,7 @@ def _different_from_responses(db: Connection, after: int) -> list[DifferentTotal
 
 def unpriced_models(db: Connection, after: int = 0) -> list[UnpricedModel]:
     sql = f"""
-        SELECT model, sum({_TOKENS}) AS tokens, sum(cost_microdollars) FROM costs
+        SELECT model, sum({TOKENS}) AS tokens, sum(cost_microdollars) FROM costs
         WHERE {_TOUCHED if after else "1"} AND (cost_microdollars IS NULL OR price_source = '{REPORTED}')
         GROUP BY model HAVING tokens > 0 ORDER BY tokens DESC
     """

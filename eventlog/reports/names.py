@@ -52,6 +52,11 @@ def titles(db: Connection, session_ids: Iterable[str]) -> dict[str, str]:
     return {name: session_name(name, title) for name, title in db.execute(sql, (json.dumps(list(session_ids)),))}
 
 
+def projects_of(db: Connection, session_ids: Iterable[str]) -> dict[str, str | None]:
+    sql = "SELECT value, project FROM json_each(?) LEFT JOIN sessions ON session_id = value"
+    return dict(db.execute(sql, (json.dumps(list(session_ids)),)))
+
+
 def session_name(session_id: str, title: str | None) -> str:
     """Its title, or else its id. Without their ids, all pruned sessions would look alike."""
     return f"{session_id} {PRUNED}" if title == PRUNED else title if title and title != MASK else session_id

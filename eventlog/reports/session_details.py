@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 from eventlog.model.event import Event
 from eventlog.model.payloads import REDACTIONS_STREAM
-from eventlog.reports.sessions import FAMILY, related_rows, session_row
+from eventlog.reports.sessions import FAMILY, TOKENS, related_rows, session_row
 from eventlog.store.store import EVENT_COLUMNS
 from projections.ownership import NESTED
 from projections.tool_calls import ToolCall
-from projections.usage import COUNTERS
-
-_TOKENS = " + ".join(COUNTERS)
 
 
 class Response(NamedTuple):
@@ -28,8 +25,8 @@ def responses(db: Connection, session_id: str) -> list[Response]:
     """The model calls that belong to a session, in log order."""
     sql = f"""
         SELECT position, (SELECT type = 'message' FROM events WHERE position = costs.position),
-            {_TOKENS}, cost_microdollars,
-            (SELECT {_TOKENS} - output_tokens FROM responses
+            {TOKENS}, cost_microdollars,
+            (SELECT {TOKENS} - output_tokens FROM responses
              WHERE response_key = costs.response_key AND claim < {NESTED})
         FROM costs WHERE session_id = ? ORDER BY position
     """

@@ -15,7 +15,7 @@ from projections.token_report import token_report
 from projections.tool_calls import calls_where
 from projections.usage import COUNTERS
 
-_TOKENS = " + ".join(COUNTERS)
+TOKENS = " + ".join(COUNTERS)
 FAMILY = Filters("", subagents=True).where("session_id")  # The session :session, and its subagents.
 WORKING_FOR_S = 10 * 60
 _WARM_UP_PROMPT = "Warmup"  # What Claude Code sends to a subagent only to fill the cache.
@@ -126,8 +126,8 @@ def _rows(db: Connection, where: str, parameters: Mapping[str, Any], period: Fil
             (SELECT count(*) FILTER (WHERE status = 'error' AND NOT denied), count(*) FILTER (WHERE denied),
                 count(*) FILTER (WHERE status = 'unanswered')
              FROM tool_calls WHERE {calls_where(within)} AND NOT inherited),
-            (SELECT iif(count(*), sum({_TOKENS}), 0), iif(count(*), sum(cost_microdollars), 0),
-                sum({_TOKENS}) FILTER (WHERE cost_microdollars IS NULL), count(*) - count(output_tokens)
+            (SELECT iif(count(*), sum({TOKENS}), 0), iif(count(*), sum(cost_microdollars), 0),
+                sum({TOKENS}) FILTER (WHERE cost_microdollars IS NULL), count(*) - count(output_tokens)
              FROM costs WHERE {within.where("session_id", "occurred_at", "position")})
     """
     rows = db.execute(sql, parameters).fetchall()

@@ -35,9 +35,17 @@ class ImportNote(NamedTuple):
 
     @classmethod
     def of(cls, store: Store) -> Self:
-        with suppress(OSError, ValueError, TypeError):
-            return cls(**json.loads(Path(f"{store.path}-imported").read_bytes()))
+        """A damaged note counts as none, and the next import writes a new one."""
+        with suppress(OSError, AttributeError, OverflowError, RecursionError, TypeError, ValueError):
+            folders, reached = cls(**json.loads(Path(f"{store.path}-imported").read_bytes()))
+            checked = {name: (_time(read_at), [*map(str, patterns)]) for name, (read_at, patterns) in folders.items()}
+            return cls(checked, None if reached is None else _time(reached))
         return cls()
+
+    @classmethod
+    def reach(cls, store: Store, reached: float | None) -> None:
+        if (note := cls.of(store)).reached != reached:
+            note._replace(reached=reached).save(store)
 
     def save(self, store: Store) -> None:
         """A reader that meets it half written only goes without it, once."""
@@ -74,7 +82,7 @@ def patterns_after(name: str, patterns: Patterns) -> Patterns:
 def _newest_first(folder: str, patterns: Patterns) -> Iterator[tuple[str | None, os.stat_result]]:
     """The matching files. Other entries come without their path, so that the caller can stop at any time."""
     folders = []
-    with suppress(OSError), os.scandir(folder) as entries:
+    with suppress(OSError, ValueError), os.scandir(folder) as entries:
         for entry in entries:
             # A database's new rows go to its WAL file.
             if rest := patterns_after(entry.name.removesuffix("-wal"), patterns):
@@ -101,6 +109,12 @@ def _is_news(store: Store, path: Path, status: os.stat_result, read_at: float, u
 def _last_written(store: Store) -> float:
     files = (path.stat() for path in (store.path, Path(f"{store.path}-wal")) if path.exists())
     return max(status.st_mtime for status in files if status.st_size)
+
+
+def _time(seconds: float) -> float:
+    """Raises for a value that is no time."""
+    _minute(float(seconds))
+    return float(seconds)
 
 
 def _minute(seconds: float) -> str:

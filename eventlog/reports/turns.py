@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from eventlog.reports.sessions import TOKENS
 from projections import Filters
 from projections.conversation import is_prompt
 from projections.events import Event, history
@@ -13,7 +14,6 @@ from projections.ownership import NESTED
 from projections.token_report import sum_known
 from projections.tool_calls import paired_results
 from projections.turns import in_turn
-from projections.usage import COUNTERS
 
 _LATEST = 2**63 - 1
 _FIXED_CONTEXT = "(system prompt and tools)"
@@ -75,7 +75,7 @@ def _turns(db: Connection, filters: Filters, but: str | None = None) -> list[Tur
     on_branch = "1" if filters.branch is None else "branch = :branch"
     sql = f"""
         SELECT {", ".join(TurnReport._fields[: TurnReport._fields.index("unpriced_tokens")])},
-            (SELECT coalesce(sum({" + ".join(COUNTERS)}), 0) {costs} AND cost_microdollars IS NULL),
+            (SELECT coalesce(sum({TOKENS}), 0) {costs} AND cost_microdollars IS NULL),
             (SELECT project FROM sessions WHERE session_id = turns.session_id),
             (SELECT parent_session_id FROM sessions WHERE session_id = turns.session_id)
         FROM turns WHERE {filters.where("session_id", "started_at")} AND {on_branch} AND session_id IS NOT :but
@@ -123,7 +123,7 @@ def context_by_source(db: Connection, session_id: str) -> list[ContextShare]:
     the texts that were added between them, by their length. The first request also holds the system prompt and tools.
     """
     sql = f"""
-        SELECT position, {" + ".join(COUNTERS)} - output_tokens FROM responses
+        SELECT position, {TOKENS} - output_tokens FROM responses
         WHERE session_id = ? AND claim < {NESTED} AND output_tokens IS NOT NULL
     """
     request_sizes = dict(db.execute(sql, (session_id,)))

@@ -77,7 +77,8 @@ def format_version(connection: sqlite3.Connection, path: Path) -> int:
 
 
 def prepare_for_writing(connection: Connection, lock: WriterLock, synchronous: str) -> None:
-    if lock.execute(connection, "PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
+    lock.execute(connection, "PRAGMA journal_mode = WAL")
+    if connection.execute("PRAGMA journal_mode").fetchall() != [("wal",)]:
         raise StorageError(f"{connection.path} can't use SQLite's write-ahead log; keep it on a local file system")
     for setting in (
         f"synchronous = {synchronous}",

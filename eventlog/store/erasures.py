@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
-from eventlog.model.masking import blank_data, blank_record, is_stub, whole_texts
+from eventlog.model.masking import blank_data, blank_record, is_blanked_from, is_stub, whole_texts
 from eventlog.model.payloads import MASK, REDACTIONS_STREAM
 from eventlog.model.sameness import fits, said_in
 from eventlog.store.private import Changes, Original, Trace
@@ -113,6 +113,8 @@ def record_fits(masked: bytes, raw: bytes) -> bool:
         is_alike = masked.strip() == MASK.encode() or blank_record(raw).strip() == blank_record(masked).strip()
         if is_alike:
             return True
+    if is_blanked_from(masked, raw):
+        return True
     return fits(*(each.strip().decode(errors="replace").replace(f'"{MASK}"', MASK) for each in (masked, raw)))
 
 

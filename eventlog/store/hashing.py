@@ -36,7 +36,4 @@ def node(left: bytes, right: bytes) -> bytes:
 
 
 def _framed(*fields: bytes | None) -> bytes:
-    pieces: list[bytes] = []
-    for field in fields:
-        pieces += (_NULL,) if field is None else (len(field).to_bytes(4), field)
-    return b"".join(pieces)
+    return b"".join([_NULL if field is None else len(field).to_bytes(4) + field for field in fields])

@@ -2,8 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from functools import lru_cache
+from contextlib import closing, nullcontext
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -31,25 +30,20 @@ def definitions(db: Connection, schema: str = "main") -> dict[str, Definition]:
 
 
 class Layout:
-    """What this release creates, learned by creating it in memory."""
+    """What this release creates, learned by creating it in a blank database, which the caller may give and keep."""
 
-    def __init__(self, projections: Sequence[Projection]) -> None:
+    def __init__(self, projections: Sequence[Projection], blank: Connection | None = None) -> None:
         self.made_by: dict[str, dict[str, Definition]] = {}
         self.objects: dict[str, list[tuple[str, str]]] = {}
-        with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+        with nullcontext(blank) if blank else closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
             db.executescript(";".join([TABLES, SEEN_FILES, CURSORS, *GUARDS.values()]))
             self._core = self._all = definitions(db)
-            for each in projections:
-                projection.reset(db, each)
+            for declared in projections:
+                projection.reset(db, declared)
                 before, self._all = self._all, definitions(db)
-                self.made_by[each.name] = {name: made for name, made in self._all.items() if name not in before}
-                self.objects[each.name] = projection.objects(db, each.name)
+                self.made_by[declared.name] = {name: made for name, made in self._all.items() if name not in before}
+                self.objects[declared.name] = projection.objects(db, declared.name)
         self._our_names = {name.lower() for name in self._all}
-
-    @staticmethod
-    def of(projections: Sequence[Projection]) -> "Layout":
-        """Making one takes longer than verifying a small log, so a program that verifies often gets the same again."""
-        return _remembered(tuple(Projection(*projection[:3], _fold_nothing) for projection in projections))
 
     def differences(self, db: Connection) -> Iterator[str]:
         """What is wrong outside the projections' own tables, in words."""
@@ -76,7 +70,7 @@ class Layout:
 
     def altered(self, name: str, found: dict[str, Definition]) -> list[str]:
         """Those of a projection's tables, views and indexes that are not as this release creates them."""
-        return [each for each, made in self.made_by[name].items() if found.get(each) != made]
+        return [table for table, made in self.made_by[name].items() if found.get(table) != made]
 
     def mend(self, db: Connection, rebuilt: Sequence[Projection]) -> list[str]:
         """Put back all but the truth's rows, and drop the projections that are about to be rebuilt.
@@ -88,8 +82,8 @@ class Layout:
         for name, kind in removed.items():
             _drop(db, name, kind)
         cursors = self._mend_cursors(db, found)
-        for each in rebuilt:
-            self._drop_projection(db, each, cursors.get(each.name))
+        for declared in rebuilt:
+            self._drop_projection(db, declared, cursors.get(declared.name))
         for name, expected in self._core.items():
             current = definitions(db).get(name)
             if name in TRUTH:
@@ -108,23 +102,23 @@ class Layout:
             rows = db.execute("SELECT name, version, position, objects FROM projections").fetchall()
         except sqlite3.OperationalError:
             rows = []
-        for name, each in found.items():
+        for name, definition in found.items():
             if name.lower() == "projections":
-                _drop(db, name, each.kind)
+                _drop(db, name, definition.kind)
         db.execute(CURSORS)
         rows = [row for row in rows if not any(f'"{table}"' in str(row[-1]).lower() for table in TRUTH)]
         db.executemany("INSERT OR IGNORE INTO projections VALUES (?, ?, ?, ?)", rows)
         return {name: version for name, version, *_ in rows}
 
-    def _drop_projection(self, db: Connection, each: Projection, version: object) -> None:
+    def _drop_projection(self, db: Connection, declared: Projection, version: object) -> None:
         """Drop what the code says is the projection's, whatever the file says. A user's table of that name stays."""
-        made = self.made_by[each.name]
+        made = self.made_by[declared.name]
         for name in made:
             found = definitions(db).get(name)
-            if found and (version == each.version or found == made[name]):
+            if found and (version == declared.version or found == made[name]):
                 _drop(db, name, found.kind)
-        if version == each.version:
-            db.execute("DELETE FROM projections WHERE name = ?", (each.name,))
+        if version == declared.version:
+            db.execute("DELETE FROM projections WHERE name = ?", (declared.name,))
 
     def detach_damaged(self, db: Connection) -> None:
         """Forget every table that can be rebuilt without reading it, since DROP TABLE stops at a damaged page."""
@@ -150,7 +144,7 @@ def _drop(db: Connection, name: str, kind: str) -> None:
 def _added_columns(db: Connection, table: str, expected: Definition) -> list[str]:
     with closing(sqlite3.connect(":memory:")) as blank:
         blank.execute(expected.sql)
-        ours, found = ([row[1] for row in each.execute(f"PRAGMA table_xinfo({table})")] for each in (blank, db))
+        ours, found = ([row[1] for row in side.execute(f"PRAGMA table_xinfo({table})")] for side in (blank, db))
     return found[len(ours) :] if found[: len(ours)] == ours else []
 
 
@@ -165,10 +159,3 @@ def _drop_added_columns(db: Connection, table: str, expected: Definition) -> lis
     if definitions(db).get(table) != expected:
         raise StorageError(f"the table {table} is missing or altered, and can't be rebuilt; {SALVAGE_ADVICE}")
     return [f"{table}.{column}" for column in columns]
-
-
-def _fold_nothing(*_: object) -> None:
-    """A layout does not depend on the folds, and a program's own may not be hashable."""
-
-
-_remembered = lru_cache(4)(Layout)

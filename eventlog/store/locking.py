@@ -5,8 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import FileIO
 from pathlib import Path
+from typing import Self
 from weakref import WeakSet
 
 from eventlog.errors import WriterBusy, warn
@@ -14,6 +16,7 @@ from eventlog.system import lock, on_fork, private_file, unlock
 
 WAIT_S = 60
 SILENT_WAIT_S = 2
+_WAIT_AS_USUAL = f"PRAGMA busy_timeout = {WAIT_S * 1000}"
 
 _lock_files: "WeakSet[FileIO]" = WeakSet()
 
@@ -33,10 +36,11 @@ class WriterLock:
         # A file of its own: closing any other descriptor of the log would drop SQLite's locks on it.
         return _lock_file(f"{self._path}-lock")
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         if not lock(self._file):
             with self._queued() as succeeds_within:
                 self._wait(succeeds_within)
+        return self
 
     def __exit__(self, *_: object) -> None:
         if not self._file.closed:
@@ -51,28 +55,14 @@ class WriterLock:
     def close(self) -> None:
         self._file.close()
 
-    def execute(self, connection: sqlite3.Connection, sql: str) -> sqlite3.Cursor:
+    def execute(self, connection: sqlite3.Connection, sql: str) -> None:
         """Run a statement that must also wait for other programs, such as the sqlite3 shell, to stop writing."""
-        results: list[sqlite3.Cursor] = []
-
-        def succeeds_within(seconds: float) -> bool:
-            deadline = time.monotonic() + seconds
-            while True:
-                try:
-                    results.append(connection.execute(sql))
-                except sqlite3.OperationalError as error:
-                    if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
-                        raise
-                if results or time.monotonic() >= deadline:
-                    return bool(results)
-                time.sleep(0.01)
-
         connection.execute("PRAGMA busy_timeout = 0")  # SQLite's own wait is silent, and deaf to Ctrl-C.
         try:
-            self._wait(succeeds_within)
+            if not _runs_within(connection, sql, 0):
+                self._wait(partial(_runs_within, connection, sql))
         finally:
-            connection.execute(f"PRAGMA busy_timeout = {WAIT_S * 1000}")
-        return results[0]
+            connection.execute(_WAIT_AS_USUAL)
 
     @contextmanager
     def _queued(self) -> Iterator[Callable[[float], bool]]:
@@ -113,6 +103,21 @@ class WriterLock:
             f"another process is still writing to {self._path} after {self._wait_s:g} seconds;"
             " resume it or end it if it is stopped, or allow more time with --wait"
         )
+
+
+def _runs_within(connection: sqlite3.Connection, sql: str, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            connection.execute(sql).fetchall()
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                raise
+        else:
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.01)
 
 
 @contextmanager

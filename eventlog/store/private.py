@@ -58,15 +58,26 @@ class PrivateFile:
         self._opened = self._identity()
         if self._opened and db is None:
             with self._explained():
-                self._db = sqlite3.connect(self.path, WAIT_S, isolation_level=None, check_same_thread=False)
+                self._db = sqlite3.connect(self.path, timeout=WAIT_S, isolation_level=None, check_same_thread=False)
         self._version = self._fetch("PRAGMA data_version")
         self.exists = bool(self._fetch("SELECT 1 FROM sqlite_master"))  # Its first transaction may have been cut short.
-        self._key = self._fetch("SELECT value FROM key")[0][0] if self.exists else b""
-        self.texts = self._fetch("SELECT * FROM texts") if self.exists else []
+        with self._explained(AttributeError, LookupError, TypeError, ValueError):  # SQLite can't tell a damaged value.
+            self._key = self._fetch("SELECT value FROM key")[0][0] if self.exists else b""
+            self.digest("")
+            self.texts = [
+                (digest, int(length), anchor.decode(errors="surrogatepass"), int(offset))
+                for digest, length, anchor, offset in (self._fetch("SELECT * FROM texts") if self.exists else [])
+            ]
 
     @property
     def is_current(self) -> bool:
-        return self._identity() == self._opened and self._fetch("PRAGMA data_version") == self._version
+        is_same_file = self._identity() == self._opened
+        return is_same_file and (self._db is None or self._fetch("PRAGMA data_version") == self._version)
+
+    @property
+    def is_unused_by_redact(self) -> bool:
+        """A prune makes a new file too, and that one has none of the texts that were redacted before."""
+        return not self.path.exists() or self._fetch("PRAGMA user_version") == [(0,)]
 
     def _identity(self) -> tuple[int, int] | None:
         """A forked child needs a connection of its own. Another user, who may only read the log, needs none."""
@@ -99,7 +110,7 @@ class PrivateFile:
         for _ in range(_ESCAPE_LEVELS_MAX if self.texts else 0):
             plain = _plain(text)
             for digest, length, anchor, offset in self.texts:
-                for found in re.finditer(f"(?={re.escape(anchor.decode(errors='surrogatepass'))})", plain):
+                for found in re.finditer(f"(?={re.escape(anchor)})", plain):
                     if (
                         self.digest(candidate := plain[found.start() - offset : found.start() - offset + length])
                         == digest
@@ -113,7 +124,7 @@ class PrivateFile:
     def changing(self) -> Iterator["Changes"]:
         """The caller holds the log's writer lock. It commits before the log does, since too much here does no harm."""
         private_file(self.path).close()
-        with self._explained(), closing(sqlite3.connect(self.path, WAIT_S, isolation_level=None)) as db:
+        with self._explained(), closing(sqlite3.connect(self.path, timeout=WAIT_S, isolation_level=None)) as db:
             db.executescript(_SCHEMA)
             db.execute("INSERT INTO key SELECT ? WHERE NOT EXISTS (SELECT 1 FROM key)", (os.urandom(32),))
             yield Changes(PrivateFile(Path(str(self.path).removesuffix(SUFFIX)), db), db)
@@ -124,10 +135,11 @@ class PrivateFile:
             return self._db.execute(sql, values).fetchall() if self._db else []
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, *kinds: type[Exception]) -> Iterator[None]:
+        kinds += (sqlite3.Error,)
         try:
             yield
-        except sqlite3.Error as error:
+        except kinds as error:
             raise StorageError(
                 f"{self.path}: {error}; if it is damaged, delete it, and redact each text again"
             ) from None
@@ -136,6 +148,9 @@ class PrivateFile:
 class Changes(NamedTuple):
     file: PrivateFile
     db: sqlite3.Connection
+
+    def note_redaction(self) -> None:
+        self.db.execute("PRAGMA user_version = 1")
 
     def add_text(self, text: str) -> None:
         text = _plain(text)

@@ -62,7 +62,10 @@ class Stub(NamedTuple):
         other = self.of(record)
         # The first bytes of a line that is one longer have the right length too, but lack the line end.
         is_as_long = (self.length, self.ends_line) == (other.length, other.ends_line)
-        return self.digest == other.digest and (is_as_long or not (self.length and other.length))
+        # Blanking respaces a record only if it finds text there, so give some to one whose texts are all masks.
+        with_text = record.replace(MASK.encode(), b"some text")
+        is_alike = self.digest == other.digest or (with_text != record and self.digest == _digest(with_text))
+        return is_alike and (is_as_long or not (self.length and other.length))
 
 
 def _digest(raw: bytes) -> str:

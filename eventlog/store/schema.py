@@ -4,6 +4,8 @@ import os
 import sqlite3
 from typing import TYPE_CHECKING
 
+from projections.projection import statements
+
 if TYPE_CHECKING:
     import sqlite_utils
 
@@ -86,7 +88,8 @@ def migrate(connection: sqlite3.Connection) -> None:
     # Steps are recorded by name. None may use transform() on these tables: it drops their triggers.
     @migrations()
     def format_1(db: Database) -> None:
-        db.executescript(TABLES + SEEN_FILES)
+        for statement in statements(TABLES + SEEN_FILES):  # Many times faster than sqlite-utils splits a script.
+            db.execute(statement)
         db.execute("INSERT INTO log VALUES (?)", [os.urandom(16).hex()])
         for guard in GUARDS.values():
             db.execute(guard)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +13,21 @@ from eventlog.system import IS_WINDOWS
 
 # A file written this recently could change again without its times changing.
 _SETTLED_AFTER_NS = 2 * 10**9
+_NUMBER = r" \d{1,15}"
 
 
 def path_hash(path: Path) -> bytes:
     return hashlib.sha256(os.fsencode(path)).digest()[:16]
+
+
+class Bookmark(NamedTuple):
+    """How far a file was read. It lets the next import skip to what is new."""
+
+    records: int
+    lines: int
+    offset: int
+    digest: str  # Of the bytes up to there.
+    landmarks: Sequence[int] = ()  # The numbers of the records that later ones may depend on.
 
 
 class SeenFile(NamedTuple):
@@ -24,7 +36,7 @@ class SeenFile(NamedTuple):
     path_hash: bytes
     signature: str
     source_event_id: str | None = None
-    read_to: tuple[str, tuple[int, int, int, str]] | None = None  # Its session and a bookmark, to save with it.
+    read_to: tuple[str, Bookmark] | None = None  # Its session and a bookmark, to save with it.
 
     @classmethod
     def of(cls, path: Path, status: os.stat_result) -> "SeenFile":
@@ -40,14 +52,17 @@ class SeenFile(NamedTuple):
     def save(self, store: Store) -> None:
         store.fetch("INSERT OR REPLACE INTO seen_files VALUES (?, ?, ?)", self[:3])
         if self.read_to:  # A bookmark has a row of its own. It is good while the session stays at this version.
-            text = " ".join(map(str, ("read", store.version(self.read_to[0]), *self.read_to[1])))
+            session_id, bookmark = self.read_to
+            text = " ".join(map(str, ("read to", store.version(session_id), *bookmark[:4], *bookmark.landmarks)))
             SeenFile(self._bookmark_key, text, self.source_event_id).save(store)
 
-    def bookmark(self, store: Store, version: int) -> tuple[int, int, int, str] | None:
+    def bookmark(self, store: Store, version: int) -> Bookmark | None:
         row = self._replace(path_hash=self._bookmark_key).previous(store)
-        is_current = row and row.source_event_id == self.source_event_id
-        found = row and re.fullmatch(rf"read {version} (\d{{1,15}}) (\d{{1,15}}) (\d{{1,15}}) (\w+)", row.signature)
-        return (int(found[1]), int(found[2]), int(found[3]), found[4]) if found and is_current else None
+        found = row and re.fullmatch(rf"read to {version}({_NUMBER * 3}) (\w+)((?:{_NUMBER})*)", row.signature)
+        if not (row and found and row.source_event_id == self.source_event_id):
+            return None
+        records, lines, offset = map(int, found[1].split())
+        return Bookmark(records, lines, offset, found[2], list(map(int, found[3].split())))
 
     @property
     def _bookmark_key(self) -> bytes:

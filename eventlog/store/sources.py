@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
 from eventlog.model.event import Event
-from eventlog.model.payloads import LOSSES_STREAM, Source
+from eventlog.model.payloads import Source
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import EVENT_COLUMNS, SELECT_STORED, Store
+from projections.events import lost_events
 from projections.origins import Origin, origin_of
 
 RENAMED = re.compile(r"~[0-9a-f]{8}$")  # The end of the name that a merge gives a session whose own is taken.
+NAMESAKES = "(session_id = ?1 OR session_id BETWEEN ?1 || '~0' AND ?1 || '~g')"
 _RECORDS_PER_PAGE = 50
 _IN_GENERATION = "event_id > :prefix AND event_id < :prefix || 'a'"  # A digit follows the prefix.
 _RECORDS = f"events JOIN sources USING (position) WHERE {_IN_GENERATION}"
@@ -85,15 +87,18 @@ class Generation(NamedTuple):
         return ((carrier := self.carrier(store, number)) and carrier.record) or b""
 
     def lost_records(self, store: Store) -> set[int]:
-        """The numbers of the records of which a salvage lost something that has not come back."""
-        listed = (name for loss in store.of_type("loss", LOSSES_STREAM) for name in loss.form["event_ids"])
-        lost = {name for name in listed if not store.find(name)}
-        repeats = (event for event in (self.events(store) if lost else ()) if event.type == "repeat")
-        lost |= {event.event_id for event in repeats if not lost.isdisjoint(event.form["event_ids"])}
+        """The numbers of the records of which a salvage lost something, or what they lean on."""
+        with store.connection() as db:
+            lost = lost_events(db)
         return {origin.record for name in lost if self.holds(name) and (origin := origin_of(name))}
 
     def has_gaps(self, store: Store) -> bool:
-        return any(0 < number <= self.last_record(store) for number in self.lost_records(store))
+        """Such a generation takes no more records, since a withdrawal may name a lost id. Another replaces it."""
+        return any(self.lost_records(store))
+
+    def reach(self, store: Store) -> int:
+        """The number of the last record that it ever had."""
+        return max([self.last_record(store), *self.lost_records(store)])
 
     def is_withheld(self, store: Store) -> bool:
         """Whether the log was given some of it without content."""
@@ -112,6 +117,12 @@ class Generation(NamedTuple):
 def record_number(event: Event) -> int:
     """0 for an event that came from no record."""
     return origin.record if (origin := origin_of(event.event_id)) else 0
+
+
+def first_reading_of(event: Event) -> str | int:
+    """The same for the events that one source record gave when it was first read. Any other has its position."""
+    origin = origin_of(event.event_id)
+    return origin.record_prefix if origin and origin.record and not origin.correction else event.position
 
 
 def source_key(session_id: str, file_name: str) -> str:
@@ -152,8 +163,5 @@ def _read_sources(events: Iterable[Event]) -> list[tuple[Generation, Event, Sour
 
 def sessions_named(store: Store, name: str) -> list[str]:
     """The session of this name, and those that a merge renamed because the name was taken."""
-    sql = """
-        SELECT session_id FROM events
-        WHERE version = 1 AND (session_id = ?1 OR session_id BETWEEN ?1 || '~0' AND ?1 || '~g')
-    """
+    sql = f"SELECT session_id FROM events WHERE version = 1 AND {NAMESAKES}"
     return [found for (found,) in store.fetch(sql, (name,)) if name in (found, RENAMED.sub("", found))]

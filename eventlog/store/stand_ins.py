@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 
 from projections import Projection, projection
-from projections.events import batches, not_withdrawn
+from projections.events import batches
 
 
 class StandIns:
@@ -26,9 +26,8 @@ class StandIns:
                     continue
                 self._create(each)
             position = self.positions.pop(each.name, 0)  # If the fold fails, the next try starts again.
-            for batch in batches(self.db, position, through, ()):
-                if events := not_withdrawn(self.db, batch):
-                    each.fold(self.db, events)
+            for batch in batches(self.db, position, through):
+                projection.fold_batch(self.db, [each], batch)
             self.positions[each.name] = through
 
     def _has_tables(self, each: Projection) -> bool:

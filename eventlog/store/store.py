@@ -34,6 +34,11 @@ EVENT_COLUMNS = ", ".join(Event._fields)
 _SELECT_EVENTS = f"SELECT {EVENT_COLUMNS} FROM events"
 SELECT_STORED = f"SELECT {EVENT_COLUMNS}, salt, commitment, leaf, record FROM events LEFT JOIN sources USING (position)"
 _INSERT = f"INSERT INTO events ({EVENT_COLUMNS}, salt, commitment, leaf) VALUES (?,?,?,?,?,?,?,?,?,?,?)"
+_ENDS = """
+    SELECT log_id, coalesce((SELECT max(position) FROM events), 0),
+        coalesce((SELECT max(version) FROM events WHERE session_id = ?), 0)
+    FROM log
+"""
 
 _BESIDE = ("-wal", "-shm", "-lock", "-watch", "-imported", "-undelivered", SUFFIX)  # How their names end.
 
@@ -100,10 +105,10 @@ class Store:
         self._writer_lock = lock
         return connection
 
-    def _files(self) -> list[int] | None:
+    def _files(self) -> tuple[int, int] | None:
         """Which files have the names of the log and its write-ahead log now."""
         try:
-            return [os.stat(f"{self.path}{suffix}").st_ino for suffix in ("", "-wal")]  # noqa: PTH116
+            return os.stat(self.path).st_ino, os.stat(f"{self.path}-wal").st_ino  # noqa: PTH116
         except FileNotFoundError:
             return None
 
@@ -161,8 +166,8 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """A write transaction: all of it is kept, or none. It can't be nested."""
-        with self.writing() as connection:
-            self._lock().execute(connection, "BEGIN IMMEDIATE")
+        with self.connection() as connection, self._lock() as lock:
+            lock.execute(connection, "BEGIN IMMEDIATE")
             self._writing_thread = threading.get_ident()
             try:
                 with connection:
@@ -183,13 +188,13 @@ class Store:
     def insert(self, events: Sequence[SealedEvent]) -> list[Event]:
         """Give events their positions and versions, and store them. Only `EventLog.write` calls this."""
         connection = self._connection
-        log_id, position = connection.execute(
-            "SELECT log_id, (SELECT coalesce(max(position), 0) FROM events) FROM log"
-        ).fetchone()
-        versions = {session_id: self.version(session_id) for session_id in {e.session_id for e in events}}
-        recorded_now, written, rows, records = now(), [], [], []
+        versions: dict[str, int] = {}
+        written: list[Event] = []
+        recorded_now, rows, records = now(), [], []
         for session_id, event_id, kind, occurred_at, data, salt, commitment, record, recorded_at, *_ in events:
-            position += 1
+            if session_id not in versions:
+                log_id, end, versions[session_id] = connection.execute(_ENDS, (session_id,)).fetchone()
+            position = end + len(written) + 1
             version = versions[session_id] = versions[session_id] + 1
             event = Event(position, session_id, version, event_id, kind, occurred_at, recorded_at or recorded_now, data)
             written.append(event)

@@ -40,11 +40,8 @@ def subtree_hash(db: Connection, low: int, high: int, *, is_stored: bool = True)
 
 
 def _fold(db: Connection, events: Sequence[Event]) -> None:
-    if (end := events[-1].position) < WIDTH_MIN:
-        return
-    (done,) = db.execute("SELECT coalesce(max(position), 0) FROM subtrees").fetchone()
-    for high in range(done + WIDTH_MIN, end + 1, WIDTH_MIN):
-        width = WIDTH_MIN
+    for event in events:
+        high, width = event.position, WIDTH_MIN
         while high % width == 0:
             db.execute("INSERT INTO subtrees VALUES (?, ?, ?)", (high, width, subtree_hash(db, high - width, high)))
             width *= 2

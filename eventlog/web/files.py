@@ -12,7 +12,7 @@ from eventlog.changes.change import Text
 from eventlog.changes.lines import split
 from eventlog.reports import names
 from eventlog.reports.actions import ActionFilters, actions
-from eventlog.reports.code.blame import BlamedLine, Commit, Run, Source, blame, runs
+from eventlog.reports.code.blame import Commit, Run, Source, blame, runs
 from eventlog.reports.code.session_changes import session_changes
 from eventlog.reports.code.touches import Touch, paths_ending, touches_of
 from eventlog.reports.code.versions import Version, versions
@@ -122,7 +122,7 @@ def _chosen(visit: Visit, history: list[Version]) -> Chosen | None:
 
 
 def _blamed(db: Connection, path: str, chosen: Chosen) -> list[Run]:
-    """A version is blamed as a commit made at its time would be, so that a later edit is not taken for the author."""
+    """A version is blamed as one commit would be, on the edits that came before it."""
     if not chosen.content:
         return []
     version, commits = chosen.version, {}
@@ -131,12 +131,7 @@ def _blamed(db: Connection, path: str, chosen: Chosen) -> list[Run]:
         numbers = range(1, len(split(chosen.content)) + 1)
         commits = dict.fromkeys(numbers, Commit("", moment, moment, file_name(path)))
     end = (version.occurred_at or "", version.position + (not chosen.is_before))
-
-    def is_too_late(line: BlamedLine) -> bool:  # A commit's time is only exact to a few minutes.
-        return line.author is not None and (line.author.occurred_at or "", line.author.position) >= end
-
-    lines = blame(db, Source(path, chosen.content, commits=commits))
-    return runs(BlamedLine(line.line, line.text, None) if is_too_late(line) else line for line in lines)
+    return runs(blame(db, Source(path, chosen.content, commits=commits, before=end)))
 
 
 def _changed_lines(touches: list[Touch], version: Version) -> list[diffs.Line]:

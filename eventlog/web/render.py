@@ -84,7 +84,7 @@ def _environment() -> jinja2.Environment:
         *(text.count, text.compact, text.dollars, text.percent, text.duration, text.gist, text.uncoloured),
         *(text.arguments, text.call_gist, text.as_json, text.image_source, answers.markdown, text.marked_snippet),
         *(text.output_gist, text.visible_space, text.with_code, text.is_day, text.session_name, diffs.edit_of),
-        *(text.or_pruned, text.within, text.excerpt, diffs.lines_of, hunks_in, in_words),
+        *(text.or_pruned, text.within, text.excerpt, text.unwrapped, diffs.lines_of, hunks_in, in_words),
         *(display.plural, display.project_name, describe),
     )
     environment.filters.update({each.__name__: each for each in filters})

@@ -1,6 +1,5 @@
 """The pages that cover many sessions: the overview, the list with its search, actions, tools, calls and waste."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable
 from sqlite3 import Connection
@@ -142,11 +141,10 @@ def actions(visit: Visit, db: Connection) -> Values:
     is_risky = "risky" in visit.query
     only = action_reports.ActionFilters([kind] if kind else [], [status] if status else [], file, None, regex, is_risky)
     found = action_reports.actions(db, visit.filters, only, PAGE_ROWS + 1, _skip(visit), Risks(visit.log.path))
-    sql = "SELECT value, project FROM json_each(?) LEFT JOIN sessions ON session_id = value"
     return {
         "actions": found[:PAGE_ROWS],
         "pattern": read_pattern("regex", regex) if regex else None,
-        "project_of": dict(db.execute(sql, (json.dumps([action.session_id for action in found]),))),
+        "project_of": names.projects_of(db, [action.session_id for action in found]),
         "notes": pruned_notes(db, visit.filters),
         "unchecked": action_reports.unreadable_actions(db, visit.filters) if is_risky else 0,
         **_paged(visit, db, found),

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
@@ -101,9 +102,19 @@ def gist(text: str | None) -> str:
     return " ".join(uncoloured((text or "").lstrip()[:GIST_CHARACTERS_MAX]).split())
 
 
+def unwrapped(output: str) -> str:
+    """A tool's output as it was printed. Codex wraps some in JSON, with the exit code."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(output) if output.startswith('{"output":') else None:
+            case {"output": str(printed), "metadata": {"exit_code": int(code)}, **others} if not others:
+                return f"Exit code: {code}\nOutput:\n{printed}" if code else printed
+    return output
+
+
 def output_gist(output: str | None) -> str:
     """The start of a tool's output, after the heading that Codex puts on each. With nothing else, how it ended."""
-    heading = _CODEX_HEADING.match(output or "")
+    output = unwrapped(output or "")
+    heading = _CODEX_HEADING.match(output)
     if not heading:
         return gist(output)
     endings = [line for line in heading[0].splitlines() if line.startswith(("Process", "Exit code", "Script"))]
@@ -131,12 +142,13 @@ def within(path: str, folder: str | None) -> str:
     return path.removeprefix(f"{folder}/").removeprefix(f"{folder}\\") if folder else path
 
 
-def excerpt(text: str, pattern: Pattern | None) -> Markup:
+def excerpt(text: str, pattern: Pattern | None, *, is_whole: bool = False) -> Markup:
     """The start of a text or, with a pattern, the part around its first match, which is marked."""
     match = pattern.search(text) if pattern else None
     start, end = match.span() if match else (0, 0)
-    first = 0 if end <= GIST_CHARACTERS_MAX else max(start - GIST_CHARACTERS_MAX // 2, 0)
-    last = first + GIST_CHARACTERS_MAX
+    room = len(text) if is_whole else GIST_CHARACTERS_MAX
+    first = 0 if end <= room else max(start - room // 2, 0)
+    last = first + room
     pieces = ("…" * (first > 0) + text[first:start], text[start : min(end, last)], text[end:last])
     before, found, after = (printable(uncoloured(piece)) for piece in pieces)
     marked = Markup("<mark>{}</mark>").format(found) if found else Markup()

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from projections.copies.lacking import has_less
 from projections.events import Event, at, own_events
 from projections.origins import origin_of
 from projections.ownership import NESTED
@@ -93,9 +94,8 @@ def find_copies(db: Connection, report: Event) -> list[Event]:
     for is_free, door, position in db.execute(sql, values).fetchall():
         if door not in copies and not (is_free and (form.get("nested") or not _is_same(at(db, position), account))):
             copies[door] = at(db, position)
-            _pair(
-                db, copies[door], account, report.position
-            )  # Again, since a resumed session's copy may have come first.
+            # Again, since a resumed session's copy may have come first.
+            _pair(db, copies[door], account, report.position)
     return list(copies.values())
 
 
@@ -122,8 +122,6 @@ def _pair(db: Connection, call: Event, account: _Account, found_at: int) -> None
     db.execute("UPDATE proxied_calls SET original_key = ? WHERE position = ?", (account.key, call.position))
     original, copies = account.event, [call]
     is_beside = original.session_id == call.session_id
-    # An original that came without content must not hide a copy that has it.
-    is_hidden = is_beside and ("pruned" in call.form or "pruned" not in original.form)
     if call.session_id == PLAYBACKS_STREAM:
         return
     if origin_of(original.event_id) or not is_beside:  # Two recorders in one session share the request.
@@ -137,6 +135,7 @@ def _pair(db: Connection, call: Event, account: _Account, found_at: int) -> None
             is_own = event.type == "message" and (is_earlier or event.event_id in left_out)
             is_requested = not (origin_of(event.event_id) or is_own)
             copies += [event] if is_requested and event.type in ("message", "retraction", "repeat") else []
+    is_hidden = is_beside and not has_less(db, original, copies)
     sql = """
         INSERT INTO copied_events VALUES (?1, ?2, ?3, ?4, ?5)
         ON CONFLICT DO UPDATE SET (found_at, is_hidden, original_session_id) = (?3, ?4, ?5) WHERE ?4 > is_hidden

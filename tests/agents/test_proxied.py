@@ -21,7 +21,7 @@ PACKAGES = {
         *("openai-agents==0.28.0", "pydantic-ai-slim[openai]==2.82.0", "google-genai==3.12.0"),
         *("langgraph==1.3.6", "langchain-openai==1.8.11", "langchain-anthropic==1.9.3"),
         "boto3",
-        *("attrs", "cattrs"),  # For reading a log.
+        *("attrs", "cattrs", "backports-zstd; python_version < '3.14'"),  # For reading a log.
     ],
 }
 ENVIRONMENT = {
@@ -68,7 +68,7 @@ def only_session(machine):
     return session_id
 
 
-def record_and_play(machine, *program, ignore=(), imports=False):
+def record_and_play(machine, *program, imports=False):
     """Returns the session. Only the recording has keys."""
     assert FINAL_TEXT in run(machine, program=program)
     ledger = machine.ledger
@@ -77,8 +77,7 @@ def record_and_play(machine, *program, ignore=(), imports=False):
         machine.eventlog("import")
         assert machine.sql("SELECT count(*) > 0 FROM sources") == [(1,)]
         assert only_session(machine) == session_id
-    ignores = [word for each in ignore for word in ("--ignore", each)]
-    assert FINAL_TEXT in run(machine, "--play", session_id, *ignores, program=program, has_keys=False)
+    assert FINAL_TEXT in run(machine, "--play", session_id, program=program, has_keys=False)
     assert machine.ledger == ledger
     return session_id
 
@@ -120,7 +119,7 @@ def test_claude_code_with_a_subagent(machine_with):
     task = {"description": "Echo", "prompt": "Print a line", "subagent_type": "general-purpose"}
     machine.rules = {"DELEGATE": {"tool": "Agent", "input": task | {"run_in_background": False}}}
     program = ("claude", "-p", "DELEGATE it", "--allowedTools", "Bash(echo *)", "Agent")
-    record_and_play(machine, *program, ignore=["agentId: .*", r"duration_ms: \d+"], imports=True)
+    record_and_play(machine, *program, imports=True)
     assert machine.sql("SELECT title FROM sessions WHERE parent_session_id IS NULL") == [("DELEGATE it",)]
 
 
@@ -157,7 +156,7 @@ def opencode_run(machine_with):
 
 def test_codex(machine_with):
     machine, program = codex_run(machine_with)
-    record_and_play(machine, *program, ignore=[r"Wall time \S+", r'"(chunk_id|wall_time_seconds)":[^,]+'], imports=True)
+    record_and_play(machine, *program, imports=True)
 
 
 def test_opencode(machine_with):

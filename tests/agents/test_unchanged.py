@@ -18,7 +18,6 @@ from tests.support import ROOT
 
 ADDRESS, KEY = "https://models.test", "made-up-key-0123456789"
 PROMPT = "Print a line"
-CODEX_NOISE = ("--ignore", r"Wall time \S+", "--ignore", r'"(chunk_id|wall_time_seconds)":[^,]+')
 SIGN_IN = (
     "--allow",
     "models.test",
@@ -98,8 +97,7 @@ CLIENTS = {
     "opencode": opencode,
 }
 PLAYING = {
-    "codex": CODEX_NOISE,
-    "codex_with_a_login": [*CODEX_NOISE, *SIGN_IN],
+    "codex_with_a_login": SIGN_IN,
     "gemini_with_a_login": SIGN_IN,
 }
 

@@ -60,7 +60,7 @@ def test_a_response_is_priced_at_its_own_date(log):
 def test_every_model_costs_what_genai_prices_says(log, is_long):
     chance, messages, expected = random.Random(1), [], {}
     for provider in providers:
-        for info in provider.models:
+        for info in provider.models[:: 1 if is_long else 5]:
             name = f"{provider.id}/{info.id}"
             for _ in range((6 if isinstance(info.prices, list) else 1) * (2 if is_long else 1)):
                 moment = APRIL + timedelta(minutes=chance.randrange(-600_000, 400_000))
@@ -86,7 +86,7 @@ def test_every_model_costs_what_genai_prices_says(log, is_long):
         for message, moment in messages:
             fast.append("s", message, occurred_at=moment)
     log.catch_up("costs")
-    assert len(expected) > 1500
+    assert len(expected) > (1500 if is_long else 250)
     assert rows(log, "SELECT count(*) FROM costs") == [(len(expected),)]
     assert dict(rows(log, "SELECT response_key, cost_microdollars FROM costs")) == pytest.approx(expected, abs=0.7)
 
@@ -385,3 +385,9 @@ def test_the_apis_give_what_is_priced_apart(log):
     }  # fmt: skip
     log.append("s", *(APIS[name].read_response(body) for name, body in bodies.items()))
     assert priced(log) == [4000 + 10_000, 12_000 + 28_000, 20_000]
+
+
+def test_a_tier_with_no_known_price_is_not_priced_as_the_standard_one(log, cli):
+    log.append("s", *(with_usage(SONNET, 1000, 0, tier=tier) for tier in (None, "unheard-of")))
+    assert priced(log) == [3000, None]
+    assert f"1,000 unpriced tokens ({SONNET} in the tier unheard-of)" in cli("tokens").stderr

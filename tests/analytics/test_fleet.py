@@ -113,6 +113,16 @@ def written(tmp_path_factory):
         claude_call("a4", "t2", second=7, session="spin-off", **sonnet),
     )
     write(folder / "c" / "agent-x.jsonl", claude_prompt("x1", "By the way", **aside), replay)
+
+    def anonymous(session, outputs, **header):
+        answers = [message("assistant", "", output=output) for output in outputs]
+        for answer, output in zip(answers, outputs, strict=True):
+            answer["blocks"] = [{"type": "tool_use", "id": f"c{output}", "name": "bash", "input": "{}"}]
+        lines = [{"type": "message", "message": said} for said in (message("user", "Go"), *answers)]
+        return {"type": "session_meta", "session_id": session, **header}, *lines
+
+    write(folder / "a" / "trunk.jsonl", *anonymous("trunk", [3, 4, 5]))
+    write(folder / "b" / "twig.jsonl", *anonymous("twig", [3, 4, 6], fork={"parent_session_id": "trunk"}))
     return build(folder, [[folder / "a", EXAMPLE], [folder / "b"], [folder / "c", EXAMPLE]])
 
 

@@ -6,7 +6,7 @@ import sys
 
 import anyio
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from eventlog import ConversationMessage, SessionDetails
 from eventlog.mcp.answers import ANSWER_CHARACTERS_MAX
@@ -29,9 +29,8 @@ def talk(db_path, conversation, *options):
     arguments = ["-c", IMPATIENT, "--db", str(db_path), "mcp", *options]
 
     async def run():
-        async with Client(
-            StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
-        ) as client:
+        server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+        async with Client(stdio_client(server)) as client:
 
             async def ask(tool, **arguments):
                 result = await client.call_tool(tool, arguments)

@@ -118,6 +118,11 @@ def test_json_escapes_do_not_hide_words(log):
     assert log.search("two")[0].snippet.encode()
 
 
+def test_backslashes_and_quotes_in_json_read_as_they_were_meant(log):
+    log.append("s", call(json.dumps({"path": "C:\\new\\", "say": '\\"hi" \\u0041'})))
+    assert [hit.snippet for hit in log.search("hi")] == [r"""{"path": "C:\new\", "say": "\"hi" \u0041"}"""]
+
+
 def test_a_spilled_output_is_found_once_at_its_result(log):
     result = ToolResultBlock("t1", "", "head…", spill="s/out.txt")
     log.append("s", call("{}"), ConversationMessage("tool", (result,)))

@@ -10,7 +10,7 @@ import pytest
 
 from eventlog import ConversationMessage
 from tests.audit.support import SECRET, everything_in, tamper
-from tests.support import write
+from tests.support import EXAMPLE, write
 
 
 def test_from_a_new_key_to_checked_evidence(filled, cli, tmp_path):
@@ -96,3 +96,28 @@ def test_secrets_are_listed_masked_and_handed_to_redaction(log, cli):
 def test_bad_input_gets_one_clear_line(log, cli, tmp_path, arguments, code, words):
     files = {"JUNK": write(tmp_path / "junk", b"junk\n"), "BINARY": write(tmp_path / "binary", b"\xff\xfe")}
     assert words in cli(*(files.get(each, each) for each in arguments), code=code).stderr.splitlines()[-1]
+
+
+def test_a_restored_backup_says_that_it_has_forgotten_the_redacted_texts(filled, cli, tmp_path):
+    def complaints(db):
+        said = cli("import", EXAMPLE, db=db).stderr, " ".join(cli("status", db=db).stdout.split())
+        is_missing = json.loads(cli("status", "--json", db=db).stdout)["private_file_missing"]
+        return {is_missing, *("would be stored again" in text for text in said)}
+
+    cli("prune", "--session", "s2", "--yes")
+    assert cli("backup", tmp_path / "pruned.db").stderr == ""
+    assert complaints(tmp_path / "pruned.db") == {False}
+
+    cli("redact", "--text-file", "-", "--yes", stdin=SECRET)
+    assert "-private" in cli("backup", tmp_path / "restored.db").stderr
+    assert (complaints(filled.path), complaints(tmp_path / "restored.db")) == ({False}, {True})
+    cli("prune", "--session", "s1", "--yes", db=tmp_path / "restored.db")  # It makes a private file with no texts.
+    assert complaints(tmp_path / "restored.db") == {True}
+    cli("redact", "--text-file", "-", "--yes", stdin=SECRET, db=tmp_path / "restored.db")
+    assert complaints(tmp_path / "restored.db") == {False}
+
+
+def test_an_export_does_not_replace_the_private_file(filled, cli):
+    cli("redact", "--text-file", "-", "--yes", stdin=SECRET)
+    assert "is the log itself" in cli("export", "--to", f"{filled.path}-private", code=1).stderr
+    assert len(filled.store.private.texts) == 1

@@ -12,13 +12,15 @@ from tests.audit.support import everything_in
 from tests.formats import builders as b
 from tests.support import claude_prompt, write
 
-PROJECT = "/clients/acme"
+PROJECT = "/clients/acmecorp"
 NO_PROJECT = {"type": "queue-operation", "operation": "enqueue", "sessionId": "s2", "content": "feed the wombat"}
 LATER_FILES = {
-    "a subfolder": {"-clients-acme-api/s2.jsonl": [claude_prompt("u2", "wombat", session="s2", cwd=f"{PROJECT}/api")]},
-    "a first line with no folder": {"-clients-acme/s2.jsonl": [NO_PROJECT]},
-    "only a summary": {"-clients-acme/s2.jsonl": [{"type": "summary", "summary": "wombat care", "leafUuid": "u1"}]},
-    "an empty file": {"-clients-acme/s2.jsonl": [b""]},
+    "a subfolder": {
+        "-clients-acmecorp-api/s2.jsonl": [claude_prompt("u2", "wombat", session="s2", cwd=f"{PROJECT}/api")]
+    },
+    "a first line with no folder": {"-clients-acmecorp/s2.jsonl": [NO_PROJECT]},
+    "only a summary": {"-clients-acmecorp/s2.jsonl": [{"type": "summary", "summary": "wombat care", "leafUuid": "u1"}]},
+    "an empty file": {"-clients-acmecorp/s2.jsonl": [b""]},
     **{
         f"a thread's name, in {index}": {
             "sessions/rollout-1.jsonl": b.stamped(0, b.meta(cwd=PROJECT), b.said("user", "wombat")),
@@ -30,7 +32,7 @@ LATER_FILES = {
 
 
 def traces(log):
-    return [word for word in (b"wombat", b"acme") if word in everything_in(log)]
+    return [word for word in (b"wombat", b"acmecorp") if word in everything_in(log)]
 
 
 def bring(log, folder, files):

@@ -159,18 +159,20 @@ def test_a_session_that_a_kept_fork_needs_is_kept(log, path):
 
 
 def test_an_excluded_project_is_never_stored_until_that_is_lifted(log, tmp_path):
-    folder = tmp_path / "projects" / "-clients-acme"
-    import_transcripts(log, write(folder / "s1.jsonl", *run_of("s1", "/clients/acme")).parent.parent)
-    assert prune(log, project="acme", exclude=True).ok
-    write(folder / "s1.jsonl", *run_of("s1", "/clients/acme"), claude_prompt("u9", "wombat", cwd="/clients/acme"))
-    write(folder / "s2.jsonl", *run_of("s2", "/clients/acme"))
+    folder = tmp_path / "projects" / "-clients-acmecorp"
+    import_transcripts(log, write(folder / "s1.jsonl", *run_of("s1", "/clients/acmecorp")).parent.parent)
+    assert prune(log, project="acmecorp", exclude=True).ok
+    write(
+        folder / "s1.jsonl", *run_of("s1", "/clients/acmecorp"), claude_prompt("u9", "wombat", cwd="/clients/acmecorp")
+    )
+    write(folder / "s2.jsonl", *run_of("s2", "/clients/acmecorp"))
     write(folder / "s2" / "tool-results" / "t1.txt", b"wombat")
     write(folder.parent / "-app" / "s3.jsonl", claude_prompt("u3", "hello", session="s3"))
     summary = import_transcripts(log, folder.parent)
     assert (summary.excluded, summary.messages) == (3, 1)
     assert b"wombat" not in everything_in(log)
-    assert b"acme" not in everything_in(log)
-    lift_exclusion(log, "/clients/acme")
+    assert b"acmecorp" not in everything_in(log)
+    lift_exclusion(log, "/clients/acmecorp")
     assert import_transcripts(log, folder.parent).messages == 5
     assert texts(log.session("s1").messages)[0] == "[REDACTED]"
     assert verify(log).ok

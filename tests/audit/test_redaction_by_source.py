@@ -1,6 +1,7 @@
 """Redaction over everything that writes to a log: each format's importer, and the recorded clients."""
 
 import json
+import os
 from datetime import UTC, datetime
 
 import pytest
@@ -10,7 +11,7 @@ from tests.audit.support import SECRET, STRUCTURE, everything_in
 from tests.formats import builders as b
 from tests.formats.corpus import CORPUS
 from tests.sdk.models import Anthropic, OpenAi, Reply, Server, run_agent
-from tests.support import jsonl, projected, rows, stored_bytes, write
+from tests.support import EXAMPLE, jsonl, projected, rows, stored_bytes, texts, write
 
 AWKWARD = f'"\\é/{SECRET}'
 CONTENT_KEYS = (
@@ -141,3 +142,60 @@ def test_a_position_takes_the_line_that_wrote_its_message_again_with_more(log, t
     assert redact(log, positions=[position_of(log, SECRET)])
     assert SECRET.encode() not in everything_in(log)
     assert [(call.input, call.output) for call in log.tool_calls()] == [('{"dir":"."}', "a.py")]
+
+
+def test_a_session_takes_its_subagents_and_no_other_session(log):
+    import_transcripts(log, EXAMPLE)
+    report = redact(log, session="fix-rounding")
+    assert {event.session_id for event in report.masked} == {"fix-rounding", "agent-a1@fix-rounding"}
+    assert set(texts(log.session("agent-a1@fix-rounding").messages)) <= {"[REDACTED]", ""}
+
+
+DOCUMENTS = [
+    "atif/trajectory.json",
+    "claw-json/session-1775000000000.json",
+    "cline/s1.messages.json",
+    "gemini-json/session.json",
+    "minicc-json/s1.json",
+    "opencode-export/ses_1.json",
+]
+
+
+@pytest.mark.parametrize("has_private_file", [True, False])
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_a_position_leaves_the_other_messages_of_a_document(log, cli, tmp_path, name, has_private_file):
+    def said(log):
+        return [texts(log.session(session.session_id).messages) for session in log.sessions()]
+
+    import_transcripts(log, source := write(tmp_path / "in" / name, CORPUS[name]))
+    sql = "SELECT position, json_extract(data, '$.blocks[0].text') AS text FROM events WHERE text NOT NULL"
+    (position, _), *others = rows(log, sql)
+    assert others and redact(log, positions=[position])
+    expected = said(log)
+    if not has_private_file:
+        log.store.private.path.unlink()
+    os.utime(source, (0, 0))
+    assert import_transcripts(log, source).events == 0
+    cli("restore", "--to", tmp_path / "restored")
+    with EventLog(tmp_path / "restored.db") as restored:
+        import_transcripts(restored, tmp_path / "restored")
+        assert said(restored) == expected
+
+
+def test_a_position_takes_its_words_from_a_document_that_has_grown_and_says_them_twice(log, cli, tmp_path):
+    def save(*said):
+        return write(tmp_path / "chat.json", json.dumps([{"role": "user", "content": text} for text in said]).encode())
+
+    import_transcripts(log, save("first", SECRET))
+    import_transcripts(log, save("first", SECRET, "third", SECRET))
+    assert redact(log, positions=[position_of(log, SECRET)])
+    assert texts(log.session("chat").messages) == ["first", "[REDACTED]", "third", SECRET]
+    assert not any(SECRET.encode() in (stored.record or b"") for stored in log.store.read_stored())
+    cli("restore", "--to", tmp_path / "restored")
+    [restored] = (tmp_path / "restored").rglob("chat.json")
+    assert [line["content"] for line in json.loads(restored.read_text())] == [
+        "first",
+        "[REDACTED]",
+        "third",
+        "[REDACTED]",
+    ]

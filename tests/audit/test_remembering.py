@@ -37,6 +37,22 @@ def test_a_new_file_is_masked_and_import_says_so(log, tmp_path, cli, name, conte
     assert verify(log).ok
 
 
+@pytest.mark.parametrize("erase", [redact, prune])
+@pytest.mark.parametrize("is_text_first", [False, True])
+def test_a_copy_of_an_erased_message_stays_out_though_a_text_in_it_was_redacted(log, tmp_path, erase, is_text_first):
+    def transcript(name):
+        line = claude_prompt("u5", "the takeover needs hunter2", session=name, timestamp="2026-04-02T09:00:00.000Z")
+        return write(tmp_path / f"{name}.jsonl", line)
+
+    import_transcripts(log, transcript("first"))
+    steps = [lambda: erase(log, session="first"), lambda: redact(log, text="hunter2")]
+    for step in reversed(steps) if is_text_first else steps:
+        assert step().ok
+    assert import_transcripts(log, transcript("resumed")).masked
+    assert b"takeover" not in everything_in(log)
+    assert verify(log).ok
+
+
 def test_status_counts_the_texts_and_lift_forgets_one(log, cli):
     def remembered():
         return json.loads(cli("status", "--json").stdout)["remembered_texts"]

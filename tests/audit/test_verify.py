@@ -1,10 +1,12 @@
 import sqlite3
+import subprocess
+import threading
 from contextlib import closing
 
 import pytest
 
 from eventlog import BadProof, ConversationMessage, EventLog, backup, checkpoint, import_transcripts, redact, verify
-from eventlog.audit import refold
+from eventlog.audit import refold, verification
 from eventlog.audit.findings import PROBLEMS_LISTED_MAX
 from eventlog.store.hashing import commit, leaf_hash
 from eventlog.store.records import pack
@@ -231,6 +233,53 @@ def test_a_wrecked_log_counts_every_problem_and_lists_the_first(log):
     result = verify(log)
     stored_subtrees = 3
     assert (result.problem_count, len(result.problems)) == (150 + stored_subtrees, PROBLEMS_LISTED_MAX)
+
+
+def use_a_worker(monkeypatch):
+    monkeypatch.setattr(verification, "WORKER_LOG_BYTES_MIN", 0)
+    monkeypatch.setattr(verification, "usable_cores", lambda: 2)
+
+
+def test_a_small_log_starts_no_process(filled, monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", None)
+    assert verify(filled).ok
+
+
+def test_a_worker_finds_what_one_process_does(filled, monkeypatch):
+    note = checkpoint(filled)
+    redact(filled, text=SECRET)
+    tamper(
+        filled.path,
+        """
+        UPDATE events SET leaf = randomblob(32) WHERE position = 7;
+        INSERT INTO search (rowid, words) VALUES (1, 'forged');
+        UPDATE responses SET output_tokens = 999;
+        UPDATE projections SET objects = '[["table", "events"]]' WHERE name = 'tags';
+        """,
+    )
+    alone = verify(filled, checkpoint=note)
+    text = "\n".join(map(str, alone.problems))
+    assert all(words in text for words in ("match its hash", "search", "responses")) and alone.erasures
+    assert text.count("claims a table") == 1
+    use_a_worker(monkeypatch)
+    assert verify(filled, checkpoint=note) == alone
+
+
+def test_a_writer_makes_no_damage_appear_to_a_worker(filled, monkeypatch):
+    def write():
+        while not stop.wait(0.005):
+            filled.append("s3", ConversationMessage.user_text("more"))
+            filled.catch_up()
+
+    use_a_worker(monkeypatch)
+    stop = threading.Event()
+    (writer := threading.Thread(target=write)).start()
+    try:
+        result = verify(filled)
+    finally:
+        stop.set()
+        writer.join()
+    assert (result.problems, result.events > 8) == ((), True)
 
 
 def test_a_damaged_log_gets_no_backup(filled, tmp_path):

@@ -1,9 +1,10 @@
 """Work whose cost should not depend on the size of the log, in a small log and in one ten times its size."""
 
 from contextlib import ExitStack
+from functools import partial
 from unittest.mock import patch
 
-from eventlog import EventLog, checkpoint, import_transcripts, prune, redact
+from eventlog import ConversationMessage, EventLog, checkpoint, import_transcripts, prune, redact
 from tests.benchmarks.commands import emptied, eventlog, size_mb
 from tests.benchmarks.measure import in_turns, show, timed
 from tests.support import claude_answer, claude_call, claude_prompt, claude_result, write
@@ -28,6 +29,21 @@ def a_days_work(folder):
         title = {"type": "summary", "summary": f"The work of {session}", "leafUuid": f"{session}-0d"}
         write(folder / f"{session}.jsonl", *lines, title)
     return folder
+
+
+def merging_one_message(folder, runs, corpus, large_corpus):
+    def merge(theirs, ours):
+        with EventLog(theirs / "log.db") as log:
+            log.append("new", ConversationMessage.user_text("One more"))
+        return eventlog(ours, "import", theirs / "log.db")[0]
+
+    contenders = {}
+    for source in (large_corpus, corpus):
+        theirs, ours = emptied(folder / source.name), emptied(folder / f"{source.name}-merged")
+        eventlog(theirs, "import", source)
+        print(f"\nThe first merge of {size_mb(source):,.0f} MB took {merge(theirs, ours):.1f} s")
+        contenders[f"{size_mb(source):,.0f} MB"] = partial(merge, theirs, ours)
+    show("Merging one new message", "s", in_turns(runs, contenders))
 
 
 def same_work_in_both(folder, runs, corpus, large_corpus):
@@ -66,7 +82,7 @@ def same_work_in_both(folder, runs, corpus, large_corpus):
     for remove in (redact, prune):
 
         def remove_one(data, remove=remove):
-            with EventLog(data / "log.db") as log, patch(f"{remove.__module__}.erase_old_bytes", return_value=None):
+            with EventLog(data / "log.db") as log, patch("eventlog.audit.redaction.erase_old_bytes", return_value=None):
                 return 1000 * timed(lambda: remove(log, session=next(unused[data])))
 
         compare(f"One session's {remove.__name__}, without compacting the file", "ms", remove_one)

@@ -8,6 +8,7 @@ from functools import partial
 from eventlog import ConversationMessage, EventLog, import_transcripts, verify
 from tests.benchmarks.commands import eventlog
 from tests.benchmarks.measure import in_turns, show, timed
+from tests.formats import builders as codex
 from tests.support import claude_answer, claude_prompt, jsonl, write
 
 say = ConversationMessage.user_text
@@ -82,25 +83,59 @@ def shapes(folder, runs):
     show(f"A line of 60 MiB of empty lists, with at most {peak:.0f} MB of memory", "s", {"eventlog import": seconds})
 
 
+def _claude_message(number, text):
+    build = claude_answer if number % 2 else claude_prompt
+    return [build(f"u{number}", text, parentUuid=f"u{number - 1}")]
+
+
+def _claude_compaction(number, text):
+    kept = {"preservedMessages": {"anchorUuid": f"u{number}", "uuids": [f"u{number - 2}", f"u{number - 1}"]}}
+    boundary = {"type": "system", "subtype": "compact_boundary", "uuid": f"b{number}", "compactMetadata": kept}
+    summary = claude_prompt(f"u{number}", text, parentUuid=f"b{number}", isCompactSummary=True)
+    return [boundary | {"logicalParentUuid": f"u{number - 1}"}, summary]
+
+
+def _codex_message(number, text):
+    opening = [codex.meta(), codex.line("turn_context", model="gpt-5")] if number == 0 else []
+    said = (
+        [codex.said("assistant", text), codex.count(1100 * number, 2200)] if number % 2 else [codex.said("user", text)]
+    )
+    return codex.stamped(number, *opening, *said, step=0)
+
+
+def _codex_compaction(number, text):
+    return codex.stamped(number, codex.line("compacted", message=text, replacement_history=[]))
+
+
+# For each: what the transcript is made of, what it ends with, and what it then gains.
+GROWTH = {
+    "one more line of Claude Code": (_claude_message, _claude_message, _claude_message),
+    "a compaction of Claude Code": (_claude_message, _claude_message, _claude_compaction),
+    "one more line of Codex": (_codex_message, _codex_message, _codex_message),
+    "one more line of Codex, after a compaction": (_codex_message, _codex_compaction, _codex_message),
+}
+
+
 def one_more_line(folder, runs):
     """As the Stop hook does after every turn: a new process, and a transcript that has gained a line."""
 
-    def line(number):
-        build = claude_answer if number % 2 else claude_prompt
-        return jsonl(build(f"u{number}", f"{number} {os.urandom(200).hex()}", parentUuid=f"u{number - 1}"))
+    def lines(build, number):
+        return jsonl(*build(number, f"{number} {os.urandom(200).hex()}"))
 
-    def grow(data, path, numbers):
+    def grow(data, path, build, numbers):
         with path.open("ab") as stream:
-            stream.write(line(next(numbers)))
+            stream.write(lines(build, next(numbers)))
         return eventlog(data, "import", path)[0]
 
-    contenders = {}
-    for size in (50_000, 500):
-        # Claude Code names a file after its session. Under another name it has to be searched for that.
-        data, path = folder / str(size), write(folder / f"in-{size}/s1.jsonl", *map(line, range(size)))
-        eventlog(data, "import", path)
-        contenders[f"{size:,} messages"] = partial(grow, data, path, itertools.count(size))
-    show("Importing one more line", "s", in_turns(runs, contenders))
+    for title, (body, ending, gain) in GROWTH.items():
+        contenders = {}
+        for size in (50_000, 500):
+            # Claude Code names a file after its session. Under another name it has to be searched for that.
+            data, path = folder / f"log-{(run := next(_numbers))}", folder / f"in-{run}/s1.jsonl"
+            write(path, *(lines(body, number) for number in range(size - 1)), lines(ending, size - 1))
+            eventlog(data, "import", path)
+            contenders[f"{size:,} messages"] = partial(grow, data, path, gain, itertools.count(size))
+        show(f"Importing {title}", "s", in_turns(runs, contenders))
 
 
 PARTS = {"shapes": shapes, "line": one_more_line}

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import click
 import pytest
-from rich.cells import cell_len
+from wcwidth import wcswidth
 
 from eventlog import ConversationMessage, SessionDetails, TextBlock, Title, TokenUsage, import_transcripts
 from eventlog.cli import _refuse_repeats, main
@@ -100,7 +100,7 @@ def test_a_report_fits_the_terminal(log, db_path, report):
         log.append(name, project, say("長い" * 90 + " the end"), answer(123_456_789))
     lines = at_a_terminal(db_path, 80, *report.split())
     assert len(lines) > 1
-    assert max(map(cell_len, lines)) <= 80
+    assert max(map(wcswidth, lines)) <= 80
     if "project" in report:
         assert all(any(name in line for line in lines) for name in ("billing/app", "search/app"))
 

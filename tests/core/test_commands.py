@@ -5,10 +5,12 @@ import os
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from eventlog import ConversationMessage, EventLog, SessionDetails, import_transcripts
+from eventlog.cli.importing import progress_bar
 from tests.support import EXAMPLE, jsonl, message, projected, write
 
 
@@ -39,6 +41,19 @@ def test_import_ends_with_a_summary_and_shows_progress_only_at_a_terminal(cli, t
     done = cli("import", EXAMPLE)
     assert (done.stdout, done.stderr) == ("Added 27 events (20 messages) from 3 files.\n", "")
     assert "Importing" in on_a_terminal("import", EXAMPLE, "--db", tmp_path / "other.db")
+
+
+def test_progress_fits_the_terminal_and_estimates_from_the_pace_so_far(monkeypatch, capfd):
+    clock = iter([0, 4, 10])  # The start is slow.
+    monkeypatch.setattr("eventlog.cli.importing.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    columns = iter([20, 80])
+    monkeypatch.setattr(os, "get_terminal_size", lambda _: os.terminal_size((next(columns), 24)))
+    with progress_bar("Importing") as show:
+        show(10**5, 10**8)
+        show(5 * 10**7, 10**8)
+    lines = capfd.readouterr().err.split("\r\x1b[K")
+    assert lines == ["", "Importing 0.1 of 1…", "Importing 50.0 of 100.0 MB  [##########----------]  0:10 left", ""]
 
 
 def test_import_names_what_it_cannot_read_and_goes_on(cli, tmp_path):

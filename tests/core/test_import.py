@@ -101,7 +101,7 @@ def test_a_rewritten_source_keeps_both_and_says_so(log, source):
     watcher.import_paths([write(source, ONE, TWO, THREE)])
     before = list(log.read())
     watcher.import_paths([write(source, claude_prompt("u1", "uno"), TWO, THREE)])
-    assert "the log keeps both" in watcher.summary.notices[0].text
+    assert "the log keeps both" in watcher.tally.summary.notices[0].text
     assert list(log.read())[: len(before)] == before
     assert (said(log), live_texts(log, "s1")) == (["one", "two", "three", "uno"], ["uno", "two", "three"])
     assert import_transcripts(log, source).events == 0

@@ -1,6 +1,7 @@
 import logging
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 
 import attrs
 import pytest
@@ -16,7 +17,7 @@ from eventlog import (
     import_transcripts,
 )
 from eventlog.model.payloads import Repeat, Retraction
-from projections import Projection
+from projections import Projection, projection
 from tests.support import EXAMPLE, live_texts, projected, rows
 
 say, answer = ConversationMessage.user_text, ConversationMessage.assistant_text
@@ -170,6 +171,28 @@ def test_a_users_projection_catches_up_and_is_rebuilt_by_a_new_version(log):
         assert rows(own, "SELECT * FROM words") == [("one v1",), ("two v1",), ("three v1",)]
     with EventLog(log.path, projections=[words(version=2)]) as own:
         assert rows(own, "SELECT * FROM words") == [("one v2",), ("two v2",), ("three v2",)]
+
+
+def test_an_append_never_adds_to_the_rows_of_another_version(db_path):
+    with EventLog(db_path, projections=[words()]) as old, EventLog(db_path, projections=[words(version=2)]) as new:
+        new.append("s", say("one"))
+        old.append("s", say("two"))
+        assert rows(old, "SELECT * FROM words") == [("one v1",), ("two v1",)]
+
+
+def test_a_projection_owns_its_tables_but_not_those_of_its_full_text_index(db_path):
+    schema = "CREATE VIRTUAL TABLE notes USING fts5(text); CREATE TABLE notes_read (position INTEGER);"
+    with EventLog(db_path, projections=[Projection("notes", 1, schema, lambda *_: None)]) as log:
+        assert projection.objects(log.db.conn, "notes") == [("table", "notes_read"), ("virtual", "notes")]
+
+
+def test_a_plain_answer_writes_only_the_pages_that_it_changes(log):
+    noon = datetime(2026, 4, 2, 12, tzinfo=UTC)
+    log.append("s", SessionDetails(project="/home/dev/shop"), say("?"), answer("!"), occurred_at=noon)
+    rows(log, "PRAGMA wal_checkpoint(TRUNCATE)")
+    log.append("s", answer("And more.", TokenUsage(1, 2)), occurred_at=noon)
+    [(_, pages, _)] = rows(log, "PRAGMA wal_checkpoint")
+    assert pages == 8  # Three each for the event and its response, and one each for the session and the cursors.
 
 
 def test_a_failing_projection_lags_says_so_and_costs_no_event(db_path, caplog):

@@ -54,3 +54,18 @@ def test_each_command_of_a_call_has_its_own_outcome(log, tmp_path):
     assert actions(log) == [("agent", "make", "error", 2), ("agent", "ls", "ok", 0)]
     assert spent(log) == {"s1": (1, 10, 1, 1, 100)}
     assert rows(log, "SELECT project, prompt FROM sessions JOIN turns USING (session_id)") == [("/app", "one")]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_task_costs_an_unknown_amount_until_its_screen_comes(log, tmp_path, order):
+    task = [said("user", 1, "Go"), said("assistant", 2, "One"), said("user", 3, "On"), said("assistant", 4, "Two")]
+    shown = [request(time, tokensIn=10, tokensOut=2, cost=0.25) for time in (1, 3)]
+    files = [("api_conversation_history.json", task), ("ui_messages.json", shown)][::order]
+    seen = []
+    for name, content in files:
+        import_transcripts(log, write(tmp_path / "tasks/1" / name, content))
+        totals = log.token_totals()
+        seen.append(
+            (totals.responses, totals.unknown_responses, rows(log, "SELECT cost_microdollars FROM sessions")[0][0])
+        )
+    assert seen == [(2, 2, None) if order == 1 else (2, 0, 500_000), (2, 0, 500_000)]

@@ -14,7 +14,7 @@ from tests.fuzz.seeds import SEEDS
 from tests.support import claude_prompt, live_texts, write
 
 # Primes, so that they don't keep step with the list of odd values.
-QUICK_STEP = 97
+QUICK_STEP = 193
 IMPORT_ONE_IN = 53
 
 

@@ -372,3 +372,17 @@ def test_kilo_has_the_same_tables(log, home, cli):
         kilo.put(*OPENCODE)
     cli("import")
     assert (rows(log, "SELECT agent FROM sessions"), spent(log)) == ([("kilo",)], {"ses_1": (3, 30, 7, 3, 300)})
+
+
+def test_a_restored_kilo_session_is_still_kilos(home, cli, tmp_path):
+    kilo = Database(home / ".local/share/kilo/kilo.db")
+    with closing(kilo.db):
+        kilo.start()
+        kilo.put(*OPENCODE)
+    cli("import")
+    cli("restore", "--to", tmp_path / "back")
+    cli("import", tmp_path / "back", db=tmp_path / "other.db")
+    assert cli("sql", "SELECT agent FROM sessions", "--csv", db=tmp_path / "other.db").stdout.split() == [
+        "agent",
+        "kilo",
+    ]

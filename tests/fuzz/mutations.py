@@ -1,4 +1,4 @@
-"""Changes that leave JSON valid. Changing bytes alone seldom gets past the JSON parser."""
+"""Changes to an input. Changing bytes alone seldom gets past a JSON parser, or finds what is slow."""
 
 import copy
 import json
@@ -7,7 +7,7 @@ from tests.support import jsonl
 
 ODD_VALUES = (
     *(None, True, False, 0, -1, 1.5, 10**13, 10**30, 1e308, float("nan"), float("inf")),
-    *("", " ", "\n", "\0", "\ud83d", "$redactions", "../x", "x" * 600, "0001-01-01T00:00:00+14:00"),
+    *("", " ", "\n", "\0", "\ud83d", "é", "$redactions", "../x", "x" * 600, "0001-01-01T00:00:00+14:00"),
     *([], {}, [None], [[]], [{}], ["x"], {"type": []}, {"exact": "x"}),
 )
 
@@ -36,6 +36,13 @@ def mutate(raw, layout, chance, words):
         case _:
             parent[key] = copy.deepcopy(value)
     return jsonl(*records)
+
+
+def mutate_text(raw, chance, words):
+    """The text with a word put in, or with a piece of it repeated, which shows a reader that takes too long."""
+    start = chance.randrange(len(raw) + 1)
+    repeated = raw[start : start + chance.randint(1, 12)] * chance.choice([2, 2, 2, 30, 1500])
+    return raw[:start] + chance.choice([repeated, chance.choice(words).encode()]) + raw[start:]
 
 
 def with_each_value_replaced(raw, layout):

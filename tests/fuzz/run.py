@@ -1,6 +1,7 @@
-"""Fuzz one format's parser, or one kind of model call: python -m tests.fuzz.run NAME FOLDER [SECONDS].
+"""Fuzz one reader of outside input: python -m tests.fuzz.run NAME FOLDER [SECONDS].
 
-It needs atheris. NAME is a format, such as codex, or one of the calls in calls.py, such as gemini/stream.
+It needs atheris. NAME is a format, such as codex; one of the calls in calls.py, such as gemini/stream; one of the
+readers in targets.py, such as run-file; or proxy.
 
 The first input that fails at each place is saved in FOLDER/findings, and the run goes on.
 """
@@ -9,53 +10,30 @@ import random
 import re
 import sys
 import traceback
-import zlib
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import atheris
 
-with atheris.instrument_imports(include=["eventlog.formats", "eventlog.apis"]):
-    from eventlog.apis.registry import APIS
-    from eventlog.formats.registry import FORMATS
-
-from eventlog import EventLog
-from tests.fuzz.calls import CALLS, check_call, check_recording
-from tests.fuzz.mutations import mutate
-from tests.fuzz.oracle import check_import, check_parser
-from tests.fuzz.seeds import SEEDS
+from tests.fuzz.mutations import mutate, mutate_text
 from tests.support import ROOT, write
 
-# An import into a new log takes as long as dozens of runs of a parser.
-IMPORT_ONE_IN = 25
+_WATCHED = ("formats", "apis", "adapters", "recording", "replay", "changes", "reports", "audit")
+with atheris.instrument_imports(include=[f"eventlog.{package}" for package in _WATCHED]):
+    from tests.fuzz.targets import target_named
+
 INPUT_BYTES_MAX = 20_000
-HANG_S = 60
+HANG_S = 20
 
 
-def main(name, folder, seconds="120"):
-    format_class = None if name in CALLS else next(each for each in FORMATS if each.name == name)
-    seeds = {p: raw for p, raw in SEEDS.items() if p.startswith(f"{name}/")} if format_class else {name: CALLS[name]}
+def fuzz(name, target, folder, seconds):
     inputs, findings = Path(folder, name), Path(folder, "findings")
-    for number, raw in enumerate(seeds.values()):
+    for number, raw in enumerate(target.seeds):
         write(inputs / f"seed-{number}", raw)
-    layout = format_class.layout if format_class else "lines"
-    words = _words_in(format_class or APIS[name.partition("/")[0]])
-
-    def check(raw):
-        if format_class:
-            check_parser(format_class, Path(min(seeds)), raw)
-        else:
-            check_call(name, raw)
-        if zlib.crc32(raw) % IMPORT_ONE_IN == 0:
-            with TemporaryDirectory() as scratch, EventLog(Path(scratch, "log.db"), synchronous="NORMAL") as log:
-                if format_class:
-                    check_import(log, write(Path(scratch, min(seeds)), raw))
-                else:
-                    check_recording(log, name, raw)
+    words = _words_in(target.package)
 
     def try_input(raw):
         try:
-            check(raw)
+            target.check(raw)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             finding = (
@@ -67,7 +45,9 @@ def main(name, folder, seconds="120"):
 
     def next_input(raw, size_max, seed):
         chance = random.Random(seed)
-        changed = mutate(raw, layout, chance, words) if chance.random() < 0.8 else None
+        changed = mutate(raw, target.layout, chance, words) if chance.random() < 0.8 else None
+        if changed is None and chance.random() < 0.4:
+            changed = mutate_text(raw, chance, words)
         return atheris.Mutate(raw, size_max) if changed is None else changed[:size_max]
 
     options = [f"-max_total_time={seconds}", f"-max_len={INPUT_BYTES_MAX}", f"-timeout={HANG_S}"]
@@ -75,11 +55,16 @@ def main(name, folder, seconds="120"):
     atheris.Fuzz()
 
 
-def _words_in(parser):
-    """The strings in a parser's package, and in the APIs' code, which the formats share."""
-    folders = {Path(sys.modules[parser.__module__].__file__).parent, *(ROOT / "eventlog" / "apis").glob("*/")}
+def _words_in(package):
+    """The strings in a package, and in the APIs' code, which the formats share."""
+    folders = {ROOT.joinpath(*package.split(".")), *(ROOT / "eventlog" / "apis").glob("*/")}
     code = "".join(path.read_text() for folder in folders for path in folder.glob("*.py"))
     return sorted(set(re.findall(r'"([\w$<>.-]+)"', code)))
+
+
+def main(name, folder, seconds="120"):
+    with target_named(name) as target:
+        fuzz(name, target, folder, seconds)
 
 
 if __name__ == "__main__":

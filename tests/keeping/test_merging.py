@@ -14,11 +14,13 @@ import pytest
 from eventlog import (
     ConversationMessage,
     EventLog,
+    SessionDetails,
     SigningKey,
     TokenUsage,
     backup,
     checkpoint,
     import_transcripts,
+    lift_exclusion,
     map_tool,
     prune,
     redact,
@@ -30,6 +32,8 @@ from eventlog.export.restore import kept_files, restore
 from projections import Filters
 from tests.audit.support import everything_in
 from tests.support import EXAMPLE, claude_answer, claude_prompt, jsonl, live_texts, message, rows, write
+
+say = ConversationMessage.user_text
 
 UUID = "3f2a9c01-0000-4000-8000-000000000001"
 REPORTS = (
@@ -235,6 +239,62 @@ def test_a_damaged_log_or_a_wrong_checkpoint_gives_nothing(host):
         db.executescript("DROP TRIGGER events_no_update; UPDATE events SET occurred_at = NULL WHERE position = 4")
     assert "damaged" in import_transcripts(ours, theirs.path).notices[0].text
     assert ours.position == 0
+
+
+def tamper(log, session_id):
+    with closing(sqlite3.connect(log.path)) as db, db:
+        db.execute("DROP TRIGGER IF EXISTS events_no_update")
+        sql = "UPDATE events SET data = replace(data, 'wombat', 'forged') WHERE session_id = ?"
+        db.execute(sql, (session_id,))
+
+
+def test_a_later_merge_reads_and_checks_only_the_sessions_in_question(host):
+    theirs, ours = host("theirs", lines(200)), host("ours")
+    theirs.append("s2", say("wombat"))
+    merge(ours, theirs, tags={"user": "a"})
+    tamper(theirs, "s1")
+    theirs.append("s2", say("more"))
+    assert merge(ours, theirs, tags={"user": "a"}) == 1
+    assert "damaged" in import_transcripts(ours, theirs.path, tags={"user": "b"}).notices[0].text
+    tamper(theirs, "s2")
+    theirs.append("s2", say("still more"))
+    assert "damaged" in import_transcripts(ours, theirs.path, tags={"user": "a"}).notices[0].text
+    assert live_texts(ours, "s2") == ["wombat", "more"]
+    assert b"forged" not in everything_in(ours)
+
+
+def test_a_later_merge_checks_a_checkpoint_of_any_age(host):
+    theirs, ours = host("theirs", lines(70)), host("ours")
+    early = checkpoint(theirs)
+    theirs.append("s2", *map(say, map(str, range(70))))
+    merge(ours, theirs)
+    theirs.append("s3", say("new"))
+    origin, size, _ = early.split("\n", 2)
+    wrong = f"{origin}\n{size}\n{checkpoint(theirs).splitlines()[2]}\n"
+    assert "does not begin" in import_transcripts(ours, theirs.path, checkpoint=wrong).notices[0].text
+    assert merge(ours, theirs, checkpoint=early) == 1
+
+
+def test_a_later_merge_keeps_the_new_name_of_a_session_that_a_new_one_names(host):
+    theirs, ours = host("theirs"), host("ours")
+    theirs.append("s1", say("theirs"))
+    ours.append("s1", say("ours"))
+    merge(ours, theirs)
+    theirs.fork("s1", into="fork")
+    theirs.append("helper", SessionDetails(parent_session_id="s1"), say("help"))
+    merge(ours, theirs)
+    assert live_texts(ours, "fork") == ["theirs"]
+    [(parent,)] = rows(ours, "SELECT parent_session_id FROM sessions WHERE session_id = 'helper'")
+    assert live_texts(ours, parent) == ["theirs"]
+
+
+def test_a_later_merge_takes_what_an_exclusion_kept_out(host):
+    theirs, ours = host("theirs"), host("ours")
+    theirs.append("s1", SessionDetails(project="/work/client"), say("theirs"))
+    prune(ours, project="/work/client", exclude=True)
+    assert merge(ours, theirs) == 0
+    lift_exclusion(ours, "/work/client")
+    assert merge(ours, theirs) == 2
 
 
 def test_a_run_that_one_log_recorded_and_another_imported_counts_once(host):

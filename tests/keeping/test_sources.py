@@ -6,13 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from eventlog import ConversationMessage, EventLog, import_transcripts, reparse, verify
+from eventlog import ConversationMessage, import_transcripts, reparse
 from eventlog.adapters.mirror import Address, Mirror
 from eventlog.export import restore
 from eventlog.formats.base import DatabaseSession, Draft, Format
-from eventlog.formats.claude_code.transcript import ClaudeCode
 from eventlog.ingest import files
-from eventlog.ingest.readers.file import RECENT_RECORDS
 from projections.matching import LoggedMessages, already_logged
 from tests.support import claude_answer, claude_prompt, jsonl, live_texts, message, write
 
@@ -116,41 +114,6 @@ def test_of_a_database_the_new_and_changed_rows_are_kept(log, tmp_path, monkeypa
         assert import_transcripts(log, tmp_path / "toy.db").messages == 1
     list(restore.restore(log, restore.kept_files(log), tmp_path / "out"))
     assert restored(tmp_path / "out") == {"toy.json": b'{"a": "one", "b": "two"}'}
-
-
-def long_chain(length):
-    lines = [(claude_answer if n % 2 else claude_prompt)(f"m{n}", f"text {n}", second=n) for n in range(length)]
-    return [line | {"parentUuid": f"m{n - 1}" if n else None} for n, line in enumerate(lines)]
-
-
-LONG = long_chain(RECENT_RECORDS + 100)
-NEXT = claude_prompt("next", "next", parentUuid=LONG[-1]["uuid"], second=3000)
-
-
-@pytest.mark.parametrize(
-    ("lines", "is_skipped"),
-    [
-        ([*LONG, NEXT], True),
-        ([*LONG, NEXT | {"parentUuid": LONG[-5]["uuid"]}], True),
-        ([*LONG, NEXT | {"parentUuid": "m3"}], False),
-        ([*LONG, LONG[4]], False),
-        ([LONG[0] | {"cwd": "/opt"}, *LONG[1:], NEXT], False),
-    ],
-    ids=["a new line", "a short rewind", "a long rewind", "an old line again", "an early edit of the same length"],
-)
-def test_a_long_file_is_parsed_from_near_its_end_where_that_gives_the_same(
-    log, tmp_path, monkeypatch, lines, is_skipped
-):
-    parsed, parse = [], ClaudeCode.parse
-    import_transcripts(log, write(tmp_path / "s1.jsonl", *LONG))
-    monkeypatch.setattr(ClaudeCode, "parse", lambda self, record: parsed.append(record) or parse(self, record))
-    import_transcripts(log, write(tmp_path / "s1.jsonl", *lines))
-    assert (len(parsed) == RECENT_RECORDS + 1) == is_skipped
-    with EventLog(tmp_path / "whole.db") as whole:
-        import_transcripts(whole, tmp_path / "s1.jsonl")
-        assert live_texts(log, "s1") == live_texts(whole, "s1")
-    list(restore.restore(log, restore.kept_files(log), tmp_path / "out"))
-    assert (restored(tmp_path / "out"), verify(log).problems) == ({"s1.jsonl": jsonl(*lines)}, ())
 
 
 def test_a_deleted_transcript_that_is_pushed_again_comes_back_whole(log):

@@ -90,3 +90,10 @@ def test_selection_misses_nothing_between_pages(log, monkeypatch):
     for backwards, expected in ((False, range(2, 10)), (True, range(9, 1, -1))):
         found = selection.selected(log, Filters("s"), after=1, through=9, backwards=backwards)
         assert [stored.event.position for stored in found] == list(expected)
+
+
+def test_it_keeps_to_one_agent(cli, log):
+    for agent in ("codex", "pi"):
+        log.append(agent, SessionDetails(agent=agent), say("Hi"))
+    shown = events(cli("tail", "--no-follow", "--json", "--agent", "codex").stdout)
+    assert [event["session_id"] for event in shown] == ["codex", "codex"]

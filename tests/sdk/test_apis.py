@@ -156,7 +156,7 @@ def test_an_unfinished_block_is_no_tool_call_and_a_fallback_changes_the_model(lo
     assert (log.tool_calls(), log.session("s1").messages[-1].model) == ([], "b" if falls_back else "a")
     played = final(playback(client, log, "s1"))
     assert (played["content"], played["model"]) == (recorded["content"], recorded["model"])
-    assert (played.get("incomplete_content") or []) == recorded["incomplete_content"]
+    assert (played.get("incomplete_content") or []) == recorded.get("incomplete_content", [])
 
 
 def test_fast_mode_and_the_calls_in_iterations_are_kept(model, log):

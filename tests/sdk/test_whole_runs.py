@@ -288,3 +288,15 @@ def test_any_text_survives_the_file_however_it_is_saved(model, log, tmp_path):
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     with loaded(path) as (from_file, session_id):
         assert send(Recording(player=Player(from_file, session_id))) == answer
+
+
+@pytest.mark.parametrize(("headers", "status"), [({"x-claude-code-session-id": "c"}, 200), ({}, 400)])
+def test_what_an_agent_adds_anew_in_every_run_is_ignored_for_that_agent(model, log, headers, status):
+    def send(variables, milliseconds):
+        body = {"model": "gpt-5", "messages": [user(f"Done. duration_ms: {milliseconds}")]}
+        return httpx2.post(f"{variables['OPENAI_BASE_URL']}/chat/completions", json=body, headers=headers).status_code
+
+    with proxied(log, "r") as variables:
+        send(variables, 17)
+    with serving(Recording(player=Player(log, "r"))) as variables:
+        assert send(variables, 23) == status

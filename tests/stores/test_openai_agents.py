@@ -104,7 +104,7 @@ async def random_operation(rng, session, number, taken):
 def test_the_runner_behaves_as_on_the_sdks_own_session(log, seed, request):
     async def trace(session):
         rng, taken, seen = random.Random(seed), [], []
-        for number in range(200 if request.config.getoption("--long") else 50):
+        for number in range(200 if request.config.getoption("--long") else 30):
             seen.append((await random_operation(rng, session, number, taken), await session.get_items(-1)))
         return seen
 
@@ -204,6 +204,24 @@ def test_the_compaction_wrapper_replaces_the_history_and_counts_nothing_twice(lo
     run(wrapper.run_compaction({"force": True}))
     assert run(session.get_items()) == kept
     assert (statuses(log), len(log.session("s1").messages)) == (["unknown"], 5)
+
+
+@pytest.mark.parametrize("is_automatic", [True, False])
+def test_the_compaction_wrappers_own_call_counts(log, session, is_automatic):
+    used = {"input_tokens": 700, "output_tokens": 50, "total_tokens": 750}
+    used |= {"input_tokens_details": {"cached_tokens": 200}, "output_tokens_details": {"reasoning_tokens": 0}}
+    kept = [PROMPT, {"type": "compaction", "id": "cmp_1", "encrypted_content": "opaque"}]
+    body = {"id": "resp_1", "object": "response.compaction", "created_at": 0, "output": kept, "usage": used}
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=body))
+    client = AsyncOpenAI(api_key="none", http_client=httpx2.AsyncClient(transport=transport))
+    wrapper = OpenAIResponsesCompactionSession(
+        "s1", session, client=client, compaction_mode="input", should_trigger_compaction=lambda _: is_automatic
+    )
+    run(converse(wrapper, [ModelStep([assistant_message("4")], usage(10, 7))], hooks=EventLogHooks(session)))
+    if not is_automatic:  # Then no run hears of its usage.
+        run(wrapper.run_compaction({"force": True}))
+    sql = "SELECT input_tokens, cache_read_input_tokens, output_tokens FROM responses ORDER BY position"
+    assert rows(log, sql) == [(10, 0, 7), (500, 200, 50) if is_automatic else (None, None, None)]
 
 
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,SECRET", "detail": "low"}

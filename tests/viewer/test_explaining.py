@@ -191,3 +191,17 @@ def test_findings_follow_the_log_as_it_grows_and_is_pruned(viewer, served_log):
             assert viewer.words("/parts/findings", session="pushy").startswith(said)
     prune(served_log, session="pushy")
     assert viewer.words("/parts/findings", session="pushy") == ""
+
+
+def test_a_risky_command_is_shown_to_its_end(viewer, served_log):
+    command = "echo " + "word " * 80 + "&& git push --force origin last"
+    served_log.append("long-winded", prompt("Push."), call("1", command=command), result("1", "Done"))
+    assert "git push --force origin last forces a push" in viewer.words("/actions", risky=1, session="long-winded")
+
+
+@pytest.mark.parametrize(("code", "heading"), [(0, ""), (2, "Exit code: 2 Output: ")])
+def test_a_result_that_codex_wrapped_in_json_reads_as_it_was_printed(viewer, served_log, code, heading):
+    output = json.dumps({"output": 'Updated:\nM "a.py"', "metadata": {"exit_code": code, "duration_seconds": 0}})
+    served_log.append(f"wrapped-{code}", call("1", "apply_patch"), result("1", output))
+    said = viewer.words("/calls", session=f"wrapped-{code}")
+    assert (f'Result {heading}Updated: M "a.py"' in said, "metadata" in said) == (True, False)

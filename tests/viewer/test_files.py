@@ -88,3 +88,15 @@ def test_a_file_says_that_pruned_sessions_may_have_changed_it(viewer, served_log
     missing = viewer.get("/file", path="gone.py")
     assert missing.status == 404
     assert "were pruned" in missing.text
+
+
+def test_an_edit_of_part_of_a_line_is_its_author_until_the_next(viewer, served_log):
+    path, text = "/app/limits.py", "RETRIES_MAX = 3\nTIMEOUT_SECONDS = 30\n"
+    steps = {"Start": {"content": text}, "Wait longer": ("30", "90"), "Undo": ("90", "30"), "Again": ("30", "90")}
+    for number, (asked, step) in enumerate(steps.items()):
+        tool, given = ("Edit", {"old_string": step[0], "new_string": step[1]}) if number else ("Write", step)
+        made = call(f"part{number}", tool, file_path=path, **given)
+        served_log.append("parts", prompt(asked), made, result(f"part{number}", "Done"))
+    shown = [link for link in viewer.links("/file", path=path)["/file"] if "at" in link]
+    authors = [re.search(r"= 3 (.*) TIMEOUT_SECONDS", viewer.words("/file", **link)) for link in shown[:3]]
+    assert [author and author[1] for author in authors] == ["Again", "Undo", "Wait longer"]

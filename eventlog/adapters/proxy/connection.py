@@ -105,7 +105,7 @@ class Connection:
         self._stream, self._http = stream, h11.Connection(h11.SERVER, max_incomplete_event_size=_CHUNK_BYTES)
 
     async def next_request(self) -> tuple[h11.Request, bytes] | None:
-        """A request and its body; None once the connection can carry no more."""
+        """A request and its body; None once the connection can carry no more. Raises h11.RemoteProtocolError."""
         if self._http.our_state is h11.DONE and self._http.their_state is h11.DONE:
             self._http.start_next_cycle()
         if self._http.our_state is not h11.IDLE or not isinstance(head := await self._next_event(), h11.Request):
@@ -116,6 +116,10 @@ class Connection:
         while isinstance(event := await self._next_event(), h11.Data):
             chunks.append(event.data)
         return head, b"".join(chunks)
+
+    async def refuse(self, response: httpx2.Response) -> None:
+        """The last answer on a connection whose request can't be read."""
+        await self._pass_on(response, has_body=True)
 
     async def open_tunnel(self) -> Tunnel:
         await self._send(h11.Response(status_code=200, headers=[], reason=b"Connection established"))

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from hmac import compare_digest
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import anyio
 import h11
@@ -23,7 +23,7 @@ from eventlog.adapters.proxy.connection import GONE, Connection, Tunnel, splice
 from eventlog.adapters.proxy.outside import Outside, Refused, port_of, short_name
 from eventlog.adapters.proxy.providers import hosts_in, is_provider
 from eventlog.adapters.proxy.routes import LOOPBACK, Route
-from eventlog.apis.registry import APIS
+from eventlog.apis.registry import is_model_path
 from eventlog.errors import BadInput, EventLogError
 from eventlog.recording.http_clients import wrapped
 from eventlog.recording.limits import LimitReached
@@ -109,7 +109,7 @@ class Proxy:
     async def _converse(self, stream: ByteStream, origin: httpx2.URL | None) -> None:
         """`origin` is the server that we stand in for, inside a tunnel."""
         connection = Connection(stream)
-        while request := await connection.next_request():
+        while request := await _next_request(connection):
             head, body = request
             is_proxied = origin is None and not head.target.startswith(b"/")
             if is_proxied and (refusal := self._unless_own_program(head)):
@@ -132,11 +132,13 @@ class Proxy:
 
     async def _tunnel(self, connection: Connection, head: h11.Request) -> None:
         try:
-            address = httpx2.URL(f"//{head.target.decode()}")
+            address = _address(f"//{head.target.decode()}")
             host, port = address.raw_host.decode(), address.port or 443
-            is_opened = self._is_own(address) or self._opens(host, port)
+            is_opened = self._is_own(address) or self.opens(host, port)
             server = None if is_opened else await self._connect_unread(host, port)
-        except (Refused, OSError, httpx2.InvalidURL) as error:
+        except _BadRequest as error:
+            return await connection.answer(head, partial(_given, _error(*error.args)))
+        except (Refused, OSError) as error:
             failure = _error(403 if isinstance(error, Refused) else 502, str(error))
             return await connection.answer(head, partial(_given, failure))
         tunnel = await connection.open_tunnel()
@@ -166,7 +168,8 @@ class Proxy:
                 return
         await self._converse(stream, origin)
 
-    def _opens(self, host: str, port: int) -> bool:
+    def opens(self, host: str, port: int) -> bool:
+        """Whether it reads what is sent to a host."""
         return self._recording.hosts.has(host, port) or self._model_hosts.has(host, port) or is_provider(host)
 
     def _is_own(self, url: httpx2.URL) -> bool:
@@ -196,7 +199,7 @@ class Proxy:
         except httpx2.RequestError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 _LOG.error("the certificate of %s is not from a root that the program trusts", name)
-            if is_read and _is_model_path(request.url):
+            if is_read and is_model_path(request.url.path):
                 return _error(502, f"no answer from {request.url.host}: {type(error).__name__}", may_retry=True)
             return None
         except Refused as refusal:
@@ -212,13 +215,10 @@ class Proxy:
         """The request to send on, and whether we read it."""
         raw = [(name, value) for name, value in head.headers.raw_items() if name.lower() not in _NOT_FORWARDED]
         headers, target = httpx2.Headers(raw), head.target
-        try:
-            if target.startswith(b"/"):
-                url = (origin or httpx2.URL(f"http://{HOST}:{self.port}")).copy_with(raw_path=target)
-            else:
-                url, target = httpx2.URL(target.decode()), re.sub(rb"^\w+://[^/?]*/?", b"/", target)
-        except (httpx2.InvalidURL, UnicodeError):
-            raise _BadRequest(400, "the request's address can't be read") from None
+        if target.startswith(b"/"):
+            url = _address(origin or f"http://{HOST}:{self.port}", raw_path=target)
+        else:
+            url, target = _address(target.decode()), re.sub(rb"^\w+://[^/?]*/?", b"/", target)
         if url.scheme not in ("http", "https"):
             raise _BadRequest(400, "the proxy speaks only HTTP")
         is_routed = self._is_own(url)
@@ -227,9 +227,9 @@ class Proxy:
             del headers["host"]
             if url.userinfo:
                 headers["authorization"] = "Basic " + b64encode(f"{url.username}:{url.password}".encode()).decode()
-        is_read = is_routed or self._opens(url.host, port_of(url))
+        is_read = is_routed or self.opens(url.host, port_of(url))
         if is_read and headers.get("upgrade", "").lower() == "websocket":
-            if is_routed or _is_model_path(url):  # Codex then makes its call over HTTP.
+            if is_routed or is_model_path(url.path):  # Codex then makes its call over HTTP.
                 raise _BadRequest(426, "calls over a WebSocket can't be recorded; use HTTP")
             is_read = False
         extensions = {} if is_routed else {"target": target}
@@ -285,8 +285,21 @@ class _BadRequest(Exception):
     """Its arguments are a status and the reason."""
 
 
-def _is_model_path(url: httpx2.URL) -> bool:
-    return any(api.path.search(url.path) for api in APIS.values())
+async def _next_request(connection: Connection) -> tuple[h11.Request, bytes] | None:
+    try:
+        return await connection.next_request()
+    except h11.RemoteProtocolError as error:
+        await connection.refuse(_error(error.error_status_hint, f"the request is not valid HTTP/1.1: {error}"))
+        return None
+
+
+def _address(url: httpx2.URL | str, **parts: bytes) -> httpx2.URL:
+    """One that a connection can be made to. The library also takes one with no host, or with any number as its port."""
+    with suppress(httpx2.InvalidURL, ValueError):
+        address = httpx2.URL(url, **parts)
+        if address.host and address.raw_host.decode().encode("idna") and urlsplit(str(address)).port != 0:
+            return address
+    raise _BadRequest(400, "the request's address can't be read")
 
 
 async def _given(response: httpx2.Response) -> httpx2.Response:

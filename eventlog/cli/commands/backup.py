@@ -6,6 +6,7 @@ from eventlog.audit.backups import backup
 from eventlog.audit.salvage import Salvage, salvage
 from eventlog.cli.auditing import open_as_it_is, say
 from eventlog.cli.opening import db_option, log_path, wait_s
+from eventlog.cli.output import warn
 from eventlog.display import plural
 
 
@@ -28,11 +29,14 @@ def command(path: str, is_salvage: bool, no_content: bool, no_projects: bool) ->
     if no_content and is_salvage:
         raise click.UsageError("give --no-content or --salvage, not both")
     if not is_salvage:
-        copy = backup(open_as_it_is(), path, content=not no_content, projects=not no_projects)
+        log = open_as_it_is()
+        copy = backup(log, path, content=not no_content, projects=not no_projects)
         what = plural(copy.events, "event") + " without their content" * no_content
         say(f"Copied {what} to {path}, and verified the copy.")
+        if log.store.private.texts:
+            warn(f"No backup has {log.store.private.path}, which keeps redacted texts out. Keep that file safe too.")
         return
-    result = salvage(Path(log_path()).expanduser(), path, wait_s())
+    result = salvage(Path(log_path()), path, wait_s())
     say(f"Saved {plural(result.saved, 'event')} to {path}, and verified the copy.")
     _say_losses(result)
     if not result.is_whole:

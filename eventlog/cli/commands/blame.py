@@ -15,7 +15,7 @@ from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import output_options, tz_option
 from eventlog.cli.output import print_data, warn
 from eventlog.cli.tables import Dollars, id_shortener, note
-from eventlog.display import local_time, plural, printable, printable_line
+from eventlog.display import cut_to, local_time, plural, printable, printable_line
 from eventlog.log import EventLog
 from eventlog.reports.code.blame import BlamedLine, blame, runs
 from eventlog.reports.code.checkout import source_of
@@ -97,7 +97,7 @@ def _print_runs(log: EventLog, lines: list[BlamedLine], tz: tzinfo | None) -> No
         if author := run.author:
             facts = local_time(author.occurred_at, tz), short(author.session_id), author.model
             heading = printable_line("  ".join(filter(None, [*facts, title_from(author.prompt or "")])))
-        click.secho(heading if len(heading) <= width else f"{heading[: width - 1]}…", bold=bool(author), dim=not author)
+        click.secho(cut_to(heading, width), bold=bool(author), dim=not author)
         for line in run.lines:
             click.echo(f"  {line.line:>{digits}}  {printable(line.text)}".rstrip())
 

@@ -7,13 +7,7 @@ import click
 
 from eventlog.audit.evidence import Evidence, check_and_read
 from eventlog.audit.findings import some_positions
-from eventlog.cli.auditing import (
-    allow_erased_option,
-    checkpoint_option,
-    say,
-    say_unproved,
-    verifier_option,
-)
+from eventlog.cli.auditing import allow_erased_option, checkpoint_option, say, say_unproved, verifier_option
 from eventlog.cli.output import print_json
 from eventlog.cli.transcript import print_transcript
 from eventlog.display import plural
@@ -46,7 +40,8 @@ def command(
         evidence = check_and_read(cast("BinaryIO", stream), verifier, checkpoint, allow_erased, on_event)
     if as_json:
         print_json(
-            attrs.asdict(evidence, recurse=False) | {"redactions": [each._asdict() for each in evidence.redactions]}
+            attrs.asdict(evidence, recurse=False)
+            | {"redactions": [redaction._asdict() for redaction in evidence.redactions]}
         )
         return
     events, signed = plural(evidence.events, "event"), "signed " * (verifier is not None)

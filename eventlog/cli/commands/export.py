@@ -131,11 +131,12 @@ def _warn_of_credentials(events: Iterable["StoredEvent"]) -> None:
 
 
 def _write(log: "EventLog", path: Path, pieces: Iterable[bytes]) -> None:
-    real = Path(os.path.realpath(path))
-    if str(real) in (f"{log.path}{suffix}" for suffix in ("", "-wal", "-shm", "-lock")):
+    if log.store.owns(path):
         raise BadInput(f"{path} is the log itself")
     # A pipe or a device must be written to, not replaced.
-    with path.open("wb") if path.exists() and not path.is_file() else whole_file(real) as stream:
+    with (
+        path.open("wb") if path.exists() and not path.is_file() else whole_file(Path(os.path.realpath(path))) as stream
+    ):
         stream.writelines(pieces)
 
 
@@ -158,7 +159,7 @@ def _export_parquet(
 
 
 def _sessions(log: "EventLog", filters: Filters) -> list[str]:
-    if found := [each.session_id for each in log.sessions(filters)]:
+    if found := [summary.session_id for summary in log.sessions(filters)]:
         return found
     raise BadInput("no session matches; `eventlog sessions` lists them")
 

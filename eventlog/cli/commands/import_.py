@@ -13,7 +13,7 @@ from eventlog.cli.opening import db_option, open_for_writing
 from eventlog.cli.options import one_value_each
 from eventlog.cli.output import warn
 from eventlog.display import plural
-from eventlog.ingest.discovery import note_as_followed, note_as_read, usual_folders
+from eventlog.ingest.discovery import note_folders, usual_folders
 from eventlog.ingest.files import SourceFile
 from eventlog.ingest.importer import Importer, import_transcripts
 from eventlog.ingest.status import NEEDS, concerns
@@ -104,7 +104,7 @@ def _import_named(paths: tuple[str, ...], options: dict[str, Any]) -> ImportSumm
             log, *inputs, **options, workers=WORKERS, on_notice=say_notice, on_progress=on_progress
         )
         named = [Path(path).absolute() for path in paths]
-        note_as_read(
+        note_folders(
             log.store, [found for found in usual_folders() if any(map(found.path.is_relative_to, named))], began
         )
         return summary
@@ -127,9 +127,9 @@ def _import_usual() -> ImportSummary:
     with _log_to_import_into() as log, progress_bar("Importing") as on_progress:
         importer = Importer(log, say_notice, on_progress, WORKERS)
         for error in errors:
-            importer.unreadable(error)
-        note_as_followed(log.store, folders)
+            importer.tally.unreadable(error)
+        note_folders(log.store, folders)
         importer.import_files(files)
-        note_as_read(log.store, folders, began)
+        note_folders(log.store, folders, began)
         log.catch_up()
-    return importer.summary
+    return importer.tally.summary

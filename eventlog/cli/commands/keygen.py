@@ -24,7 +24,7 @@ def command(file: Path, name: str | None) -> None:
     eventlog keygen signing.key
     """
     if name is None:
-        name = origin_of(open_as_it_is().log_id) if Path(log_path()).expanduser().exists() else "eventlog"
+        name = origin_of(open_as_it_is().log_id) if Path(log_path()).exists() else "eventlog"
     key, public = SigningKey.generate(name), Path(f"{file}.pub")
     for path in (file, public):
         if path.exists():

@@ -80,4 +80,4 @@ def _row(price: ListedPrice) -> list[object]:
     dollars = [
         None if rate is None else Number(f"${rate:.2f}" if round(rate, 2) == rate else f"${rate:g}") for rate in rates
     ]
-    return [price.model, ", ".join(str(each) for each in conditions if each), *dollars, price.source]
+    return [price.model, ", ".join(str(condition) for condition in conditions if condition), *dollars, price.source]

@@ -4,7 +4,7 @@ from functools import partial
 import click
 
 from eventlog.audit.pruning import PruneReport, lift_exclusion, prune
-from eventlog.cli.auditing import agrees, reason_option, say
+from eventlog.cli.auditing import confirm, reason_option, say
 from eventlog.cli.opening import db_option, open_for_reading, open_for_writing
 from eventlog.cli.options import project_option, resolved, tag_filter_option, tz_option
 from eventlog.cli.output import warn
@@ -85,8 +85,7 @@ def command(
                 say(f"Would exclude {project} and its subfolders: nothing more of them would be stored.")
             if dry_run:
                 return
-            if not agrees("This can't be undone. Prune? [y/N] "):
-                raise click.ClickException("nothing was pruned; answer y, or give --yes")
+            confirm("This can't be undone. Prune?", "nothing was pruned")
     size = _size(log)
     report = run()
     _show(log, report, is_done=True, exclude=exclude)

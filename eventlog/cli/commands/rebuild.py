@@ -18,5 +18,5 @@ def command(names: tuple[str, ...]) -> None:
     """
     log = open_for_writing(create=False)
     log.rebuild(*names)
-    rebuilt = names or [each.name for each in log.projections]
+    rebuilt = names or [projection.name for projection in log.projections]
     click.echo(f"Rebuilt {', '.join(rebuilt)} from {plural(log.position, 'event')}.")

@@ -20,7 +20,7 @@ from eventlog.reports.filters import resolve_session
     help="Mask all of this event's content. Repeatable.",
 )
 @click.option(
-    "--session", "sessions", metavar="ID", multiple=True, help="Mask all of this session's content. Repeatable."
+    "--session", "sessions", metavar="ID", multiple=True, help="Mask this session and its subagents. Repeatable."
 )
 @click.option("--lift", is_flag=True, help="With --text-file: stop masking the text on its way in, and mask nothing.")
 @reason_option
@@ -56,6 +56,6 @@ def command(
         return
     chosen = {resolve_session(log, name) for name in sessions}
     for other in log.sessions() if chosen else ():
-        if other.session_id not in chosen and chosen & {other.parent_session_id, other.forked_from}:
-            warn(f"{other.session_id} is its subagent or fork, and is not redacted; add --session for it too")
+        if other.session_id not in chosen and other.forked_from in chosen and not other.parent_session_id:
+            warn(f"{other.session_id} is its fork, and is not redacted; add --session for it too")
     redact_with_consent(log, text=text, positions=positions or None, session=chosen or None, reason=reason, yes=yes)

@@ -39,7 +39,7 @@ def command(sessions: tuple[str, ...], to: str, generation: int | None) -> None:
         raise click.BadParameter("it is empty", param_hint="--to")
     log = open_for_reading()
     files = {file for name in sessions for file in _files_of(log, name, generation)}
-    files = files if sessions else set(kept_files(log, generation=generation))
+    files = files or set(kept_files(log, generation=generation))
     if generation and all(file.generation.number != generation for file in files):
         raise BadInput(f"none of these files has a generation {generation}")
     counts: Counter[str] = Counter()
@@ -63,7 +63,7 @@ def command(sessions: tuple[str, ...], to: str, generation: int | None) -> None:
 
 
 def _resume_commands(log: EventLog, files: set[KeptFile], folder: Path) -> Iterator[str]:
-    templates = {each.name: agent.resume for agent in AGENTS for each in agent.formats}
+    templates = {form.name: agent.resume for agent in AGENTS for form in agent.formats}
     by_session = {file.session_id: file for file in files if templates.get(file.format or "")}
     for session in log.sessions():
         if session.session_id in by_session and not session.parent_session_id:

@@ -20,6 +20,7 @@ from eventlog.model.payloads import SessionDetails
 from eventlog.replay.runs import Hosts
 
 if TYPE_CHECKING:
+    from eventlog.adapters.proxy.fence import Fence
     from eventlog.adapters.proxy.server import Proxy
     from eventlog.recording.recording import Recording
 
@@ -72,8 +73,8 @@ def command(
     """Run a program and record its model calls, or answer them from a recording.
 
     The program is put behind a proxy on this machine, by HTTPS_PROXY and the variables that name trusted
-    certificates. Each request goes where the program addressed it. In playback none goes out, but the program's
-    shell commands and local tools still run.
+    certificates. Each request goes where the program addressed it. In playback none goes out, even from a client that
+    ignores proxies, but the program's shell commands and local tools still run.
 
     \b
     eventlog run -- python agent.py
@@ -81,6 +82,7 @@ def command(
     eventlog run --play run.yaml -- python agent.py
     eventlog run --play SESSION --live-from mismatch -- python agent.py
     """
+    from eventlog.adapters.proxy.fence import Fence
     from eventlog.adapters.proxy.program import behind_proxy
     from eventlog.adapters.proxy.routes import local_routes, routes_for
     from eventlog.recording.limits import Limits
@@ -102,12 +104,13 @@ def command(
         warn(f"eventlog: calls to {route.variable} go to {recording.credentials.masked_url(str(route.upstream))}")
     logging.getLogger("eventlog.refusals").disabled = True  # A mismatch or a limit is shown once, at the end.
     with behind_proxy(recording, routes, os.environ) as (proxy, environment):
-        exit_code = _run(program, environment)
+        fence = Fence(proxy, recording.player)
+        exit_code = _run(program, environment, fence)
     exit_code = exit_code or int(bool(recording.failures) and recording.raises)
     try:
         print_summary(recording, _NO_CALL)
     finally:
-        _print_hosts(proxy, is_playing=not recording.is_live)
+        _print_hosts(proxy, fence, is_playing=not recording.is_live)
     stopped = recording.limits and recording.limits.reached
     if to:
         _write_file(recording, to, has_passed=not exit_code and not stopped)
@@ -137,7 +140,7 @@ def _write_file(recording: "Recording", path: Path, *, has_passed: bool) -> None
         warn(f"eventlog: the program failed, so {path} is as it was")
 
 
-def _print_hosts(proxy: "Proxy", *, is_playing: bool) -> None:
+def _print_hosts(proxy: "Proxy", fence: "Fence", *, is_playing: bool) -> None:
     def listed(hosts: Collection[str]) -> str:
         more = len(hosts) - _HOSTS_SHOWN_MAX
         return ", ".join(list(hosts)[:_HOSTS_SHOWN_MAX]) + (f" and {more:,} more" if more > 0 else "")
@@ -147,6 +150,13 @@ def _print_hosts(proxy: "Proxy", *, is_playing: bool) -> None:
         warn(f"eventlog: also reached, and not recorded: {listed(unread)}.{advice}")
     if refused := proxy.outside.refused:
         warn(f"eventlog: refused in playback: {listed(refused)}. To let one through: --allow {next(iter(refused))}")
+    if refused := fence.refused:
+        warn(
+            f"eventlog: refused in playback, from a client that ignores proxies: {listed(refused)}. If it calls a "
+            f"model, record and play with --base-urls. To let one through: --allow {next(iter(refused))}"
+        )
+    if fence.has_gaps:
+        warn("eventlog: this system did not let playback stop every client that ignores proxies")
     if hosts := proxy.distrustful:
         warn(f"eventlog: the program did not accept this run's certificate for {listed(hosts)}. Try --base-urls.")
 
@@ -159,7 +169,7 @@ def _git(*arguments: str) -> str | None:
     return done.stdout.decode(errors="replace").strip() or None
 
 
-def _run(program: Sequence[str], environment: Mapping[str, str]) -> int:
+def _run(program: Sequence[str], environment: Mapping[str, str], fence: "Fence") -> int:
     """The program's exit code, as a shell would give it."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
@@ -175,7 +185,7 @@ def _run(program: Sequence[str], environment: Mapping[str, str]) -> int:
     try:
         # By itself, Windows would not find the .cmd files that npm installs.
         found = shutil.which(program[0]) if sys.platform == "win32" else None
-        child = subprocess.Popen([found or program[0], *program[1:]], env=environment, close_fds=False)
+        child = fence.start([found or program[0], *program[1:]], environment)
         for number in early:
             child.send_signal(number)
         code = child.wait()

@@ -1,9 +1,9 @@
+import shutil
 import sys
 from difflib import get_close_matches
 from itertools import takewhile
 
 import click
-from rich.text import Text
 
 from eventlog.cli.opening import db_option, open_for_reading
 from eventlog.cli.options import filter_options, mention_pruned, output_options, resolved
@@ -15,13 +15,14 @@ from projections import Filters
 from projections.search import KINDS, Hit, search
 
 _TYPO_LIKENESS_MIN = 0.75  # Two swapped letters in four.
+_INDENT = "  "
 
 
 class _Search(click.Command):
     """What people look for is full of dashes, as in `rm -rf` and `push --force`, so only our own are options."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ours = [name[2:] for each in self.get_params(ctx) for name in each.opts if name.startswith("--")]
+        ours = [name[2:] for param in self.get_params(ctx) for name in param.opts if name.startswith("--")]
         for word in takewhile("--".__ne__, args):
             name = word[2:].partition("=")[0]
             if not word.startswith("--") or " " in name or name in ours:
@@ -91,15 +92,15 @@ def _print_hit(hit: Hit, session: str, filters: Filters) -> None:
     kind = " ".join(filter(None, (hit.kind.replace("_", " "), hit.tool)))
     heading = f"{session}  {local_time(hit.occurred_at, filters.tz) or UNKNOWN}  {kind}  position {hit.position}"
     click.secho(printable(heading).replace("\n", " "), dim=True)
-    snippet, reached = Text(), 0
+    snippet, reached = "", 0
     for start, end in hit.matches:
-        snippet.append(printable(hit.snippet[reached:start])).append(printable(hit.snippet[start:end]), "bold red")
-        reached = end
-    snippet.append(printable(hit.snippet[reached:]))
+        found = click.style(printable(hit.snippet[start:end]), fg="red", bold=True)
+        snippet, reached = snippet + printable(hit.snippet[reached:start]) + found, end
+    snippet += printable(hit.snippet[reached:])
+    lines = [snippet]
     if sys.stdout.isatty():
-        from rich.console import Console  # Slow to import.
-        from rich.padding import Padding
+        import wcwidth  # Slow to import.
 
-        Console().print(Padding(snippet, (0, 0, 0, 2), expand=False))
-    else:
-        click.echo(f"  {snippet.plain}")
+        lines = wcwidth.wrap(snippet, max(shutil.get_terminal_size().columns - len(_INDENT), 2))
+    for line in lines:
+        click.echo(_INDENT + line)

@@ -42,11 +42,11 @@ def command(
     found = dict(enumerate(find_secrets(log, resolved(log, filters)._replace(subagents=True)), 1))
     if unknown := set(only) - found.keys():
         raise BadInput(f"there is no finding {some_positions(sorted(unknown))}; there are {len(found):,}")
-    found = {number: each for number, each in found.items() if number in only or not only}
+    found = {number: secret for number, secret in found.items() if number in only or not only}
     rows = []
-    for number, each in found.items():
-        first = next(log.read(each.positions[0] - 1))
-        rows.append((number, each.kind, each.masked, len(each.value), len(each.positions), *first[:2]))
+    for number, secret in found.items():
+        first = next(log.read(secret.positions[0] - 1))
+        rows.append((number, secret.kind, secret.masked, len(secret.value), len(secret.positions), *first[:2]))
     if output != "table":
         print_data(output, _COLUMNS, rows)
     elif rows:
@@ -54,7 +54,7 @@ def command(
     else:
         warn("Found no likely credentials.")
     if redact and found:
-        values = [each.value for each in found.values()]
+        values = [secret.value for secret in found.values()]
         redact_with_consent(open_for_writing(create=False), text=values, reason=reason, yes=yes)
     if check and found:
         raise click.exceptions.Exit(1)

@@ -57,10 +57,12 @@ def _print(log: EventLog, shown: list[SessionCost], tz: tzinfo | None, *, nested
     short, project, dollars = id_shortener(log), project_shortener(log), Dollars(row.cost_microdollars for row in shown)
     depths: dict[str | None, int] = {}
     rows = []
-    for each, _, microdollars, unpriced_tokens in shown:
-        depth = depths[each.session_id] = depths.get(each.parent_session_id, -1) + 1 if nested else 0
-        name = f"{'  ' * (depth - 1)}{'└ ' if depth else ''}{short(each.session_id)}"
-        started, cost = local_time(each.started_at, tz), dollars(microdollars, unpriced_tokens)
-        rows.append((name, started, project(each.project), each.message_count, each.status, cost, each.title))
+    for session, _, microdollars, unpriced_tokens in shown:
+        depth = depths[session.session_id] = depths.get(session.parent_session_id, -1) + 1 if nested else 0
+        name = f"{'  ' * (depth - 1)}{'└ ' if depth else ''}{short(session.session_id)}"
+        started, cost = local_time(session.started_at, tz), dollars(microdollars, unpriced_tokens)
+        rows.append(
+            (name, started, project(session.project), session.message_count, session.status, cost, session.title)
+        )
     headings = ("session", "started", "project", "messages", "status", "cost", "title")
     print_table(headings, rows, squeeze=("project", "title"), optional=("status", "messages", "project"))

@@ -7,7 +7,7 @@ import click
 
 from eventlog.audit.delivery import destination
 from eventlog.audit.notes import SigningKey
-from eventlog.cli.auditing import agrees, read_text, say
+from eventlog.cli.auditing import agrees, confirm, read_text, say
 from eventlog.cli.commands import import_
 from eventlog.cli.opening import db_option, log_path
 from eventlog.cli.output import warn
@@ -52,7 +52,7 @@ def command(
             raise click.UsageError("--undo goes with no other set-up")
         _undo(dry_run=dry_run, yes=yes)
         return
-    log, manager = Path(log_path()).expanduser().absolute(), find_manager()
+    log, manager = Path(log_path()).absolute(), find_manager()
     jobs = _jobs(log, checkpoint_to, key, prune_before)
     if manager:
         is_lingering_ours = any(command[0] == "loginctl" for step in installed() for command in step.commands)
@@ -65,7 +65,8 @@ def command(
     _show("If you wish, it will also:", offers)
     if dry_run:
         return
-    _ask_to_go_ahead(yes=yes)
+    if not yes:
+        confirm("Go ahead?", "nothing was changed")
     steps += [offer for offer in offers if yes or agrees(f"{offer.says}? [y/N] ")]
     EventLog(log).close()
     install(steps, warn)
@@ -119,11 +120,6 @@ def _show(heading: str, steps: list[Step]) -> None:
             say(f"    {line}")
 
 
-def _ask_to_go_ahead(*, yes: bool) -> None:
-    if not (yes or agrees("Go ahead? [y/N] ")):
-        raise click.ClickException("nothing was changed; answer y, or give --yes")
-
-
 def _undo(*, dry_run: bool, yes: bool) -> None:
     if not (steps := installed()):
         say("There is no set-up to undo.")
@@ -133,7 +129,8 @@ def _undo(*, dry_run: bool, yes: bool) -> None:
         say(f"- {step.says}")
     if dry_run:
         return
-    _ask_to_go_ahead(yes=yes)
+    if not yes:
+        confirm("Go ahead?", "nothing was changed")
     uninstall(warn)
     say("Removed the set-up.")
 

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from eventlog.alterations import alterations
+from eventlog.audit.erasure import lost_memory
 from eventlog.audit.their_erasures import undecided
 from eventlog.cli.opening import db_option, log_path, open_for_reading
 from eventlog.cli.options import tz_option
@@ -31,14 +32,16 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
     \b
     eventlog status
     """
-    log = open_for_reading(*NEEDS) if os.path.lexists(os.path.expanduser(log_path())) else None  # noqa: PTH111
+    log = open_for_reading(*NEEDS) if os.path.lexists(log_path()) else None
     about, agents = _about(log), agent_files(log)
     found = concerns(log) if log else Concerns([], [], [], reparse_due=False)
     excluded = Exclusions(log.store).since if log else {}
-    exclusions = [{"since": since, "reason": each.reason} for each, since in excluded.items()]
+    exclusions = [{"since": since, "reason": exclusion.reason} for exclusion, since in excluded.items()]
     texts, erased_there = (len(log.store.private.texts), undecided(log.store)) if log else (0, {})
+    forgotten = lost_memory(log) if log else None
     about |= {
         "remembered_texts": texts,
+        "private_file_missing": bool(forgotten),
         "undecided": [{"log_id": name, "events": count} for name, count in erased_there.items()],
     }
     altered = alterations(log.store) if log else []
@@ -54,12 +57,16 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
     _print_log(about, tz)
     click.echo("A watcher is running." if about["watching"] else "No watcher is running; `eventlog setup` starts one.")
     _print_agents(agents)
-    for each, since in excluded.items():
-        _say(f"A project is excluded since {local_time(since, tz)}{f': {each.reason}' if each.reason else ''}.")
+    for exclusion, since in excluded.items():
+        _say(
+            f"A project is excluded since {local_time(since, tz)}{f': {exclusion.reason}' if exclusion.reason else ''}."
+        )
     if excluded:
         _say("The log keeps no names of excluded projects. `eventlog prune --project NAME --lift` ends an exclusion.")
     if texts:
         _say(f"The log masks {plural(texts, 'redacted text')} on the way in. `eventlog redact --lift` forgets one.")
+    if forgotten:
+        _say(forgotten)
     for log_id, count in erased_there.items():
         _say(
             f"The log {log_id[:8]} has erased {plural(count, 'event')} that this one still holds."
@@ -71,9 +78,10 @@ def command(as_json: bool, tz: tzinfo | None) -> None:
         _say(f"These are the last of {len(altered):,} alterations; --json has all.")
     if log:
         _print_concerns(log, found)
+    is_behind = any(agent.not_imported or agent.unreadable or agent.unread for agent in agents)
     if undelivered:
         _say(undelivered.in_words(tz))
-    elif not (found.in_words() or erased_there or altered) and not any(any(each[3:]) for each in agents):
+    elif not (found.in_words() or erased_there or altered or forgotten or is_behind):
         _say("Nothing needs your attention.")
 
 
@@ -103,9 +111,9 @@ def _print_log(about: dict[str, Any], tz: tzinfo | None) -> None:
 
 def _print_agents(agents: list[AgentFiles]) -> None:
     click.echo()
-    rows = [(each.agent, *each[2:5], PathText(each.folders[0])) for each in agents]
+    rows = [(agent.agent, *agent[2:5], PathText(agent.folders[0])) for agent in agents]
     print_table(("agent", "files", "not imported", "unreadable", "folder"), rows, squeeze=("folder",))
-    if any(each.not_imported or each.unreadable for each in agents):
+    if any(agent.not_imported or agent.unreadable for agent in agents):
         _say("`eventlog import` adds what is new, and names each file that it can't read.")
     for agent in agents:
         if agent.unread:
@@ -124,11 +132,11 @@ def _print_concerns(log: EventLog, found: Concerns) -> None:
         more = f" These are {_SESSIONS_SHOWN} of them; --json has all." if len(totals) > _SESSIONS_SHOWN else ""
         _say(f"The agent's own total differs in {plural(len(totals), 'session')}. It may count unsaved calls.{more}")
         short, dollars = id_shortener(log), Dollars([])
-        rows = [(short(each[0]), *each[1:3], *map(dollars, each[3:])) for each in totals[:_SESSIONS_SHOWN]]
+        rows = [(short(total[0]), *total[1:3], *map(dollars, total[3:])) for total in totals[:_SESSIONS_SHOWN]]
         print_table(("session", "our tokens", "its tokens", "our cost", "its cost"), rows)
     if found.unpriced_models:
         _say("These models have no known price. `eventlog prices FILE` sets one.")
-        models = [(*each[:2], Dollars([])(each.reported_microdollars)) for each in found.unpriced_models]
+        models = [(*model[:2], Dollars([])(model.reported_microdollars)) for model in found.unpriced_models]
         print_table(("model", "tokens", "reported cost"), models, squeeze=("model",))
     if found.reparse_due:
         _say("An older release read some of these transcripts. `eventlog reparse` brings them up to date.")

@@ -18,8 +18,5 @@ def command(session: str, tags: tuple[str, ...]) -> None:
     Example: eventlog tag 3f2a team=billing ticket=142
     """
     log = open_for_writing(create=False)
-    tag(
-        log,
-        resolve_session(log, session),
-        {key: value or None for key, value in one_value_each(map(read_tag, tags)).items()},
-    )
+    labels = one_value_each(map(read_tag, tags))
+    tag(log, resolve_session(log, session), {key: value or None for key, value in labels.items()})

@@ -22,6 +22,7 @@ _EVENTS_SHOWN = 10
 @click.command("tail")
 @click.option("--session", metavar="ID", help="Only this session and its subagents, named by any unique prefix.")
 @project_option
+@click.option("--agent", metavar="NAME", help="Only this agent's sessions, as in claude-code or codex.")
 @tag_filter_option
 @click.option(
     "-n",
@@ -38,6 +39,7 @@ _EVENTS_SHOWN = 10
 def command(
     session: str | None,
     project: str | None,
+    agent: str | None,
     tags: tuple[str, ...],
     last: int | None,
     after: int | None,
@@ -53,7 +55,7 @@ def command(
     if last is not None and after is not None:
         raise click.UsageError("give --last or --after, not both")
     log = open_for_reading()
-    filters = resolved(log, read_filters(session, project, tags=tags)._replace(subagents=True))
+    filters = resolved(log, read_filters(session, project, tags=tags, agent=agent)._replace(subagents=True))
 
     def is_shown(event: Event) -> bool:
         return as_json or event.type != "record"  # Those say nothing, and can outnumber the rest.

@@ -81,8 +81,8 @@ def command(by: list[str], roll_up: bool, waste: bool, filters: Filters, output:
     else:
         headings, cells = [*by, *_HEADINGS], table.flat(by)
     print_table(headings + ["title"] * ("session" in by), cells, squeeze=cut, optional=_OPTIONAL, total=bool(by))
-    for each in notes:
-        note(each)
+    for caveat in notes:
+        note(caveat)
 
 
 class _Table:

@@ -69,11 +69,8 @@ def command(sort: str | None, limit: int | None, roll_up: bool, context: bool, f
 
 
 def _print_turns(log: EventLog, shown: list[TurnReport], tz: tzinfo | None) -> None:
-    short, project, dollars = (
-        id_shortener(log),
-        project_shortener(log),
-        Dollars(turn.cost_microdollars for turn in shown),
-    )
+    short, project = id_shortener(log), project_shortener(log)
+    dollars = Dollars(turn.cost_microdollars for turn in shown)
     rows = [
         (
             *(local_time(turn.started_at, tz), short(turn.session_id), project(turn.project), turn.branch),

@@ -36,7 +36,7 @@ def command(checkpoint: str | None, verifier: str | None, allow_erased: bool, as
     result = folder.added_to(result, allow_erased=allow_erased) if folder else result
     if as_json:
         rows = {
-            name: [each._asdict() for each in getattr(result, name)]
+            name: [row._asdict() for row in getattr(result, name)]
             for name in ("problems", "redactions", "erasures", "alterations")
         }
         print_json(

@@ -143,15 +143,18 @@ class ClaudeCode(Format):
 
     @classmethod
     def can_skip_to(cls, recent: Sequence[Record], new: Sequence[Record]) -> bool:
-        # A rewind, a line that is written again and a compaction all have a parent from long ago, or none.
         uuids = {text_at(line, "uuid") for line in (*recent, *new)} - {None}
         oldest_response = next(filter(None, (text_at(line, "message", "id") for line in recent)), "")
-        return _has_settings_for(recent, new) and all(
-            text_at(line, "parentUuid") in uuids and text_at(line, "message", "id") != oldest_response
-            if "uuid" in line
-            else line.get("type") not in ("custom-title", "ai-title") or line in recent
-            for line in new
-        )
+
+        def follows_on(line: Record) -> bool:
+            """A rewind and a line that is written again have a parent from long ago, or none."""
+            if "uuid" not in line:
+                return line.get("type") not in ("custom-title", "ai-title") or line in recent
+            parent = text_at(line, "parentUuid") or text_at(line, "logicalParentUuid")
+            return parent in uuids and text_at(line, "message", "id") != oldest_response
+
+        kept = {uuid for line in (*recent, *new) for uuid in _kept_after(new, line.get("compactMetadata"))}
+        return kept <= uuids and _has_settings_for(recent, new) and all(map(follows_on, new))
 
     def parse(self, record: Record) -> list[Draft]:
         thread = self._thread_of(record)
@@ -380,11 +383,21 @@ def _opening(blocks: Iterable[ContentBlock]) -> str:
     return next((block.text.lstrip() for block in blocks if isinstance(block, TextBlock)), "")
 
 
+def _kept_after(new: Sequence[Record], compaction: object) -> list[str]:
+    """The lines from which a compaction keeps messages, if these are to follow one of the new lines."""
+    match compaction:
+        case {"preservedMessages": {"anchorUuid": anchor, "uuids": list(uuids)}}:
+            pass
+        case {"preservedSegment": {"anchorUuid": anchor, "headUuid": head}}:
+            uuids = [head]
+        case _:
+            return []
+    return list(map(str, uuids)) if any(line.get("uuid") == anchor for line in new) else []
+
+
 def _has_settings_for(recent: Sequence[Record], new: Sequence[Record]) -> bool:
     """Whether the recent lines tell all that is needed to see which settings the new lines change."""
-    if not any("cwd" in line for line in recent) or any(
-        "requestSessionId" in line or line.get("isCompactSummary") for line in new
-    ):
+    if not any("cwd" in line for line in recent) or any("requestSessionId" in line for line in new):
         return False
     for key in ("gitBranch", "permissionMode", "version"):
         if any(text_at(line, key) for line in new) and not any(text_at(line, key) for line in recent):

@@ -6,7 +6,8 @@ What each thing in the agent becomes:
 - A command whose result gives no exit code: `unknown`.
 - A call that the person refused: `denied`. What you typed with the refusal is a prompt.
 - A subagent, or a subtask in Roo Code: a session of its own, under its parent.
-- The usage of a task: taken from `ui_messages.json`. Where that names no model, reports show the cost that it recorded.
+- The usage of a task: taken from `ui_messages.json`, and unknown without it. Where that names no model, reports show
+  the cost that it recorded.
 """
 
 from collections.abc import Iterable

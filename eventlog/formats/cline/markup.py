@@ -18,7 +18,8 @@ _CALL = re.compile(rf"<({'|'.join(_TOOLS.split())})>(.*?)(?:</\1>|\Z)", re.DOTAL
 _ARGUMENT = re.compile(r"<(\w+)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 _PATH = re.compile(r"<path>([^<]*)</path>")
 _RESULT = re.compile(r"\[(\w+)\b.*?\] Result:\s*(.*)", re.DOTALL)
-_TYPED = re.compile(r"<(task|user_message|feedback|answer)>(.*)</\1>", re.DOTALL)
+_TYPED_TAGS = ("task", "user_message", "feedback", "answer")
+_TYPED = [re.compile(rf"(?>(.*?)<{tag}>)(.*)</{tag}>", re.DOTALL) for tag in _TYPED_TAGS]
 _REFUSAL = re.compile(r'The user denied this operation|\{"status":"denied"')
 _FAILURE = re.compile(r'The tool execution failed|\{"status":"error"|Missing value for required parameter|Error ')
 _COMMAND = re.compile(r"Command (?:executed|failed|is still running)(?:(?:.*\n)??.*?[Ee]xit code:? (-?\d{1,9}))?")
@@ -62,9 +63,10 @@ def with_outcome(result: ToolResultBlock) -> ToolResultBlock:
 
 def typed_in(text: str) -> str | None:
     """What the person typed. The extension's own context can quote any file, so nothing in that counts."""
-    typed = _TYPED.search(text.partition("<environment_details>")[0].partition("<file_content ")[0])
+    own = text.partition("<environment_details>")[0].partition("<file_content ")[0]
+    typed = min(filter(None, (pattern.match(own) for pattern in _TYPED)), key=lambda found: found.end(1), default=None)
     return typed[2].strip() if typed else None
 
 
 def is_only_typed(text: str) -> bool:
-    return bool(_TYPED.fullmatch(text.strip()))
+    return any(text.lstrip().startswith(f"<{tag}>") and text.rstrip().endswith(f"</{tag}>") for tag in _TYPED_TAGS)

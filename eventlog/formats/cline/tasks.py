@@ -58,6 +58,7 @@ class ClineTask(_TaskFile):
     """The conversation, as it is sent to the model."""
 
     name = "cline-task"
+    revision = 2
     file_names = _CONVERSATIONS
 
     def __init__(self, session_id: str, path: Path) -> None:
@@ -65,6 +66,7 @@ class ClineTask(_TaskFile):
         self._facts = Facts(next((EXTENSIONS[name] for name in path.parts if name in EXTENSIONS), "cline"))
         self._tools: dict[str, str] = {}  # By call id.
         self._has_prompt = False
+        self._answers = 0
 
     def parse(self, record: Record) -> Iterator[Draft]:
         yield from self._facts.update()
@@ -85,6 +87,9 @@ class ClineTask(_TaskFile):
             self._tools |= {block.id: block.name for block in blocks if isinstance(block, ToolUseBlock)}
             model = text_at(message, "modelInfo", "modelId") or text_at(message, "model")
             yield Draft(ConversationMessage("assistant", blocks, model=model, usage_elsewhere=True), occurred_at)
+            self._answers += 1  # A call of unknown usage, unless the log gets the task's screen.
+            key = f"cline {self.session_id} answer {self._answers}"
+            yield Draft(UsageReport(model=model, response_key=key, awaited=True), occurred_at)
         else:
             yield from (draft._replace(occurred_at=occurred_at) for draft in self._user(with_results(blocks)))
 

@@ -74,6 +74,8 @@ class Commands:
         self._polls: dict[str, str] = {}  # By call id: the call that it waits for.
         self._names: dict[str, str] = {}  # By call id, until it has its result.
         self._script: str | None = None  # The latest script's call.
+        self._seen: set[str] = set()  # The calls that it saw begin, and the polls of those.
+        self.surprises = 0  # Results and ends that might read otherwise if earlier lines were left out.
 
     def call(self, call: ToolUseBlock) -> None:
         self._logged.pop(call.id, None)
@@ -83,11 +85,14 @@ class Commands:
         elif (key := _POLLS.get(call.name)) and (first := self._running.get(f"{key} {_json(call.input).get(key)}")):
             self._polls[call.id] = first
             self._script = first if key == "cell_id" else self._script
+        if call.name not in _POLLS or self._polls.get(call.id) in self._seen:
+            self._seen.add(call.id)
 
     def result(self, result: ToolResultBlock) -> tuple[ToolResultBlock, list[Outcome]]:
         """The result with its outcome; and for a poll, the outcome of the call that it waited for."""
         call_id, header = result.tool_use_id, _END_OF_HEADER.split(result.output, maxsplit=1)[0]
         first = self._polls.pop(call_id, None)
+        self.surprises += call_id not in self._seen
         said, running = _end_in(result.output, header), _RUNNING_LINE.search(header)
         if self._names.pop(call_id, None) in _AGENT_TOOLS and _json(result.output):
             said = _End(False)
@@ -111,6 +116,7 @@ class Commands:
 
     def end(self, call_id: str, event: Record) -> Iterator[Outcome]:
         if end := _End.of(event):
+            self.surprises += end.is_error if call_id.startswith(_IN_A_SCRIPT) else call_id not in self._seen
             if call_id.startswith(_IN_A_SCRIPT):
                 script = self._running.pop(f"session_id {event.get('process_id')}", self._script)
                 if script and end.is_error:  # One failure fails the script, even though it goes on.

@@ -15,7 +15,7 @@ What each thing in the rollout becomes:
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -106,6 +106,7 @@ class Codex(Format):
         self._live: list[str] = []
         self._prompt_indexes: list[int] = []  # In _live.
         self._labels: dict[int, str] = {}  # By the hash of a message's content: the latest that has it.
+        self._landmarks: dict[object, int] = {}
 
     @classmethod
     def recognises(cls, record: Record) -> bool:
@@ -124,6 +125,24 @@ class Codex(Format):
     def companions(self) -> Iterable[Path]:
         return related_rollouts(self.path, self.home(self.path))
 
+    @classmethod
+    def can_skip_to(cls, recent: Sequence[Record], new: Sequence[Record]) -> bool:
+        """The recent lines must span a whole call, and the new ones must name no message and no command before them."""
+        trial, totals = cls("", Path()), set()
+        try:
+            for line in recent:
+                trial.parse(line)
+                totals.add(trial._meter.total)
+            surprises = trial._commands.surprises
+            for line in new:
+                trial.parse(line)
+        except (KeyError, TypeError, ValueError):
+            return False
+        return len(totals) > 2 and trial._commands.surprises == surprises and not any(map(_counts_messages, new))
+
+    def landmarks(self) -> Iterable[int] | None:
+        return None if self._is_copy else self._landmarks.values()
+
     def parse(self, record: Record) -> list[Draft]:
         header = _header_in(record)
         occurred_at = self.time(record.get("timestamp"))
@@ -134,8 +153,12 @@ class Codex(Format):
         elif (ancestor := text_at(header, "id")) and ancestor != self._thread_id:
             self._root_id = ancestor
         drafts = [Draft(payload, occurred_at, label=self._label(payload)) for payload in payloads]
-        kind = (("type",), ("payload", "type"), ("payload", "item", "type"))
-        return drafts or [other_record(*(text_at(record, *keys) for keys in kind))]
+        kind = [text_at(record, *keys) for keys in (("type",), ("payload", "type"), ("payload", "item", "type"))]
+        # What lasts is set by the latest line of each kind, or by the first line of a new stage.
+        self._landmarks[*kind, text_at(record, "payload", "model") is None] = self.record_number
+        stage = self._is_copy, self._is_guessing, self._root_id, self._has_task, self._meter.restarts
+        self._landmarks.setdefault(stage, self.record_number)
+        return drafts or [other_record(*kind)]
 
     def _header(self, header: Record, occurred_at: str | None) -> Iterator[Payload]:
         self._has_header = True
@@ -222,7 +245,10 @@ class Codex(Format):
         return self._root_id if self._is_guessing else self._thread_id
 
     def _count(self, event: Record) -> Iterator[UsageReport]:
-        if report := self._meter.read_count(event, self._keyed_thread):
+        total, report = self._meter.total, self._meter.read_count(event, self._keyed_thread)
+        if self._meter.total != total:  # A restart shows only after the total that it fell from.
+            self._landmarks[self._meter.restarts] = self.record_number
+        if report:
             if self._is_guessing and self._is_copy and not self._has_warned:
                 self._has_warned = True
                 self.warnings.append("this fork does not mark where its copied history ends; that is told by its times")
@@ -302,6 +328,14 @@ class Codex(Format):
         self._live.append(str(self._message_count))
         self._labels[_mark(payload)] = self._live[-1]
         return self._live[-1]
+
+
+def _counts_messages(record: Record) -> bool:
+    """Whether it may name, or be named by, the number of any earlier message."""
+    kind = text_at(record, "payload", "type") or record.get("type")
+    return kind in ("compacted", "thread_rolled_back") or (
+        kind == "web_search_call" and not text_at(record, "payload", "id")
+    )
 
 
 def _is_old_header(record: Record) -> bool:

@@ -45,16 +45,16 @@ class Meter:
 
     def __init__(self, branch: str | None = None) -> None:
         """`branch` names a file that goes on from another's total. Two of them can reach the same total."""
-        self._total = None if branch else _Counts()
+        self.total = None if branch else _Counts()
         self._branch = f" {branch}" if branch else ""
-        self._restarts = 0
+        self.restarts = 0
         self._responses = 0  # Begun since the total last changed: several, where a provider reports no usage.
         self._recorded: list[tuple[int, int]] = []  # The sizes of the calls recorded since the last count.
 
     def _reading(self, thread_id: str) -> str:
         """A name for the point that a thread has reached, which is the same in every copy of its history."""
-        input_tokens, output_tokens = (self._total or _Counts()).size
-        return f"codex {thread_id}{self._branch} {self._restarts} {input_tokens} {output_tokens}"
+        input_tokens, output_tokens = (self.total or _Counts()).size
+        return f"codex {thread_id}{self._branch} {self.restarts} {input_tokens} {output_tokens}"
 
     def start_response(self) -> None:
         self._responses += 1
@@ -75,7 +75,7 @@ class Meter:
         """A `token_count` event; None if it tells of no new call."""
         info = optional(payload, "info", dict) or {}
         total, last = _Counts.at(info, "total_token_usage"), _Counts.at(info, "last_token_usage")
-        if not (total or last) or (total and total == self._total):
+        if not (total or last) or (total and total == self.total):
             return None
         rise = self._advance(total) if total else None
         recorded, self._recorded = self._recorded, []
@@ -89,11 +89,11 @@ class Meter:
 
     def _advance(self, total: _Counts) -> _Counts | None:
         """Move on to a new total, and return the rise, if it is known."""
-        previous, self._total, self._responses = self._total, total, 0
+        previous, self.total, self._responses = self.total, total, 0
         if previous is None:
             return None
         rise = _Counts._make(new - old for new, old in zip(total, previous, strict=True))
         if min(rise) >= 0:
             return rise
-        self._restarts += 1  # Some versions count from zero again on resuming.
+        self.restarts += 1  # Some versions count from zero again on resuming.
         return total

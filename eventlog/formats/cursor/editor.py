@@ -23,6 +23,7 @@ from eventlog.formats.databases import KeptRows, parsed, reading
 from eventlog.formats.drafts import COPY
 from eventlog.formats.opencode.session import OpenCode
 from eventlog.model.fields import Record, optional, required, text_at
+from eventlog.model.jsontext import readable
 
 DATABASE = "state.vscdb"
 _CHATS = "composerData:"
@@ -137,7 +138,7 @@ def _starting_with(columns: str) -> str:
 
 
 def _value(db: sqlite3.Connection, key: str) -> Any:
-    row = db.execute("SELECT value FROM cursorDiskKV WHERE key = ?", (key,)).fetchone()
+    row = db.execute("SELECT value FROM cursorDiskKV WHERE key = ?", (readable(key),)).fetchone()
     return None if row is None or row[0] is None else parsed(row[0])
 
 

@@ -16,7 +16,7 @@ from eventlog.model.messages import ContentBlock, ConversationMessage, TextBlock
 from eventlog.model.payloads import ApiError
 from eventlog.model.times import timestamp
 
-_QUERY = re.compile(r"(.*?)<user_query>(.*)</user_query>(.*)", re.DOTALL)
+_QUERY = re.compile(r"(?>(.*?)<user_query>)(.*)</user_query>(.*)", re.DOTALL)
 _TIME = re.compile(r"<timestamp>\w+, ([^(<]+) \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)</timestamp>")
 
 

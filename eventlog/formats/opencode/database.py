@@ -126,7 +126,9 @@ class OpenCodeDatabase(OpenCode):
             messages = [row.get("info") for row in kept.chain(_SECOND, "lastV2ID")]
         else:
             messages = [{"info": row.get("info"), "parts": row.get("parts")} for row in kept.chain("message", "lastID")]
-        yield json.dumps({"info": info, "messages": messages}, indent=2).encode() + b"\n"
+        # Kilo's exports look like OpenCode's, so ours say whose they are. Both agents pass over the key.
+        whose = {} if cls.agent == OpenCode.agent else {"agent": cls.agent}
+        yield json.dumps({"info": info, "messages": messages} | whose, indent=2).encode() + b"\n"
 
     def parse(self, record: Record) -> Iterable[Draft]:
         kind, drafts = text_at(record, "kind"), list[Draft]()
@@ -151,16 +153,20 @@ class KiloDatabase(OpenCodeDatabase):
 
 
 def _records(path: Path, agent: str, session_id: str) -> list[Record]:
-    with reading(path, agent) as db:
-        tables = tables_in(db)
+    with reading(path, agent) as db:  # It also explains a column that is missing.
+        return _session_records(db, session_id)
 
-        def rows(table: str, order: str, key: str = "session_id") -> list[sqlite3.Row]:
-            sql = f"SELECT * FROM {table} WHERE {key} = ? ORDER BY {order}"
-            return db.execute(sql, (session_id,)).fetchall() if table in tables else []
 
-        first, second = (rows(table, "id", "id") for table in _SESSION_TABLES)
-        originals, parts = rows("message", "time_created, id"), rows("part", "id")
-        others, other_parts = rows("session_message", "time_created, id"), rows("session_part", "ordinal")
+def _session_records(db: sqlite3.Connection, session_id: str) -> list[Record]:
+    tables = tables_in(db)
+
+    def rows(table: str, order: str, key: str = "session_id") -> list[sqlite3.Row]:
+        sql = f"SELECT * FROM {table} WHERE {key} = ? ORDER BY {order}"
+        return db.execute(sql, (session_id,)).fetchall() if table in tables else []
+
+    first, second = (rows(table, "id", "id") for table in _SESSION_TABLES)
+    originals, parts = rows("message", "time_created, id"), rows("part", "id")
+    others, other_parts = rows("session_message", "time_created, id"), rows("session_part", "ordinal")
     if not (first or second):  # It was deleted a moment ago.
         return []
     session, messages = (second or first)[0], _first_form(originals, parts)
@@ -199,7 +205,7 @@ def _second_form(rows: list[sqlite3.Row], part_rows: list[sqlite3.Row], original
     # A migration can split a message, and then only its time shows where a piece came from.
     migrated = {row[column] for row in originals for column in ("id", "time_created")}
     records, last_id, after_id = [], None, originals[-1]["id"] if originals else None
-    rows = sorted(rows, key=lambda row: dict(row).get("seq") or 0)
+    rows = sorted(rows, key=lambda row: seq if isinstance(seq := dict(row).get("seq"), int) else 0)
     for row in rows:
         info = {key: value for key, value in _data(row).items() if key != "sessionID"} | {"type": row["type"]}
         info |= {"content": parts[row["id"]]} if row["id"] in parts else {}

@@ -259,6 +259,8 @@ class OpenCodeExport(OpenCode):
         return text_at(next(records, None), "info", "id")
 
     def parse(self, record: Record) -> Iterator[Draft]:
+        if record.get("agent") == "kilo":
+            self._facts = Facts("kilo")
         yield from self.session(required(record, "info", dict))
         yield from self.each(required(record, "messages", list), self._next_message)
 

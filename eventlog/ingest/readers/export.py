@@ -3,15 +3,12 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from itertools import islice
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from eventlog.errors import BadInput
-from eventlog.formats.detect import LINES_TRIED_MAX
-from eventlog.formats.event_lines import LINE_BYTES_MAX, is_event_line, read_line
-from eventlog.formats.tiling import is_blank
+from eventlog.formats.event_lines import LINE_BYTES_MAX, numbered_lines, read_line
+from eventlog.ingest.readers.other_log import OtherLog
 from eventlog.ingest.reconcile import Change
 from eventlog.ingest.summary import Notify
 from eventlog.ingest.write import Reader
@@ -21,33 +18,16 @@ from eventlog.store.records import pack
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import Store
 
-if TYPE_CHECKING:
-    from eventlog.ingest.readers.other_log import OtherLog
-
-_HEAD_BYTES = 4096
-
-
-def is_export(stream: BinaryIO) -> bool:
-    stream.seek(0)
-    for _, _, raw in islice(_lines(stream), LINES_TRIED_MAX) if is_event_line(stream.read(_HEAD_BYTES)) else ():
-        with suppress(BadInput):
-            return bool(read_line(raw))
-    return False
-
 
 class Export:
     """It may hold the lines of several logs, and some twice. Those that fail their checks are reported and left out."""
 
     def __init__(self, stream: BinaryIO, notify: Notify) -> None:
-        from eventlog.ingest.readers.other_log import OtherLog  # Slow to import, and most files are no exports.
-
         self._stream, self.is_sound = stream, True
-        self._lines: dict[str, dict[int, tuple[int, int]]] = defaultdict(
-            dict
-        )  # Numbers and offsets, by log and position.
+        self._lines = defaultdict[str, dict[int, tuple[int, int]]](dict)  # Numbers and offsets, by log and position.
         self._redacted: dict[str, bytes] = {}  # By event id: the commitment to what a redaction left.
         self._edited: set[int] = set()  # The numbers of lines.
-        for number, offset, raw in _lines(stream):
+        for number, offset, raw in numbered_lines(stream):
             try:
                 line = read_line(raw)
                 if leaf_hash(line.log_id, line.event, line.commitment) != line.leaf:
@@ -64,7 +44,7 @@ class Export:
         for other in self.logs:
             self._check(other, notify)
 
-    def _check(self, other: "OtherLog", notify: Notify) -> None:
+    def _check(self, other: OtherLog, notify: Notify) -> None:
         for position, (number, _) in sorted(self._lines[other.log_id].items()):
             stored = other.at(position)
             event, record = stored.event, stored.record
@@ -121,12 +101,3 @@ class CopyReader(Reader):
             # Another import of the same export may get there first.
             self.versions.setdefault(stored.event.session_id, stored.event.version - 1)
             yield Change([stored.sealed()])
-
-
-def _lines(stream: BinaryIO) -> Iterator[tuple[int, int, bytes]]:
-    """Each with its number and offset."""
-    offset = stream.seek(0)
-    for number, raw in enumerate(iter(lambda: stream.readline(LINE_BYTES_MAX), b""), 1):
-        if not is_blank(raw):
-            yield number, offset, raw
-        offset += len(raw)

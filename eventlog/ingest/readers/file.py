@@ -11,7 +11,7 @@ from eventlog.formats.base import Draft
 from eventlog.formats.tiling import read_record, tiles
 from eventlog.ingest.align import UNMATCHED_TYPES, Aligner, Alignment, logged_events
 from eventlog.ingest.generations import EDIT_PART, Placement, State, at_home, place_file, restated_from
-from eventlog.ingest.readers.records import Bookmark, Identity, ParsedRecord, Part, refuse_if_excluded
+from eventlog.ingest.readers.records import Identity, ParsedRecord, Part, refuse_if_excluded
 from eventlog.ingest.readers.transcript import Transcript
 from eventlog.ingest.reconcile import Change, change_for
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, Notify
@@ -59,12 +59,12 @@ class FileReader(Reader):
         return self.placement.state is State.REWRITTEN and not (self._is_older_copy or self._alignment.superseded)
 
     def _skip_to_bookmark(self) -> bool:
-        """Show the parser only the last few logged records. Returns False if the whole file must be read instead."""
+        """Show the parser only its landmarks and the last few records. Returns False if it must see the whole file."""
         store, stream, seen = self._store, self._stream, self._seen
-        found = seen and seen.bookmark(store, self.versions[self._identity.session_id])
-        if not (seen and found and (generation := Generation.of_event(seen.source_event_id or ""))):
+        bookmark = seen and seen.bookmark(store, self.versions[self._identity.session_id])
+        if not (seen and bookmark and (generation := Generation.of_event(seen.source_event_id or ""))):
             return False
-        self.placement, bookmark = Placement(State.GROWN, generation), Bookmark(*found)
+        self.placement = Placement(State.GROWN, generation)
         self._transcript = Transcript(store, generation, reader := self._identity.reader())
         numbers = range(bookmark.records - RECENT_RECORDS + 1, bookmark.records + 2)
         *recent, following = (generation.record(store, number) for number in numbers)
@@ -81,16 +81,17 @@ class FileReader(Reader):
                 return False
         except BadInput:
             return False
-        for number, raw in zip(numbers, recent, strict=False):
+        landmarks = [(number, generation.record(store, number)) for number in bookmark.landmarks if number < numbers[0]]
+        for number, raw in (*landmarks, *zip(numbers, recent, strict=False)):
             self._transcript.note(ParsedRecord(reader.parser, raw, number, 0), self._alignment, is_logged=True)
         return reader.go_to(bookmark, stream)
 
-    def go_on(self, stream: BinaryIO, seen: SeenFile, notify: Notify) -> bool:
+    def go_on(self, stream: BinaryIO, seen: SeenFile) -> bool:
         """Get ready to read just what the file has gained, if nothing else has changed."""
         is_whole_story = not (self._has_skipped or self._alignment.same or self._alignment.superseded)
         if not (is_whole_story and self._identity.format) or self.placement.state is State.UNCHANGED:
             return False
-        self._stream, self._seen, self._notify = stream, seen, notify
+        self._stream, self._seen = stream, seen
         self.placement, self._alignment = Placement(State.GROWN, self.placement.generation), Alignment()
         is_current = all(self._store.version(name) == version for name, version in self.versions.items())
         refuse_if_excluded(self._store, self._identity, self._identity.reader().read(stream))
@@ -126,7 +127,8 @@ class FileReader(Reader):
                 identity.names_its_session or logged.event.event_id.startswith(generation.source_key)
             ),
         )
-        alignment.supersede_excerpts(self._store)
+        if "message" in alignment.new_types:
+            alignment.supersede_excerpts(self._store)
         lacks_a_compaction = any(logged.event.type == "compaction" for logged in alignment.missing)
         self._predates_compaction = identity.is_rotated and lacks_a_compaction
         says_nothing_new = bool(alignment.same) and "message" not in alignment.new_types
@@ -213,9 +215,9 @@ class FileReader(Reader):
         """If the file has only the start of the conversation, the rest must still come after it."""
         if self._predates_compaction:
             return {2: Compaction(), 3: Repeat(live)} if (live := self._live(0)) else {}
-        superseded = {logged.event.event_id for logged in self._alignment.superseded.values()}
-        live = self._live(0) if superseded else ()
-        last = max((index for index, name in enumerate(live) if name in superseded), default=len(live))
+        in_file = {logged.event.event_id for logged in (self._alignment.same | self._alignment.superseded).values()}
+        live = self._live(0) if self._alignment.superseded else ()
+        last = max((index for index, name in enumerate(live) if name in in_file), default=len(live))
         return {3: Repeat(rest)} if (rest := tuple(islice(live, last + 1, None))) else {}
 
     def _live(self, after: int) -> tuple[str, ...]:
@@ -242,7 +244,11 @@ class FileReader(Reader):
         # An empty file is the beginning of every source of its name, so it says nothing about which one it is.
         is_any = self.placement.state is State.UNCHANGED and not self._stream.seek(0, os.SEEK_END)
         # Skipping would lose what the earlier records show of the messages that other sources have.
-        can_skip = not self._alignment.same and reader.bookmark.records > RECENT_RECORDS
+        can_skip = (
+            not self._alignment.same
+            and reader.parser.landmarks() is not None
+            and reader.bookmark.records > RECENT_RECORDS
+        )
         return seen._replace(
             signature="" if reader.unfinished_line else seen.signature,
             source_event_id=seen.source_event_id if is_any else self.placement.generation.event_id(),

@@ -4,11 +4,11 @@ import json
 import re
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from eventlog.audit.checkpoints import Checkpoint
 from eventlog.audit.checkpoints import origin_of as checkpoint_origin
@@ -17,14 +17,16 @@ from eventlog.audit.notes import to_base64
 from eventlog.audit.verification import refuse_damage
 from eventlog.audit.walk import Walk, stored_at
 from eventlog.errors import BadInput, StorageError
+from eventlog.ingest.readers.news import LastMerge, tree_through
 from eventlog.model.codec import decode
 from eventlog.model.event import Event
-from eventlog.model.payloads import RESERVED_PREFIX, Prune, Redaction, Source, Withdrawal
+from eventlog.model.payloads import MERGES_STREAM, RESERVED_PREFIX, Loss, Merge, Prune, Redaction, Source, Withdrawal
 from eventlog.model.times import is_timestamp
 from eventlog.store.connection import connect_read_only, format_version
 from eventlog.store.rows import StoredEvent, check_id, check_size
 from eventlog.store.schema import APPLICATION_ID
 from eventlog.store.sources import Generation
+from eventlog.store.store import Store
 from projections.actions import KINDS
 from projections.copies.proxied import PLAYBACKS_STREAM
 from projections.erased import is_withholding
@@ -66,6 +68,9 @@ class OtherLog:
         self.sessions: dict[str, list[int]] = defaultdict(list)  # The positions of the events to merge.
         self.files: dict[Generation, OtherFile] = {}
         self.withdrawn: set[str] = set()
+        self.reparsed: set[str] = set()  # Those of them that a reparse withdrew, rather than a file that filled a gap.
+        self.losses: list[Loss] = []
+        self.lost: dict[Generation | None, set[str]] = {}  # The ids that those list, by their generation.
         self.prunes: dict[str, Prune] = {}  # The last of each session, unless it was only to make a copy.
         self.masked: set[str] = set()  # The ids of the events that lack some content.
         self.erased: dict[str, str | None] = {}  # Those of them that its owner erased, each with the reason.
@@ -84,6 +89,11 @@ class OtherLog:
         payload, origin = event.payload, origin_of(event.event_id)
         if isinstance(payload, Withdrawal):
             self.withdrawn.update(payload.event_ids)
+            self.reparsed.update(name for name in payload.event_ids if Generation.of_event(name) not in self.lost)
+        elif isinstance(payload, Loss):
+            self.losses.append(payload)
+            for name in filter(origin_of, (*payload.event_ids, *payload.leaning)):
+                self.lost.setdefault(Generation.of_event(name), set()).add(name)
         elif isinstance(payload, Prune) and not payload.copy:
             self.prunes[payload.session_id] = payload
         elif isinstance(payload, Redaction):
@@ -121,20 +131,33 @@ def is_log(path: Path) -> bool:
         return False
 
 
-def read_log(db: sqlite3.Connection, path: Path, anchor: Checkpoint | None, sizes: Collection[int]) -> OtherLog:
-    """Verify a snapshot of a log file, and note its root at each of these sizes. Raises BadProof or BadInput."""
+def read_log(
+    store: Store, db: sqlite3.Connection, path: Path, anchor: Checkpoint | None, conditions: str | None
+) -> OtherLog:
+    """Verify a snapshot of a log file, and raise BadProof or BadInput if it fails.
+
+    If it has only grown since a merge under these conditions, the sessions that are not in question stay unread.
+    """
     db.execute("PRAGMA trusted_schema = OFF")
     format_version(db, path)
     # A view in place of one of these could run for ever, or answer differently each time.
-    sql = "SELECT count(*) FROM pragma_table_list WHERE type = 'table' AND name IN ('log', 'events', 'sources')"
-    if db.execute(sql).fetchone() != (3,):
+    tables = {name for (name,) in db.execute("SELECT name FROM pragma_table_list WHERE type = 'table'")}
+    if not tables >= {"log", "events", "sources"}:
         raise BadInput("it lacks the tables of a log")
-    walk, tree = Walk(db), Frontier()
+    walk = Walk(db)
     other = OtherLog(walk.log_id, partial(stored_at, db))
+    last = LastMerge.of(store, other.log_id, conditions) if conditions and "subtrees" in tables else None
     sql = "SELECT position FROM events NOT INDEXED WHERE substr(session_id, 1, 1) != '$' ORDER BY position DESC"
     (other.base_size,) = db.execute(sql).fetchone() or (0,)
-    wanted = {*sizes, other.base_size, anchor.size if anchor else 0}
-    for leaf in walk.leaves():
+    wanted = {other.base_size, anchor.size if anchor else 0}
+    for position, merge in merges_of(store, other.log_id):
+        if last and position <= last.position:
+            other.roots[merge.base_size] = merge.base_root
+        else:
+            wanted.add(merge.base_size)
+    if not (tree := _read_in_question(store, db, walk, other, last, wanted) if last else Frontier()):
+        return read_log(store, db, path, anchor, None)
+    for leaf in walk.leaves(tree.size):
         refuse_damage(walk)
         tree.add(leaf)
         if tree.size in wanted:
@@ -147,6 +170,31 @@ def read_log(db: sqlite3.Connection, path: Path, anchor: Checkpoint | None, size
     if anchor and other.roots.get(anchor.size) != to_base64(anchor.root):
         raise BadProof(f"it does not begin with the {anchor.size:,} events of the checkpoint")
     return other
+
+
+def _read_in_question(
+    store: Store, db: sqlite3.Connection, walk: Walk, other: OtherLog, last: LastMerge, wanted: set[int]
+) -> Frontier | None:
+    """Take in the earlier events that matter now, and the roots of the wanted sizes. None unless it has only grown."""
+    sizes = {size for size in wanted if 0 < size <= last.size}
+    try:
+        positions = last.events_in_question(store, db)
+        tree = tree_through(db, walk, sorted({*positions, *sizes}))
+        if to_base64(tree.root(last.size)) != last.root:
+            return None
+    except (ValueError, TypeError, KeyError, RecursionError, StorageError):
+        return None  # Reading it all will say what is wrong.
+    refuse_damage(walk)
+    other.roots |= {size: to_base64(tree.root(size)) for size in sizes}
+    for position in positions:
+        other.note(other.at(position))
+    return tree.frontier(last.size)
+
+
+def merges_of(store: Store, log_id: str) -> list[tuple[int, Merge]]:
+    """The earlier merges of a log of this id, each with its position."""
+    events = (event for event in store.of_type("merge", MERGES_STREAM) if event.form["log_id"] == log_id)
+    return [(event.position, cast(Merge, event.payload)) for event in events]
 
 
 def _check(event: Event) -> None:

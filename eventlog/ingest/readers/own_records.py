@@ -16,13 +16,13 @@ from eventlog.ingest.align import Aligner, Logged, logged_events
 from eventlog.ingest.files import DATABASE_FORMATS
 from eventlog.ingest.readers.records import Part, RecordReader, stream_name
 from eventlog.ingest.readers.transcript import Transcript
-from eventlog.ingest.reconcile import KNOWN, REFERRING, Change, corrections, renaming
+from eventlog.ingest.reconcile import REFERRING, Change, corrections, renaming
 from eventlog.ingest.summary import Notice
 from eventlog.ingest.write import Reader
 from eventlog.model.event import Event
 from eventlog.model.jsontext import readable
 from eventlog.model.masking import is_stub
-from eventlog.model.payloads import Retraction, Source
+from eventlog.model.payloads import KNOWN, Retraction, Source
 from eventlog.store.erasures import Erasures
 from eventlog.store.rows import SealedEvent, StoredEvent, check_session_id, seal
 from eventlog.store.sources import Generation, record_number, sources_in
@@ -90,12 +90,9 @@ class Rereader(Reader):
         for generation in self.sources:
             stored = list(generation.stored_records(self._store))
             # A parser needs every record. A prune, a salvage or part of an export may have left some out.
-            is_whole = stored and generation.last_record(self._store) == len(stored)
-            if (
-                is_whole
-                and not generation.is_superseded(self._store)
-                and not any(is_stub(each.record) for each in stored)
-            ):
+            is_whole = generation.last_record(self._store) == len(stored) and not generation.has_gaps(self._store)
+            has_stubs = any(is_stub(each.record) for each in stored)
+            if stored and is_whole and not (has_stubs or generation.is_superseded(self._store)):
                 transcripts[generation] = self._transcript(generation, stored)
                 steps += [(carrier.event.position, generation, carrier) for carrier in stored]
                 for session_id in (self._session_id, *generation.session_ids(self._store)):

@@ -78,6 +78,7 @@ class PushedReader(Reader):
             elif digest not in self._indexes:
                 record = self._read(digest, json.loads(line), line)
                 alignment = self._align(record)
+                alignment.supersede_excerpts(self._store)
                 is_back = any(logged.is_retracted for logged in alignment.same.values())
                 added = self._transcript.additions(record, alignment, (0, 0) if is_back else None)
                 yield self._transcript.change(record, added, alignment)

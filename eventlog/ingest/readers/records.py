@@ -28,7 +28,7 @@ from eventlog.model.jsontext import from_data, readable, to_data
 from eventlog.model.payloads import EVENT_TYPES, DamagedRecord, OtherRecord, Payload, SessionDetails
 from eventlog.store.exclusions import Exclusions
 from eventlog.store.rows import check_session_id, check_size
-from eventlog.store.seen import path_hash
+from eventlog.store.seen import Bookmark, path_hash
 from eventlog.store.store import Store
 
 _CHUNK_BYTES = 2**20
@@ -139,6 +139,7 @@ class ParsedRecord:
 
     def __init__(self, parser: Format, raw: bytes, number: int, line: int) -> None:
         self.raw, self.number, self.line, self._session_id = raw, number, line, parser.session_id
+        parser.record_number = number
         self.drafts = self._read(parser)
         self.warnings = parser.warnings.copy()
         parser.warnings.clear()
@@ -175,15 +176,6 @@ class ParsedRecord:
         return Draft(DamagedRecord(self.line, readable(str(error))))
 
 
-class Bookmark(NamedTuple):
-    """How far a file was read. It lets the next import skip to what is new."""
-
-    records: int
-    lines: int
-    offset: int
-    digest: str  # Of the bytes up to there.
-
-
 class RecordReader:
     """A parser, and how far into its transcript it has read."""
 
@@ -198,7 +190,7 @@ class RecordReader:
         """Read the next record."""
         line = self._lines + blank_lines_before(raw) + 1
         self._records += 1
-        self._lines += raw.count(b"\n")
+        self._lines += len(raw) - len(raw.replace(b"\n", b""))  # Several times faster than `count`.
         self._offset += len(raw)
         self._digest.update(raw)
         return ParsedRecord(self.parser, raw, self._records, line)
@@ -215,7 +207,8 @@ class RecordReader:
 
     @property
     def bookmark(self) -> Bookmark:
-        return Bookmark(self._records, self._lines, self._offset, self._digest.hexdigest())
+        landmarks = sorted(set(self.parser.landmarks() or ()))
+        return Bookmark(self._records, self._lines, self._offset, self._digest.hexdigest(), landmarks)
 
     def go_to(self, bookmark: Bookmark, stream: BinaryIO) -> bool:
         """Read on from a bookmark, if the file still begins with the same bytes."""

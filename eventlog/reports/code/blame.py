@@ -3,7 +3,6 @@
 Lines are matched by what they say, so no commit, path or line number has to stay the same.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,8 @@ from eventlog.changes.lines import split
 from eventlog.reports.code.matching import Claims, Matcher
 from eventlog.reports.code.prompts import Author, Authors
 from eventlog.reports.code.touches import Touch, edits_at, paths_ending, touches_of
-from eventlog.reports.code.versions import text_before
+from eventlog.reports.code.versions import history_of, text_before, texts_around
+from eventlog.reports.names import projects_of
 from projections import Filters
 from projections.edits import file_name, fingerprints
 
@@ -49,6 +49,7 @@ class Source:
     name: str | None = None  # Its path from the top of its checkout.
     commits: Mapping[int, Commit] = field(default_factory=dict)  # By line number.
     doubts: frozenset[Doubt] = frozenset()  # About its lines, if it was rebuilt from the log.
+    before: tuple[str, int] | None = None  # For an old version: the time and position of the first edit it lacks.
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,8 +157,12 @@ def _candidates(db: Connection, source: Source, matcher: Matcher, filters: Filte
     found = edits_at(db, _writings(db, matcher.essences), filters)
     namesakes = {edit.path for edit in found if any(_ends_with(edit.path, name) for name in names)}
     found += [touch for path in own | namesakes for touch in touches_of(db, path, filters) if touch.kind == "edit"]
-    projects = _projects(db, {edit.session_id for edit in found})
-    claimed = [(edit, _claims(db, edit, matcher)) for edit in {edit.order: edit for edit in found}.values()]
+    edits = {edit.order: edit for edit in found if not source.before or edit.order < source.before}
+    for path in {edit.path for edit in edits.values() if _has_fragments(edit.change)} & (own | namesakes):
+        edits |= {edit.order: edit for edit in _in_whole_lines(db, path) if edit.order in edits}
+    found = list(edits.values())
+    projects = projects_of(db, {edit.session_id for edit in found})
+    claimed = [(edit, _claims(db, edit, matcher)) for edit in found]
     by_path: dict[str, Claims] = defaultdict(dict)
     by_project: dict[str | None, Claims] = defaultdict(dict)
     for edit, claims in claimed:
@@ -195,11 +200,6 @@ def _is_near(project: str | None, path: str, checkout: str) -> bool:
     return project is not None and (path.startswith(f"{project}/") or file_name(project) == file_name(checkout))
 
 
-def _projects(db: Connection, session_ids: set[str]) -> dict[str, str | None]:
-    sql = "SELECT value, project FROM json_each(?) LEFT JOIN sessions ON session_id = value"
-    return dict(db.execute(sql, (json.dumps(list(session_ids)),)))
-
-
 def _writings(db: Connection, essences: Sequence[str]) -> set[tuple[str, int]]:
     """The sessions and positions of the edits that wrote any of these lines, in any file."""
     sql = "SELECT session_id, position FROM written_lines WHERE fingerprint = ? LIMIT ?"
@@ -217,6 +217,15 @@ def _claims(db: Connection, edit: Touch, matcher: Matcher) -> Claims:
         for index, strength in matcher.claims(hunk, is_fragment=_has_fragments(change)).items():
             claims[index] = max(strength, claims.get(index, 0))
     return claims
+
+
+def _in_whole_lines(db: Connection, path: str) -> Iterator[Touch]:
+    """The edits that replaced a piece of text, with the file on both sides where the log can work that out."""
+    history = history_of(db, path)
+    for edit, (before, after) in zip(history, texts_around(db, history), strict=True):
+        if before and after and before.content != after.content and _has_fragments(edit.change):
+            edit.change = replace(edit.change, before=before, after=after)
+            yield edit
 
 
 def _has_fragments(change: Change) -> bool:

@@ -18,6 +18,7 @@ from eventlog.reports.code.versions import versions
 # git would otherwise refresh its index, and in a partial clone fetch what it lacks.
 _LEAVE_ALONE = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1"}
 _HEADER = re.compile(r"([0-9a-f]{40,64}) \d+ (\d+) (\d+)")
+_SECONDS_MAX = 2**34  # git takes any number as a commit's time. Every system can show this one, in the year 2514.
 
 
 class GitFailed(BadInput):
@@ -114,6 +115,17 @@ def commits_of(top: Path, name: str, revision: str | None = None) -> dict[int, C
         elif key != "filename":
             facts.setdefault(hash_, {})[key] = value
         elif hash_.strip("0"):
-            times = (datetime.fromtimestamp(int(facts[hash_][f"{who}-time"]), UTC) for who in ("author", "committer"))
-            commits |= dict.fromkeys(numbers, Commit(hash_, next(times), next(times), value.strip('"')))
+            times = (_time(facts[hash_][f"{who}-time"]) for who in ("author", "committer"))
+            commits |= dict.fromkeys(numbers, Commit(hash_, next(times), next(times), _unquoted(value)))
     return commits
+
+
+def _time(seconds: str) -> datetime:
+    return datetime.fromtimestamp(min(int(seconds), _SECONDS_MAX), UTC)
+
+
+def _unquoted(name: str) -> str:
+    """git writes a name as C would, if it has a quote, a backslash or a control character."""
+    if not name.startswith('"'):
+        return name
+    return name[1:-1].encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")

@@ -5,18 +5,18 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import takewhile
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from eventlog.changes.bash import syntax_tree
 from eventlog.reports.risks.arguments import Arguments
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish"})
 # What one line may hold, with the scripts inside it. Variables could otherwise multiply it without end.
 CHARACTERS_MAX = 2_000_000
 COMMANDS_MAX = 3000
+WORDS_MAX = 20_000
 VARIABLE_LENGTH_MAX = 4096
 
 # Programs that run the rest of their arguments: their options that take a value, and how many operands come first.
@@ -93,24 +93,24 @@ def commands_in(line: str, folder: str = "") -> list[Command]:
     return reader.commands
 
 
-@cache
-def _bash() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 class _Reader:
     """Walks a syntax tree in order. `around` is a command with no words: the pipe and redirections in force."""
 
     def __init__(self, folder: str) -> None:
         self.commands: list[Command] = []
-        self._folder, self._characters = folder, 0
+        self._folder, self._characters, self._words = folder, 0, 0
         self._variables = {"HOME": "~"}
 
     def script(self, text: str, around: Command) -> None:
+        if (tree := syntax_tree(self._counted(text).encode(errors="replace"))) is None:
+            raise TooComplex
+        self._visit(tree, around)
+
+    def _counted(self, text: str) -> str:
         self._characters += len(text)
         if self._characters > CHARACTERS_MAX:
             raise TooComplex
-        self._visit(Parser(_bash()).parse(text.encode(errors="replace")).root_node, around)
+        return text
 
     def _visit(self, node: Node, around: Command, redirects: Sequence[Node] = ()) -> list[Command]:
         """The commands under a node. The grammar puts the last command's redirections around a whole list or pipe."""
@@ -198,7 +198,8 @@ class _Reader:
             self._folder = folder
 
     def _add(self, command: Command) -> None:
-        if len(self.commands) >= COMMANDS_MAX:
+        self._words += len(command.words) + len(command.outputs)
+        if len(self.commands) >= COMMANDS_MAX or self._words > WORDS_MAX:
             raise TooComplex
         self.commands.append(replace(command, folder=self._folder))
 
@@ -223,7 +224,7 @@ class _Reader:
                 return "".join(map(self._text, node.children))
             case "simple_expansion" | "expansion":
                 name = source.lstrip()
-                return source.replace(name, self._variables.get(name.strip("${}"), name))
+                return source.replace(name, self._counted(self._variables.get(name.strip("${}"), name)))
         return source
 
 

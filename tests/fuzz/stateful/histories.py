@@ -35,19 +35,24 @@ THEMES = {
     "auditing": WRITING + ERASING + AUDITING + ("merge", "merge_with_erasures", "reparse"),
     "doors": ("grow", "grow", "grow", "rewrite", "compare_doors"),
     "everything": WRITING + ERASING + MERGING + MENDING,
+    "a few": WRITING + ERASING + MERGING + MENDING,
 }
+FEW_MOVES = 5
 
 
 def make_up(theme, seed, length, *, with_proxy=False):
     chance = random.Random(f"{theme} {seed}")
     cast, steps = CASTS[seed % len(CASTS)], []
     moves = THEMES[theme]
+    names = ("desk", "desk", "laptop") if "merge" in moves else ("desk",)
+    if theme == "a few":  # Each history has other moves, and repeats them often.
+        moves = ("grow", "grow", "import_file", *chance.sample(sorted({*moves} - {"grow", "import_file"}), FEW_MOVES))
     if "client" in cast and "prune" in moves:
         moves += ("exclude", "exclude", "lift_exclusion")
     if cast == ("recorded",) and with_proxy:
         cast = (chance.choice([file for file, transcript in new_transcripts().items() if transcript.recorder]),)
     while len(steps) < length:
-        name = chance.choice(("desk", "desk", "laptop") if "merge" in moves else ("desk",))
+        name = chance.choice(names)
         steps += _steps(chance.choice(moves if steps else ["grow"]), name, chance.choice(cast), chance)
     return steps
 

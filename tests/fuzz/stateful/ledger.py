@@ -37,7 +37,8 @@ class Ledger:
     def __init__(self):
         self.entries = {}
         self.remembered = set()  # Redacted texts, which are masked on the way in.
-        self.excluded, self.salvaged = set(), set()  # Families.
+        self.learnt = set()  # Texts that another log redacted, which this one may remember too since it followed suit.
+        self.excluded, self.with_gaps = set(), set()  # Families.
 
     def held(self):
         return [message for message, entry in self.entries.items() if entry.state == "held"]
@@ -70,6 +71,8 @@ class Ledger:
         if coming.state == "hollow":
             return
         texts = {self._masked(text) for text in coming.texts}
+        for secret in self.learnt:
+            texts |= {text.replace(secret, MASK) for text in texts}
         entry.was_erased |= bool(texts - {message.text})
         if entry.state == "hollow":
             entry.state, entry.texts = coming.state, texts
@@ -99,6 +102,7 @@ class Ledger:
 
     def apply_erasures_of(self, other):
         """An appended message is one event in both logs, so its erasure must arrive. That of any other may."""
+        self.learnt |= other.remembered
         for message, theirs in other.entries.items():
             entry = self.entries.get(message)
             if entry is None or entry.state == "erased":
@@ -118,13 +122,13 @@ class Ledger:
     def lose(self, word):
         for message, entry in self.entries.items():
             if message.word == word and entry.state != "erased":
-                self.salvaged.add(message.family)
+                self.with_gaps.add(message.family)
                 entry.state, entry.texts, entry.counts = "hollow", set(), {0, *entry.counts}
 
     def reparse(self):
         for message, entry in self.entries.items():
-            # A parser needs every line of a file, so one that a salvage left with a gap is not read again.
-            entry.is_misread &= entry.was_erased or message.family in self.salvaged
+            # A parser needs every line of a file, so one that a salvage or a prune left with a gap is not read again.
+            entry.is_misread &= entry.was_erased or message.family in self.with_gaps
 
     def unreadable(self):
         """Every text that must be nowhere in the log's files."""

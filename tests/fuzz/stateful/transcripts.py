@@ -164,7 +164,7 @@ def new_transcripts():
         "codex": CodexTranscript("codex/rollout-thread.jsonl", "thread", "thread"),
         "recorded": ClaudeTranscript("claude/coder.jsonl", "coder", "coder", recorder="client"),
         "proxied claude": ClaudeTranscript("claude/helper.jsonl", "helper", "helper", recorder="proxy"),
-        "proxied codex": CodexTranscript("codex/rollout-task.jsonl", "task", "task", recorder="proxy"),
+        "proxied codex": CodexTranscript("codex/rollout-task.jsonl", "task-1775120400000", "task", recorder="proxy"),
         # The proxy names such an agent's sessions run-….
         "proxied gemini": GeminiTranscript("gemini/session-g1.jsonl", "run-gemini", "run-", recorder="proxy"),
     }

@@ -29,7 +29,7 @@ from tests.commands import run_command
 from tests.fuzz.stateful import doors, evidence, outside
 from tests.fuzz.stateful.doors import new_log, take
 from tests.fuzz.stateful.files import faults_in_files
-from tests.fuzz.stateful.ledger import MASK, Ledger, Message
+from tests.fuzz.stateful.ledger import MASK, Entry, Ledger, Message
 from tests.fuzz.stateful.transcripts import (
     CLIENT_PROJECT,
     SHAPES,
@@ -97,7 +97,19 @@ class World:
 
     def check(self):
         faults = [f"{fault} (on the {name})" for name, machine in self.machines.items() for fault in machine.faults()]
+        faults += [f"{fault} (on the {name})" for name in self.machines for fault in self._faults_in_order(name)]
         assert not faults, "\n".join(faults)
+
+    def _faults_in_order(self, name):
+        """The messages of a file that only grew stand in the order in which they were said."""
+        machine = self.machines[name]
+        for file, transcript in self.files.items():
+            is_misread = any(machine.ledger.entries.get(message, Entry()).is_misread for message in transcript.messages)
+            if transcript.messages and not (is_misread or file in self.rewritten or transcript.recorder):
+                live = " ".join(logged.message.text for logged in machine.log.session(transcript.session_id).live)
+                said = {message.word for message in transcript.messages}
+                if (words := [word for word in re.findall(r"word\d+x", live) if word in said]) != sorted(words):
+                    yield f"OUT OF ORDER: {transcript.session_id} reads {words}"
 
     def _both(self, name):
         (other,) = self.machines.keys() - {name}
@@ -168,6 +180,7 @@ class World:
     def resume(self):
         if not self.files["resumed"].messages:
             self.files["resumed"].messages += self.files["one"].messages
+            self.rewritten.update(["resumed"] * ("one" in self.rewritten))
 
     def append(self, name, session_id, shape, event_id=None):
         machine = self.machines[name]
@@ -248,6 +261,8 @@ class World:
         ours, theirs = self._both(name)
         take(ours.log, theirs.path)
         ours.ledger.merge(theirs.ledger)
+        with ours.log.store.transaction() as db:  # So that the second merge reads all that the first may have skipped.
+            db.execute("DELETE FROM seen_files WHERE source_event_id IS NULL")
         assert (events := take(ours.log, theirs.path).events) == 0, (
             f"STORED TWICE: a second merge added {events} events"
         )
@@ -335,6 +350,7 @@ class World:
         if sessions := machine.sessions_of(family):
             assert_nothing_remains(prune(machine.log, session=sessions))
             machine.ledger.erase(lambda message: message.family == family)
+            machine.ledger.with_gaps.add(family)
 
     def exclude(self, name):
         machine = self.machines[name]
