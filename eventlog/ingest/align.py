@@ -13,6 +13,7 @@ from typing import Self
 
 import attrs
 
+from eventlog.formats.claude_code.sdk import SdkEntries
 from eventlog.ingest.readers.records import Part, Place
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
@@ -50,23 +51,27 @@ class Alignment:
     edited: set[Place] = attrs.Factory(set)  # Logged in other words, so its tokens and calls must not count again.
     superseded: dict[Place, Logged] = attrs.Factory(dict)  # Logged from a copy that lacked content, which it replaces.
     missing: list[Logged] = attrs.Factory(list)  # The logged events that the source lacks.
-    new_types: set[str] = attrs.Factory(set)
+    new: dict[str, list[Place]] = attrs.Factory(dict)  # The parts that the log lacks, by their type.
     is_doubtful: bool = False  # A part that might be an erased event is taken as new.
 
     def last_compaction(self) -> Place:
         """Messages from before a logged compaction must not be put back into the conversation."""
         return max((place for place, logged in self.same.items() if logged.event.type == "compaction"), default=(0, 0))
 
-    def supersede_excerpts(self, store: Store) -> None:
-        """An export by period, or a salvage, leaves part of a file. A fuller source replaces it, to keep the order."""
-        is_excerpt = cache(lambda part: part and (not store.find(part.event_id()) or part.has_gaps(store)))
+    def supersede_excerpts(self, store: Store, logged_records: int = 0) -> None:
+        """A fuller source replaces what the log has from only part of a file, which keeps the conversation in order.
+
+        A mirror may have begun in the middle, so it is replaced from the first new message on.
+        """
+        first_new = next((place for place in self.new.get("message", ()) if place[0] > logged_records), None)
+        is_excerpt = cache(lambda generation: generation.is_excerpt(store))
+        is_mirror = cache(lambda generation: _format_of(store, generation) == SdkEntries.name)
         for place, logged in list(self.same.items()):
+            generation = Generation.of_event(logged.event.event_id)
             # The gate masks a remembered text again, so only what it can't find must keep its erased event.
-            if (
-                place not in self.erased
-                and place not in self.masked
-                and is_excerpt(Generation.of_event(logged.event.event_id))
-            ):
+            if not generation or place in self.erased or place in self.masked:
+                continue
+            if is_excerpt(generation) or (first_new and first_new < place and is_mirror(generation)):
                 self.superseded[place] = self.same.pop(place)
 
 
@@ -156,9 +161,9 @@ class Aligner:
                 self.taken.update([logged] if is_same or place in alignment.edited else [])
         alignment.masked = {place for place, part in near_masks.items() if part.is_masked}
         self._settle_masks(alignment, near_masks)
-        alignment.new_types = {
-            kind for place, kind in types.items() if place not in same and place not in alignment.edited
-        }
+        for place, kind in types.items():
+            if place not in same and place not in alignment.edited:
+                alignment.new.setdefault(kind, []).append(place)
         alignment.missing = [] if by_ids else [logged for logged in self.by_id.values() if logged not in self.taken]
         return alignment
 
@@ -225,6 +230,10 @@ class Aligner:
             stays = not logged.erasure.is_withheld if logged.erasure else place in alignment.masked
             if Generation.of_event(logged.event.event_id) in lacking and not stays:
                 alignment.superseded[place] = alignment.same.pop(place)
+
+
+def _format_of(store: Store, generation: Generation) -> str | None:
+    return (source := store.find(generation.event_id())) and source.event.form.get("format")
 
 
 def _without_new_ending(pairs: dict[Place, Logged], settled: set[Place]) -> dict[Place, Logged]:

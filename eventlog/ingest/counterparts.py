@@ -46,10 +46,13 @@ class Counterparts:
             self.names[session_id] = self._name_for(session_id)
         self.versions = {name: store.version(name) for name in self.names.values()}
         self.generations: dict[Generation, Generation] = {}
-        self.records_had: dict[Generation, int] = {}  # By their generation, if this log has it.
+        self.records_had: dict[Generation, Container[int]] = {}  # Their numbers, by their generation.
         self._taken: set[Generation] = set()
         for session_id, files in self._files_of.items():
             self._pair_files(self.names[session_id], files)
+        self._last_records: dict[Generation | None, int] = {
+            ours: max(other.files[theirs].records, default=0) for theirs, ours in self.generations.items()
+        }
         self._ids: dict[str, str] = {}  # For the events that came from no source.
         for session_id in other.sessions:
             self._pair_ids(session_id)
@@ -59,6 +62,10 @@ class Counterparts:
         if (origin := origin_of(theirs)) and (ours := self.generations.get(Generation(*origin[:2]))):
             return origin._replace(source_key=ours.source_key, generation=ours.number).event_id
         return self._ids.get(theirs, theirs)
+
+    def is_left_out(self, ours: Event) -> bool:
+        """Whether they have a later record of this event's file. If so, only their export lacks this one."""
+        return record_number(ours) < self._last_records.get(Generation.of_event(ours.event_id), 0)
 
     def held_apart(self, session_id: str) -> set[bytes]:
         """The commitments in the other sessions of this name. Part of an export may have come in as one of those."""
@@ -156,28 +163,35 @@ class Counterparts:
             own = [generation for generation, _ in self._namesake_files(file, name)]
             # Part of an export can lack the source event.
             for mine in own if file.source else [Generation(key, number) for number in Generation.numbers(store, key)]:
-                shared, last, is_wanted = (
-                    self._shared_records(file, mine),
-                    mine.reach(store),
-                    mine == wanted[theirs],
-                )
-                # A record can't be put back into the middle of a generation, so theirs then becomes a new one.
-                if len(shared or ()) < sum(number <= last for number in file.records) or (
+                shared, is_wanted = self._shared_records(file, mine), mine == wanted[theirs]
+                # Parts of an export join up in any order. Any other generation can only be added to at its end.
+                had = mine.first_positions(store).keys() if self._is_part(mine) else range(mine.reach(store) + 1)
+                if len(shared or ()) < sum(number in had for number in file.records) or (
                     mine.has_gaps(store) and self._has_what_we_lost(theirs, mine)
                 ):
                     continue
                 if shared or (shared == [] and (is_wanted or not (file.records or mine.last_record(store)))):
                     rank = mine.source_key != key, -len(shared), mine.is_withheld(store), -sum(shared), not is_wanted
-                    pairs.append((rank, theirs, mine, last))
-        for _, theirs, mine, last in sorted(pairs):
+                    pairs.append((rank, theirs, mine, had))
+        for _, theirs, mine, had in sorted(pairs):
             if theirs not in self.generations and mine not in taken:
-                self.generations[theirs], self.records_had[theirs] = mine, last
+                self.generations[theirs], self.records_had[theirs] = mine, had
                 taken.add(mine)
         for theirs, generation in wanted.items():
             numbers = Generation.numbers(store, generation.source_key)
             while theirs not in self.generations and (generation.number in numbers or generation in taken):
                 generation = generation._replace(number=generation.number + 1)
             taken.add(self.generations.setdefault(theirs, generation))
+
+    def joins_parts(self, session_id: str) -> bool:
+        """Whether one of their files in a session is part of an export, of which this log has another part."""
+        return any(
+            theirs in self.records_had and self._is_part(self.generations[theirs])
+            for theirs in self._files_of.get(session_id, ())
+        )
+
+    def _is_part(self, ours: Generation) -> bool:
+        return not (self._store.find(ours.event_id()) or ours.has_gaps(self._store))
 
     def _has_what_we_lost(self, theirs: Generation, ours: Generation) -> bool:
         def places(generation: Generation, names: Iterable[str]) -> set[tuple[int, int]]:
@@ -196,7 +210,7 @@ class Counterparts:
             for origin in filter(None, map(origin_of, theirs))
             if (file := self._other.files.get(generation := Generation(*origin[:2])))
             and file.session_id in session_ids
-            and origin.record > self.records_had.get(generation, -1)
+            and origin.record not in self.records_had.get(generation, ())
         }
         return tuple(sorted(ours - self._lost))
 

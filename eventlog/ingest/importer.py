@@ -23,6 +23,7 @@ from eventlog.ingest.files import (
     reason_not_to_open,
 )
 from eventlog.ingest.readers.file import FileReader
+from eventlog.ingest.readers.own_records import Rereader
 from eventlog.ingest.readers.pushed import rows_to_add
 from eventlog.ingest.readers.records import Identity, Unfinished
 from eventlog.ingest.summary import STILL_BEING_WRITTEN, ImportSummary, Notice, Tally
@@ -88,6 +89,7 @@ def import_transcripts(
     for stream in inputs:
         if not isinstance(stream, str | os.PathLike):
             importer.import_stream(stream, session)
+    importer.settle()
     log.catch_up()
     return importer.tally.summary
 
@@ -131,9 +133,19 @@ class Importer:
                 self._import_file(found)
         if is_large or not any(file.is_named for file in files):
             ImportNote.reach(self._store, None)
-        if self.writer.has_withdrawn:
+        self.settle()
+
+    def settle(self) -> None:
+        """Withdrawals make the projections start again, so what follows from them waits until all is written."""
+        writer = self.writer
+        if writer.unordered:
             self._log.catch_up()
-            self.writer.has_withdrawn = False
+        while writer.unordered:
+            with suppress(BadInput, VersionConflict):  # `reparse` will say why, or finish the job.
+                writer.write_all(partial(Rereader, self._store, writer.unordered.pop()))
+        if writer.has_withdrawn:
+            self._log.catch_up()
+            writer.has_withdrawn = False
 
     def _import_newest_first(self, files: list[ChangedFile]) -> None:
         from eventlog.ingest.ahead import read_ahead

@@ -62,6 +62,7 @@ class MergeReader(Reader):
         self._taken: set[str] = set()  # The ids of the events that this merge has added to sessions that were here.
         self._spills: dict[str, str] = {}  # The names that another session here has, each with its new one.
         self._orders: dict[str, Order] = {}  # By the name of a session here.
+        self.unordered: list[str] = []
         self._start = log.position + 1
         self.sessions = self._not_excluded()
 
@@ -174,19 +175,23 @@ class MergeReader(Reader):
             else:
                 new.append(event)
         found = Aligner(self._erasures).learn(mine.values() if new else ()).align(map(self._part, new))
-        if "message" in found.new_types:
+        if "message" in found.new:
             found.supersede_excerpts(self._store)
         self._same |= {
             event.event_id: same.event.event_id for event in new if (same := found.same.get((event.position, 0)))
         }
         lacking = (logged.event for logged in found.missing if logged.event.type == "message" and not found.superseded)
-        self._ahead.update((session_id, bool(origin_of(event.event_id))) for event in lacking)
+        self._ahead.update(
+            (session_id, bool(origin_of(event.event_id))) for event in lacking if not self._pairs.is_left_out(event)
+        )
         replaced = {
             old.event.event_id: self._pairs.event_id(event.event_id)
             for event in new
             if (old := found.superseded.get((event.position, 0)))
         }
-        if order := Order.of(ours, events, self.reference, replaced):
+        if self._pairs.joins_parts(session_id):
+            self.unordered.append(name)
+        elif order := Order.of(ours, events, self.reference, replaced):
             self._orders[name] = order
         self._alignment.same |= found.same
         self._alignment.erased |= found.erased
@@ -203,7 +208,7 @@ class MergeReader(Reader):
     def _change(self, record: list[StoredEvent]) -> Change:
         first, origin = record[0].event, origin_of(record[0].event.event_id)
         is_had = bool(self._store.find(event_id := self._pairs.event_id(first.event_id)))
-        if origin and origin.record <= self._pairs.records_had.get(Generation(*origin[:2]), -1):
+        if origin and origin.record in self._pairs.records_had.get(Generation(*origin[:2]), ()):
             # A reparse there, or a later event about the whole file, may have added to a record that came from there.
             is_had |= not ((origin.correction or not origin.record) and self._is_only_theirs(event_id))
         if is_had:
@@ -303,8 +308,9 @@ class MergeReader(Reader):
     def on_written(self, events: Sequence[Event], *, is_last: bool) -> None:
         self._note_custody(events)
         for name, order in self._orders.items() if is_last else ():
-            repeat = order.repeat(name, list(logged_events(self._store, [name])), self._start)
-            self._note_custody(self._log.write(list(repeat)))
+            repeat = list(order.repeat(name, list(logged_events(self._store, [name])), self._start))
+            self._note_custody(self._log.write(repeat))
+            self.unordered += [name] * len(repeat)
         if is_last and self._options.tags:
             self._log.fold()
             self._note_custody(self._log.write(list(self._labels())))

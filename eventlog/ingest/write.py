@@ -28,6 +28,7 @@ class Reader:
     """What one input would change. That is right only while some streams stay at the `versions` that it read."""
 
     is_copy = False  # It makes an exact copy of a log.
+    unordered: Sequence[str] = ()  # The sessions in which it may have left events out of order.
 
     def __init__(self, store: Store, *session_ids: str) -> None:
         self.versions = {name: store.version(name) for name in (*session_ids, REDACTIONS_STREAM, EXCLUSIONS_STREAM)}
@@ -44,6 +45,7 @@ class Writer:
         """`on_commit` is given the events of each batch, and how many of them the gate masked."""
         self.log, self._on_commit = log, on_commit
         self.has_withdrawn = False  # If so, the projections lag until the caller has them catch up.
+        self.unordered: set[str] = set()  # The sessions that the caller must have put in order.
         self.is_bulk = False  # If so, the deferred projections fold each batch while it is still in memory.
 
     @contextmanager
@@ -72,6 +74,7 @@ class Writer:
                 written = self.write(reader, batch, is_last=following is None)
             self._on_commit(*written)
             batch = following or []
+        self.unordered.update(reader.unordered)
         return reader
 
     def write(self, reader: Reader, batch: Iterable[Change], *, is_last: bool = True) -> tuple[list[Event], int]:

@@ -17,6 +17,7 @@ NAMESAKES = "(session_id = ?1 OR session_id BETWEEN ?1 || '~0' AND ?1 || '~g')"
 _RECORDS_PER_PAGE = 50
 _IN_GENERATION = "event_id > :prefix AND event_id < :prefix || 'a'"  # A digit follows the prefix.
 _RECORDS = f"events JOIN sources USING (position) WHERE {_IN_GENERATION}"
+_NUMBER = "CAST(substr(event_id, length(:prefix) + 1) AS INTEGER)"  # Of an event's record.
 
 _WITHHELD = f"SELECT 1 FROM events JOIN erased_events USING (position) WHERE {_IN_GENERATION} AND is_withheld"
 
@@ -55,8 +56,13 @@ class Generation(NamedTuple):
         return numbers
 
     def last_record(self, store: Store) -> int:
-        sql = f"SELECT max(CAST(substr(event_id, length(:prefix) + 1) AS INTEGER)) FROM events WHERE {_IN_GENERATION}"
+        sql = f"SELECT max({_NUMBER}) FROM events WHERE {_IN_GENERATION}"
         return store.fetch(sql, {"prefix": self.prefix})[0][0] or 0
+
+    def first_positions(self, store: Store) -> dict[int, int]:
+        """By the number of each record, in the file's order: where the log first has an event of it."""
+        sql = f"SELECT {_NUMBER}, min(position) FROM events WHERE {_IN_GENERATION} GROUP BY 1 ORDER BY 1"
+        return dict(store.fetch(sql, {"prefix": self.prefix}))
 
     def extent(self, store: Store) -> tuple[int, int | None]:
         """How many records it has, and the position of the last."""
@@ -95,6 +101,10 @@ class Generation(NamedTuple):
     def has_gaps(self, store: Store) -> bool:
         """Such a generation takes no more records, since a withdrawal may name a lost id. Another replaces it."""
         return any(self.lost_records(store))
+
+    def is_excerpt(self, store: Store) -> bool:
+        """Whether it is only part of a file, as an export by period or a salvage leaves."""
+        return not store.find(self.event_id()) or self.has_gaps(store)
 
     def reach(self, store: Store) -> int:
         """The number of the last record that it ever had."""

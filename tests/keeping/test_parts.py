@@ -1,13 +1,17 @@
 """A session that reaches a log in parts, or by several ways, reads as it does after one plain import."""
 
 import json
+from datetime import datetime
+from itertools import permutations
 
 import pytest
 
-from eventlog import ConversationMessage, EventLog, import_transcripts, redact, verify
+from eventlog import ConversationMessage, EventLog, import_transcripts, redact, reparse, verify
+from eventlog.adapters.mirror import Address, Mirror
 from tests.audit.support import everything_in
+from tests.fuzz.stateful.evidence import reports
 from tests.keeping.support import SESSION
-from tests.support import claude_prompt, live_texts, rows, texts, write
+from tests.support import claude_answer, claude_call, claude_prompt, claude_result, live_texts, rows, texts, write
 
 WORDS = ["alpha", "bravo", "charlie", "delta", "echo", "foxtrot"]
 MIDDLE = "2026-05-01T08:03:00Z"
@@ -51,6 +55,81 @@ def test_exports_of_two_periods_add_up(log, other, cli, tmp_path, file, periods)
         cli("import", "-", stdin=cli("export", period, MIDDLE, db=other.path).stdout)
     assert live_texts(log, SESSION) == WORDS
     assert len(log.session(SESSION).messages) == len(WORDS)
+
+
+def conversation():
+    """A line a minute. The cuts fall between a call and its result, and between a rewind and what it takes back."""
+    lines = [
+        claude_prompt("u0", "list the files"),
+        claude_call("u1", "toolu_1"),
+        claude_result("u2", "toolu_1", "a.py"),
+        claude_answer("u3", "there is one"),
+        claude_prompt("u4", "delete it"),
+        claude_answer("u5", "are you sure"),
+        claude_prompt("u6", "rename it"),
+        claude_answer("u7", "done"),
+    ]
+    parents = [None, "u0", "u1", "u2", "u3", "u4", "u3", "u6"]
+    return [
+        line | {"sessionId": SESSION, "timestamp": time_of(number), "parentUuid": parent}
+        for number, (line, parent) in enumerate(zip(lines, parents, strict=True))
+    ]
+
+
+def imported(log, folder):
+    import_transcripts(log, write(folder / f"{SESSION}.jsonl", *conversation()))
+
+
+def appended(log, folder):
+    with EventLog(folder / "scratch.db") as scratch:
+        imported(scratch, folder)
+        for event in (event for event in scratch.read() if event.type == "message"):
+            log.append(SESSION, event.payload, occurred_at=datetime.fromisoformat(event.occurred_at))
+
+
+def assert_reads_alike(log, other):
+    for _ in range(2):
+        assert reports(log.path) == reports(other.path)
+        assert live_texts(log, SESSION) == live_texts(other, SESSION)
+        assert reparse(log).events == 0
+    assert verify(log).ok
+
+
+@pytest.mark.parametrize("fill", [imported, appended])
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_periods_give_the_reports_of_the_whole_in_any_order(log, other, cli, tmp_path, fill, order):
+    fill(other, tmp_path)
+    periods = [("--until", time_of(2)), ("--since", time_of(2), "--until", time_of(6)), ("--since", time_of(6))]
+    parts = [cli("export", *periods[index], db=other.path).stdout for index in order]
+    for part in parts:
+        cli("import", "-", stdin=part)
+    position = log.position
+    for part in parts:
+        cli("import", "-", stdin=part)
+    assert log.position == position
+    assert_reads_alike(log, other)
+    import_transcripts(log, other.path)
+    assert_reads_alike(log, other)
+
+
+@pytest.mark.parametrize("pushed_first", [slice(2, 8), slice(4, 6)])
+def test_a_transcript_gives_the_start_of_a_session_that_was_mirrored_from_its_middle(
+    log, other, tmp_path, pushed_first
+):
+    mirror, address = Mirror(log), Address("app", SESSION)
+    mirror.append(address, conversation()[pushed_first])
+    for each in (log, other):
+        imported(each, tmp_path)
+    mirror.append(address, conversation()[pushed_first.stop :])
+    assert_reads_alike(log, other)
+    assert mirror.entries(address) == conversation()[pushed_first.start :]
+
+
+def test_a_session_is_mirrored_after_an_export_of_its_end(log, other, cli):
+    Mirror(other).append(address := Address("app", SESSION), conversation())
+    cli("import", "-", stdin=cli("export", "--since", time_of(2), db=other.path).stdout)
+    Mirror(log).append(address, conversation())
+    assert_reads_alike(log, other)
 
 
 @pytest.mark.parametrize("last", [4, 6])

@@ -127,18 +127,18 @@ class FileReader(Reader):
                 identity.names_its_session or logged.event.event_id.startswith(generation.source_key)
             ),
         )
-        if "message" in alignment.new_types:
-            alignment.supersede_excerpts(self._store)
+        if "message" in alignment.new:
+            alignment.supersede_excerpts(self._store, len(lengths))
         lacks_a_compaction = any(logged.event.type == "compaction" for logged in alignment.missing)
         self._predates_compaction = identity.is_rotated and lacks_a_compaction
-        says_nothing_new = bool(alignment.same) and "message" not in alignment.new_types
+        says_nothing_new = bool(alignment.same) and "message" not in alignment.new
         # Trust deletions only from the file last imported here, or one that goes further. Another may be a backup.
         self._is_older_copy = self._predates_compaction or (
             says_nothing_new and not (was_seen and generation.number > 1)
         )
         is_trusted = was_seen or any(logged.event.type == "message" for logged in alignment.same.values())
         # What a compaction removed from the file was not taken back.
-        self._retracts = self.is_rewritten and is_trusted and "compaction" not in alignment.new_types
+        self._retracts = self.is_rewritten and is_trusted and "compaction" not in alignment.new
 
     def _could_match(self, times: set[str | None]) -> Condition:
         """The events to compare a file with, given the times of its messages.
@@ -190,6 +190,8 @@ class FileReader(Reader):
                 yield transcript.change(record, parts, alignment)
         if closing:
             yield self._about_the_file(closing)
+        if alignment.superseded and (closing or alignment.same):
+            self.unordered = [self._identity.session_id]
         if transcript.reader.unfinished_line:
             self._notify(transcript.reader.unfinished_line, STILL_BEING_WRITTEN)
 

@@ -109,7 +109,10 @@ class OtherLog:
             file = self.files.setdefault(Generation(*origin[:2]), OtherFile(event.session_id))
             file.source = payload if isinstance(payload, Source) else file.source
             if stored.packed_record is not None:
-                if origin.record <= next(reversed(file.records), 0):
+                # The parts of an export have no source event, and may have come in any order.
+                if origin.record in file.records or origin.record <= (
+                    next(reversed(file.records), 0) if file.source else 0
+                ):
                     raise BadInput("its source record is out of order")
                 file.records[origin.record] = event.position
         elif event.type == "source":

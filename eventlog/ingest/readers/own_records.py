@@ -2,9 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from io import BytesIO
-from itertools import groupby, product
+from itertools import accumulate, groupby, product
 from pathlib import Path
 
 from eventlog.errors import BadInput, StorageError
@@ -14,6 +15,7 @@ from eventlog.formats.detect import detect, records
 from eventlog.formats.registry import FORMATS
 from eventlog.ingest.align import Aligner, Logged, logged_events
 from eventlog.ingest.files import DATABASE_FORMATS
+from eventlog.ingest.ordering import is_ordering
 from eventlog.ingest.readers.records import Part, RecordReader, stream_name
 from eventlog.ingest.readers.transcript import Transcript
 from eventlog.ingest.reconcile import REFERRING, Change, corrections, renaming
@@ -35,6 +37,9 @@ FORMATS_BY_NAME: dict[str, type[Format]] = {found.name: found for found in FORMA
 _LATE_EDIT_PART = 4  # Of record 0.
 _FIXED = ("source", "fork", "withdrawal")  # These must stay where they are.
 
+# Where an event belongs: a position, and its order among those that belong there.
+Rank = tuple[int, ...]
+
 
 class Rereader(Reader):
     """Works out the events that today's parsers would have logged for one session, and the `change` that gives them."""
@@ -52,6 +57,7 @@ class Rereader(Reader):
         self._wanted: list[Event] = []
         self._successors: dict[str, str] = {}  # By the id of a logged event: the id of the wanted one in its place.
         self._aligner, self._taken = Aligner(self._erasures), defaultdict[Generation, set[Logged]](set)
+        self._superseded: set[Logged] = set()
         self._is_corrected = self._skips_some = False
         # The first release took files of one name for generations of one source. What those retracted is put back.
         paths = {key._replace(number=key.number + 1): source.path for key, source in self.sources.items()}
@@ -86,7 +92,8 @@ class Rereader(Reader):
 
     def _read_all(self) -> None:
         transcripts: dict[Generation, Transcript | None] = {}
-        steps: list[tuple[int, Generation | None, StoredEvent | Event]] = []
+        steps: list[tuple[Rank, Generation | None, StoredEvent | Event]] = []
+        self._load(self._session_id)
         for generation in self.sources:
             stored = list(generation.stored_records(self._store))
             # A parser needs every record. A prune, a salvage or part of an export may have left some out.
@@ -94,8 +101,8 @@ class Rereader(Reader):
             has_stubs = any(is_stub(each.record) for each in stored)
             if stored and is_whole and not (has_stubs or generation.is_superseded(self._store)):
                 transcripts[generation] = self._transcript(generation, stored)
-                steps += [(carrier.event.position, generation, carrier) for carrier in stored]
-                for session_id in (self._session_id, *generation.session_ids(self._store)):
+                steps += [((carrier.event.position, 0), generation, carrier) for carrier in stored]
+                for session_id in generation.session_ids(self._store):
                     self._load(session_id)
         loaded, self._skips_some = set(self._logged), len(transcripts) < len(self.sources)
         steps += [step for name in loaded for step in self._left_alone(name, transcripts)]
@@ -114,6 +121,8 @@ class Rereader(Reader):
             wanted, self._wanted = self._wanted, []
             self._keep(self._logged[name])
             self._wanted += wanted
+        gone = {old.event.event_id: old.event.event_id.removesuffix(self._suffix) for old in self._superseded}
+        self._wanted = [renaming(event, gone) for event in self._wanted if event.event_id not in gone]
         self._wanted += list(self._late_retractions(transcripts))
 
     def _late_retractions(self, transcripts: dict[Generation, Transcript | None]) -> Iterator[Event]:
@@ -136,15 +145,42 @@ class Rereader(Reader):
 
     def _left_alone(
         self, session_id: str, reread: dict[Generation, Transcript | None]
-    ) -> Iterator[tuple[int, None, Event]]:
-        """The events that came from no record that is read again, each with its place among those that did."""
+    ) -> Iterator[tuple[Rank, None, Event]]:
+        """The events that came from no record that is read again, each with its rank among those that did."""
+        moved = self._moved(session_id)
+        ranks = cache(lambda generation: self._ranks(generation, moved))
         for event in self._logged[session_id]:
             generation, record = Generation.of_event(event.event_id), record_number(event)
             if generation and record:
                 if generation not in reread:
-                    yield generation.events(self._store, record)[0].position, None, event
+                    yield ranks(generation)[record], None, event
             elif generation not in self._unrelated:
-                yield self._first_reading(event).position, None, event
+                position = self._first_reading(event).position
+                yield moved.get(position, (position, 0)), None, event
+
+    def _ranks(self, generation: Generation, moved: Mapping[int, Rank]) -> dict[int, Rank]:
+        """By record. Each comes after those that precede it in the file, even if a merge brought it before them."""
+        firsts = {number: first for number, first in generation.first_positions(self._store).items() if number}
+        ranks = accumulate((moved.get(first, (first, 0)) for first in firsts.values()), max)
+        return {number: (*rank, number) for number, rank in zip(firsts, ranks, strict=True)}
+
+    def _moved(self, session_id: str) -> dict[int, Rank]:
+        """A message that came before its turn belongs just before the repeat that put it in its place.
+
+        They are listed by the first position of their record, or of their first reading.
+        """
+        moved: dict[int, Rank] = {}
+        is_excerpt = cache(lambda generation: generation and generation.is_excerpt(self._store))
+        for repeat in (event for event in self._logged[session_id] if event.type == "repeat"):
+            for back, name in enumerate(reversed(repeat.form["event_ids"]), 1):
+                if (is_ordering(repeat) or is_excerpt(Generation.of_event(name))) and (named := self._store.find(name)):
+                    moved[self._first_position(named.event)] = self._first_position(repeat), -back
+        return moved
+
+    def _first_position(self, event: Event) -> int:
+        if (generation := Generation.of_event(event.event_id)) and (record := record_number(event)):
+            return generation.events(self._store, record)[0].position
+        return self._first_reading(event).position
 
     def _first_reading(self, event: Event) -> Event:
         """The event as it was before a reparse moved it. A program's own ids may have the same mark."""
@@ -161,7 +197,8 @@ class Rereader(Reader):
         for event in events:
             origin = origin_of(event.event_id)
             stem = origin._replace(correction="").event_id if origin else self._first_reading(event).event_id
-            self._successors[event.event_id] = stem + self._suffix
+            # A later part of an export names the event by its first id.
+            self._successors[event.event_id] = self._successors[stem] = stem + self._suffix
             self._wanted.append(renaming(event, self._successors)._replace(event_id=stem + self._suffix))
 
     def _transcript(self, generation: Generation, stored: Sequence[StoredEvent]) -> Transcript | None:
@@ -203,11 +240,17 @@ class Rereader(Reader):
         }
         settled = {number: [renaming(event, self._successors) for event in events] for number, events in stored.items()}
         self._aligner.taken = self._taken[generation]
+        self._aligner.taken |= self._superseded
         alignment = self._aligner.align(
             (part._replace(is_masked=record.number in erased) for record in parsed for part in record.parts),
             settled if source.revision and not self._is_corrected else {},
             by_ids=is_pushed,
         )
+        if "message" in alignment.new and not is_pushed:
+            alignment.supersede_excerpts(self._store)
+        for place, old in alignment.superseded.items():
+            self._superseded.add(old)
+            self._successors[old.event.event_id] = transcript.event_id(place)
         compaction, repeats_after = (0, 0) if is_pushed else alignment.last_compaction(), None
         for record in parsed:
             logged = stored[record.number]

@@ -140,9 +140,7 @@ def open_generation(
 def taking_records(store: Store, source_key: str) -> Generation | None:
     """The generation that takes new records. One that lacks something takes none, so that it can be replaced."""
     generation = Generation(source_key, max(Generation.numbers(store, source_key), default=0))
-    return (
-        generation if generation.number and not (generation.is_withheld(store) or generation.has_gaps(store)) else None
-    )
+    return None if generation.is_excerpt(store) or generation.is_withheld(store) else generation
 
 
 def pushed_records(store: Store, generation: Generation, skipped: int = 0) -> Iterator[StoredEvent]:

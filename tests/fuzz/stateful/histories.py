@@ -23,9 +23,10 @@ CASTS = (
 )
 EVENT_IDS = (None, None, "job", "job~2", "job~3", IMPORTED_ID)
 
+PERIODS = ("import_export_since", "import_export_until")
 WRITING = ("grow", "grow", "grow", "rewrite", "import_file", "append", "push", "fork", "reopen")
 ERASING = ("redact_text", "redact_word", "lift_text", "redact_message", "redact_sessions", "prune")
-MERGING = ("merge", "merge", "merge_with_erasures", "merge_without_content", "import_export", "import_export_since")
+MERGING = ("merge", "merge", "merge_with_erasures", "merge_without_content", "import_export", *PERIODS)
 MENDING = ("misread", "reparse", "reparse", "interrupt_reparse", "salvage", "rebuild", "restore")
 AUDITING = ("checkpoint", "checkpoint", "alter", "verify")
 THEMES = {
@@ -75,11 +76,12 @@ def _steps(move, name, file, chance):
         return [*change, importing] if chance.random() < 0.8 else change
     arguments = {
         "append": (name, own_family.replace("run-", "live"), shape, chance.choice(EVENT_IDS)),
-        "import_export_since": (name, own_family, choice),
+        **dict.fromkeys(PERIODS, (name, own_family, choice)),
+        "push": (name, file, choice * (choice % 2)),
         "alter": (name, file, choice),
         "redact_text": (name, chance.choice(SECRETS)),
         "compare_doors": (chance.choice(DOORS),),
-        **dict.fromkeys(("import_file", "push", "restore"), (name, file)),
+        **dict.fromkeys(("import_file", "restore"), (name, file)),
         **dict.fromkeys(("fork", "redact_sessions", "prune"), (name, own_family)),
         **dict.fromkeys(("redact_word", "lift_text", "redact_message", "salvage", "interrupt_reparse"), (name, choice)),
     }

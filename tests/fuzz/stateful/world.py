@@ -54,6 +54,7 @@ class Machine:
         self.leaves = []
         self.imported = {}  # By file: the contents that the log has been given and must not take again.
         self.stored = {}  # The same, but a salvage doesn't forget them.
+        self.mirrored_from = {}  # By file: the index of the first message that is pushed.
         self.is_salvaged = False
         self.checkpoints = {}  # By file: the events that it covers, as they were then.
 
@@ -106,10 +107,13 @@ class World:
         for file, transcript in self.files.items():
             is_misread = any(machine.ledger.entries.get(message, Entry()).is_misread for message in transcript.messages)
             if transcript.messages and not (is_misread or file in self.rewritten or transcript.recorder):
-                live = " ".join(logged.message.text for logged in machine.log.session(transcript.session_id).live)
                 said = {message.word for message in transcript.messages}
-                if (words := [word for word in re.findall(r"word\d+x", live) if word in said]) != sorted(words):
-                    yield f"OUT OF ORDER: {transcript.session_id} reads {words}"
+                live = [logged.message.text for logged in machine.log.session(transcript.session_id).live]
+                sql = "SELECT coalesce(prompt, '') FROM turns WHERE session_id = ? ORDER BY position"
+                for name, texts in (("live messages", live), ("turns", machine.column(sql, transcript.session_id))):
+                    words = [word for word in re.findall(r"word\d+x", " ".join(texts)) if word in said]
+                    if words != sorted(words):
+                        yield f"OUT OF ORDER: the {name} of {transcript.session_id} read {words}"
 
     def _both(self, name):
         (other,) = self.machines.keys() - {name}
@@ -223,10 +227,13 @@ class World:
                 desk.ledger.receive(message, f"request {answer.number}", is_counted=False)
         desk.ledger.receive(answer, f"request {answer.number}")
 
-    def push(self, name, file):
+    def push(self, name, file, skipped=0):
+        """A mirror that was switched on late never gets the first messages."""
         machine, transcript = self.machines[name], self.files[file]
         if not (isinstance(transcript, ClaudeTranscript) and transcript.messages):
             return
+        first = machine.mirrored_from.setdefault(file, skipped % len(transcript.messages))
+        transcript = replace(transcript, messages=transcript.messages[first:])
         with suppress(EventLogError) if transcript.family in machine.ledger.excluded else nullcontext():
             outside.push_lines(machine.log, transcript)
         for message in transcript.messages:
@@ -288,7 +295,10 @@ class World:
         take(ours.log, export)
         ours.ledger.merge(theirs.ledger)
 
-    def import_export_since(self, name, family, choice):
+    def import_export_until(self, name, family, choice):
+        self.import_export_since(name, family, choice, "--until")
+
+    def import_export_since(self, name, family, choice, option="--since"):
         ours, theirs = self._both(name)
         times = [message.time for message in theirs.ledger.held() if message.family == family and message.time]
         # Such an export lacks the event that names a project, and a recording's times are not its transcript's.
@@ -298,14 +308,16 @@ class World:
             or any(file.recorder for file in self.files.values() if file.family == family)
         ):
             return
-        since = times[choice % len(times)]
+        cut = times[choice % len(times)]
         for session_id in theirs.sessions_of(family):
-            lines = theirs.command("export", "--session", session_id, "--since", since).stdout
+            lines = theirs.command("export", "--session", session_id, option, cut).stdout
             if lines:
                 take(ours.log, write(self._scratch("export.jsonl"), lines.encode()))
-        ours.ledger.merge(
-            theirs.ledger, only=lambda message: message.family == family and (message.time or "") >= since
-        )
+
+        def is_exported(message):
+            return message.family == family and message.time and (message.time >= cut) == (option == "--since")
+
+        ours.ledger.merge(theirs.ledger, only=is_exported)
 
     # Erasing
 
