@@ -4,16 +4,17 @@ An event with an id or a time is known by it. One with neither is known by its n
 that is made at write time.
 """
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from heapq import merge
 from itertools import groupby, pairwise
+from math import inf
 from typing import Self
 
 import attrs
 
-from eventlog.formats.claude_code.sdk import SdkEntries
 from eventlog.ingest.readers.records import Part, Place
 from eventlog.model.event import Event
 from eventlog.model.jsontext import from_data
@@ -65,7 +66,7 @@ class Alignment:
         """
         first_new = next((place for place in self.new.get("message", ()) if place[0] > logged_records), None)
         is_excerpt = cache(lambda generation: generation.is_excerpt(store))
-        is_mirror = cache(lambda generation: _format_of(store, generation) == SdkEntries.name)
+        is_mirror = cache(lambda generation: generation.is_mirror(store))
         for place, logged in list(self.same.items()):
             generation = Generation.of_event(logged.event.event_id)
             # The gate masks a remembered text again, so only what it can't find must keep its erased event.
@@ -115,7 +116,7 @@ class Aligner:
     def _logged(self, event: Event) -> Logged:
         found = Fingerprint.of(event.session_id, event.type, event.data, event.occurred_at)
         erasure = self._erasures.of(event)
-        said = erasure.original.said if erasure and erasure.original else self._erasures.private.digest(found.said)
+        said = self._erasures.digest_said(event) if erasure else self._erasures.private.digest(found.said)
         return Logged(event, (found.shape, said), found.is_unique, erasure)
 
     def align(
@@ -135,6 +136,7 @@ class Aligner:
         types: dict[Place, str] = {}
         counted: set[Place] = set()
         near_masks: dict[Place, Part] = {}
+        blank: set[Place] = set()  # Messages of which nothing is left but a role.
         for part in parts if self.by_id else ():
             if part.type not in UNMATCHED_TYPES:
                 found = Fingerprint.of(part.session_id, part.type, part.data, part.draft.occurred_at)
@@ -146,11 +148,16 @@ class Aligner:
                     counted.update([part.place] if found.is_counted else [])
                     if part.is_masked or found.shape in self._erased_shapes:
                         near_masks[part.place] = part
+                    if part.is_masked and part.type == "message" and not (found.is_unique or found.is_counted):
+                        blank.update([part.place] if blank_data(part.data) == part.data else [])
         same, settled = alignment.same, self._settled(keys, stored, alignment)
-        same |= _without_new_ending(same | self._pair(self._index, keys, settled), settled)
+        telling = {place: key for place, key in keys.items() if place not in blank}
+        same |= _without_new_ending(same | self._pair(self._index, telling, settled), settled)
         self.taken.update(same.values())
-        shapes = {place: keys[place][0] for place in sorted((counted | near_masks.keys()) - same.keys())}
-        for place, logged in _without_new_ending(same | self._pair(self._by_shape, shapes, settled), settled).items():
+        shapes = {place: keys[place][0] for place in sorted((counted | near_masks.keys()) - same.keys() - blank)}
+        pairs = _without_new_ending(same | self._pair(self._by_shape, shapes, settled), settled)
+        pairs |= self._pair_by_neighbours({place: keys[place][0] for place in blank - settled}, pairs)
+        for place, logged in pairs.items():
             if place not in same:
                 is_same = place in near_masks and self._is_masked_twin(logged, near_masks[place])
                 alignment.is_doubtful |= is_same is None
@@ -201,6 +208,19 @@ class Aligner:
         found = already_logged(index, [keys[place] for place in places], taken=self.taken, oldest_first=True)
         return {place: logged for place, logged in zip(places, found, strict=True) if logged}
 
+    def _pair_by_neighbours(self, shapes: Mapping[Place, str], pairs: Mapping[Place, Logged]) -> dict[Place, Logged]:
+        """Masks fit any message, so these must also lie between the same neighbours as the logged ones."""
+        orders = {place: logged.order for place, logged in pairs.items() if logged.event.type == "message"}
+        places, used, found, after = sorted(orders), {*self.taken, *pairs.values()}, {}, -1
+        for place in sorted({*shapes, *orders}) if shapes else ():
+            if place in shapes:
+                before = orders[places[index]] if (index := bisect(places, place)) < len(places) else inf
+                alike = self._by_shape.by_key.get(shapes[place], ())
+                if logged := next((old for old in alike if after < old.order < before and old not in used), None):
+                    found[place], orders[place] = logged, logged.order
+            after = orders.get(place, after)
+        return found
+
     def _is_masked_twin(self, logged: Logged, part: Part) -> bool | None:
         """Whether the two differ only by what either has lost. None if they may, and nothing can tell."""
         data, erasure = logged.event.data, logged.erasure
@@ -230,10 +250,6 @@ class Aligner:
             stays = not logged.erasure.is_withheld if logged.erasure else place in alignment.masked
             if Generation.of_event(logged.event.event_id) in lacking and not stays:
                 alignment.superseded[place] = alignment.same.pop(place)
-
-
-def _format_of(store: Store, generation: Generation) -> str | None:
-    return (source := store.find(generation.event_id())) and source.event.form.get("format")
 
 
 def _without_new_ending(pairs: dict[Place, Logged], settled: set[Place]) -> dict[Place, Logged]:

@@ -26,7 +26,7 @@ from eventlog.store.sources import (
     sources_in,
 )
 from eventlog.store.store import Store
-from projections.events import lost_events
+from projections.events import lost_events, withdrawn
 from projections.origins import origin_of
 
 # An id that an agent made at random or from the clock, which no unrelated session has: a UUID, for example.
@@ -100,17 +100,17 @@ class Counterparts:
     def _is_same_session(self, theirs: str, ours: str) -> bool:
         if theirs == ours and (_UNIQUE_NAME.search(ours) or ours.startswith(RESERVED_PREFIX)):
             return True
-        said, calls, shares_a_count = defaultdict[str, list[str]](list), set(), False
+        said, calls, shares_a_count = defaultdict[str, list[Event]](list), set(), False
         for event in self._store.of_type("message", ours):
             found = Fingerprint.of("", event.type, event.data, event.occurred_at)
-            said[found.shape] += (
-                [event.data] if (found.is_unique or "usage" in event.form) and origin_of(event.event_id) else []
-            )
+            if (found.is_unique or "usage" in event.form) and origin_of(event.event_id):
+                said[found.shape].append(event)
             calls.add((event.form.get("response_id"), origin_of(event.event_id) is None))
         for event in (stored.event for stored in self._other.stored(theirs) if stored.event.type == "message"):
             found = Fingerprint.of("", event.type, event.data, event.occurred_at)
-            if any(_are_alike(event, data) for data in said[found.shape]):
-                if found.is_unique or (event.data in said[found.shape] and event.event_id not in self._other.masked):
+            for mine in (mine for mine in said[found.shape] if _are_alike(event, mine.data)):
+                is_equal = self._erasures.digest_said(mine) == self._erasures.private.digest(found.said)
+                if found.is_unique or (is_equal and event.event_id not in self._other.masked):
                     return True
                 shares_a_count = True
             # A recording and a transcript of one run agree on little but the ids of its calls.
@@ -226,6 +226,8 @@ class Counterparts:
     def _pair_ids(self, session_id: str) -> None:
         """Programs choose their own event ids, so two logs can have one id for different events."""
         free_ids, is_lacking = {}, False
+        with self._store.connection() as db:
+            gone = withdrawn(db, self.names[session_id])  # A salvage may have lost the event of such an id.
         for stored in self._other.stored(session_id):
             event = stored.event
             if origin_of(event.event_id):
@@ -234,7 +236,7 @@ class Counterparts:
             names = (event.event_id, f"{self._mark}@{stem}"[:ID_LENGTH_MAX], f"{self._mark}@{stored.commitment.hex()}")
             found = {name: self._store.find(name) for name in (names[0], stem, *names[1:])}
             same = [mine for mine in found.values() if mine and self._is_same_event(mine, stored)]
-            free = next((name for name in names if not found[name]), None)
+            free = next((name for name in names if not (found[name] or name in gone)), None)
             self._ids[event.event_id] = same[-1].event.event_id if same else free or names[-1]
             erasure = self._erasures.of(same[-1].event) if same else None
             is_lacking |= bool(erasure and erasure.is_withheld and event.event_id not in self._other.masked)

@@ -100,25 +100,25 @@ def at_home(store: Store, identity: Identity, stream: BinaryIO, last_seen: str |
     names = sessions_named(store, identity.session_id)
     if names in ([], [identity.session_id]):
         return identity
-    erasures, scores = Erasures(store), {identity.session_id: 0}
+    # The session with most of the file's records has it. Among equals, that is the one which had it before.
+    erasures, scores = Erasures(store), {identity.session_id: (0, False)}
     for generation, event, source in (found for name in names for found in sources_in(store, name)):
-        name = event.session_id
-        if generation.event_id() == last_seen:
-            return identity._replace(session_id=name)
-        if PurePosixPath(source.path).name == identity.path.name:
+        name, was_seen = event.session_id, generation.event_id() == last_seen
+        if was_seen or PurePosixPath(source.path).name == identity.path.name:
             overlap = _overlap(store, erasures, generation, stream, identity.layout)
             shared = len(overlap.lengths) if overlap else _records_in_common(store, generation, stream, identity.layout)
-            scores[name] = max(scores.get(name, 0), shared)
+            scores[name] = max(scores.get(name, (0, False)), (shared, was_seen))
     return identity._replace(session_id=max(scores, key=scores.__getitem__))
 
 
 def _records_in_common(store: Store, generation: Generation, stream: BinaryIO, layout: str) -> int:
     stream.seek(0)
-    records = (stored.record or b"" for stored in generation.stored_records(store))
+    erasures, stored = Erasures(store), generation.stored_records(store)
     if generation.is_withheld(store):  # Only the outlines of its records came.
-        fits = list(map(record_fits, records, tiles(stream, layout)))
+        fits = list(map(record_fits, (carrier.record or b"" for carrier in stored), tiles(stream, layout)))
         return len(fits) if all(fits) else 0
-    return len(set(map(hash, records)).intersection(map(hash, tiles(stream, layout))))
+    digests = set(map(erasures.digest_record, stored))
+    return len(digests.intersection(map(erasures.private.record_digest, tiles(stream, layout))))
 
 
 def restated_from(store: Store, generation: Generation) -> int:

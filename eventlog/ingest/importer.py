@@ -138,11 +138,9 @@ class Importer:
     def settle(self) -> None:
         """Withdrawals make the projections start again, so what follows from them waits until all is written."""
         writer = self.writer
-        if writer.unordered:
-            self._log.catch_up()
         while writer.unordered:
             with suppress(BadInput, VersionConflict):  # `reparse` will say why, or finish the job.
-                writer.write_all(partial(Rereader, self._store, writer.unordered.pop()))
+                writer.write_all(partial(Rereader, self._store, writer.unordered.pop(), parses=False))
         if writer.has_withdrawn:
             self._log.catch_up()
             writer.has_withdrawn = False

@@ -170,10 +170,10 @@ class MergeReader(Reader):
         new = []
         for event in (event for event in events if mine and event.event_id not in self._other.withdrawn):
             shared = mine.get(self._pairs.event_id(event.event_id))
-            if shared and shared.type == event.type:
-                del mine[shared.event_id]
-            else:
+            if not shared or shared.type != event.type:
                 new.append(event)
+            elif event.event_id not in self._other.unseen:  # If it is, they could not know it when it came again.
+                del mine[shared.event_id]
         found = Aligner(self._erasures).learn(mine.values() if new else ()).align(map(self._part, new))
         if "message" in found.new:
             found.supersede_excerpts(self._store)

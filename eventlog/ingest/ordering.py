@@ -1,16 +1,76 @@
-"""Keeping a conversation in order when a merge brings messages that belong before some that this log has."""
+"""Keeping a conversation in order when messages arrive that belong before some that the log has.
+
+A repeat puts the live messages in order at once. Titles, turns and tool calls go by the log's own order, so the events
+that came too early are then withdrawn and appended again, by their `Ranks`.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from functools import cache
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
+from eventlog.ingest.reconcile import REFERRING
 from eventlog.model.event import Event
 from eventlog.model.payloads import Repeat
 from eventlog.store.rows import SealedEvent, new_event_id, seal_payload
+from eventlog.store.sources import Generation, record_number
+from eventlog.store.store import Store
 from projections.conversation import standing
+from projections.origins import CORRECTION_MARK
 
 # Such a repeat suits only the log that wrote it, so it is never merged. Each log works out its own.
 ORDER_PREFIX = "order-"
+
+# Where an event belongs: a position, and its order among the events that belong there.
+Rank = tuple[int, ...]
+
+
+class Ranks:
+    """An event belongs where it was first logged, unless it came before its turn."""
+
+    def __init__(self, store: Store, logged: Sequence[Event]) -> None:
+        self._store, self._standing = store, {event.position for event in logged}
+        self._first_positions = cache(lambda generation: generation.first_positions(store))
+        self._of_records = cache(self._rank_records)
+        self._moved: dict[int, Rank] = {}  # By first position: a place just before the repeat that put it in order.
+        is_excerpt = cache(lambda generation: generation.is_excerpt(store))
+        is_mirror = cache(lambda generation: generation.is_mirror(store))
+
+        def came_early(name: str, repeat: Event) -> bool:
+            """Any other repeat says that an agent changed its conversation, and that stays where it happened."""
+            if generation := Generation.of_event(name):
+                return is_excerpt(generation) or (is_mirror(generation) and not record_number(repeat))
+            return is_ordering(repeat)
+
+        for repeat in (event for event in logged if event.type == "repeat"):
+            for back, name in enumerate(reversed(repeat.form["event_ids"]), 1):
+                if came_early(name, repeat) and (named := store.find(name)):
+                    self._moved[self._first_position(named.event)] = self._first_position(repeat), -back
+
+    def of(self, event: Event) -> Rank:
+        if record := record_number(event):
+            return self._of_records(Generation.of_event(event.event_id))[record]
+        position = self.first_reading(event).position
+        return self._moved.get(position, (position, 0))
+
+    def first_reading(self, event: Event) -> Event:
+        """The event as it was before it was moved. A program's own ids may have the same mark."""
+        stem, mark, _ = event.event_id.rpartition(CORRECTION_MARK)
+        first = found.event if mark and (found := self._store.find(stem)) else event
+        is_same = first[4:6] == event[4:6] and (first.data == event.data or event.type in REFERRING)
+        is_withdrawn = first.session_id == event.session_id and first.position not in self._standing
+        return first if is_same and is_withdrawn else event
+
+    def _first_position(self, event: Event) -> int:
+        if record := record_number(event):
+            return int(self._first_positions(Generation.of_event(event.event_id))[record])
+        return self.first_reading(event).position
+
+    def _rank_records(self, generation: Generation) -> dict[int, Rank]:
+        """Each comes after those that precede it in the file, even if a merge brought it before them."""
+        firsts = {number: first for number, first in self._first_positions(generation).items() if number}
+        ranks = accumulate((self._moved.get(first, (first, 0)) for first in firsts.values()), max)
+        return {number: (*rank, number) for number, rank in zip(firsts, ranks, strict=True)}
 
 
 class Order(NamedTuple):

@@ -16,6 +16,7 @@ REPARSES_STREAM = "$reparses"
 PRUNES_STREAM = "$prunes"
 EXCLUSIONS_STREAM = "$exclusions"
 MERGES_STREAM = "$merges"
+MIRROR_FORMAT = "claude-agent-sdk"  # That of a source whose records an SDK pushed.
 MASK = "[REDACTED]"
 
 ActionKind = Literal["command", "read", "edit", "fetch", "search", "commit"]

@@ -58,6 +58,16 @@ class Erasures:
         source = self._store.find(source_event_id)
         return not source or source.event.form.get("masked") is False
 
+    def digest_said(self, event: Event) -> int:
+        """The digest of what an event said before anything was erased, as far as the private file knows that."""
+        erasure = self.of(event)
+        return erasure.original.said if erasure and erasure.original else self.private.digest(said_in(event.form))
+
+    def digest_record(self, stored: StoredEvent) -> int:
+        """The same for the source record that it carries."""
+        erasure = self.of(stored.event, record := stored.record or b"")
+        return erasure.original.record if erasure and erasure.original else self.private.record_digest(record)
+
     def was(self, erasure: Erasure, record: bytes, raw: bytes) -> bool | None:
         """Whether `raw` is what the owner erased from a record. None if it may be, and nothing can tell."""
         if erasure.original:

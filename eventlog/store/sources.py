@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
 from eventlog.model.event import Event
-from eventlog.model.payloads import Source
+from eventlog.model.payloads import MERGES_STREAM, MIRROR_FORMAT, Source
 from eventlog.store.rows import StoredEvent
 from eventlog.store.store import EVENT_COLUMNS, SELECT_STORED, Store
 from projections.events import lost_events
@@ -104,7 +104,15 @@ class Generation(NamedTuple):
 
     def is_excerpt(self, store: Store) -> bool:
         """Whether it is only part of a file, as an export by period or a salvage leaves."""
-        return not store.find(self.event_id()) or self.has_gaps(store)
+        if not store.find(self.event_id()) or self.has_gaps(store):
+            return True
+        # Counting takes time, and only a merge can skip records.
+        return store.version(MERGES_STREAM) > 0 and self.extent(store)[0] < self.last_record(store)
+
+    def is_mirror(self, store: Store) -> bool:
+        """Whether an SDK pushed its records, which it may have begun to do in the middle of a session."""
+        source = store.find(self.event_id())
+        return source is not None and source.event.form.get("format") == MIRROR_FORMAT
 
     def reach(self, store: Store) -> int:
         """The number of the last record that it ever had."""

@@ -9,13 +9,13 @@ from eventlog.formats.base import Draft
 from eventlog.formats.claude_code.transcript import ClaudeCode
 from eventlog.model.fields import Record, text_at
 from eventlog.model.messages import ConversationMessage
-from eventlog.model.payloads import SessionDetails, Title, UsageReport
+from eventlog.model.payloads import MIRROR_FORMAT, SessionDetails, Title, UsageReport
 
 
 class SdkEntries(ClaudeCode):
     """The lines of a transcript, with what the SDK adds to them."""
 
-    name = "claude-agent-sdk"
+    name = MIRROR_FORMAT
 
     def __init__(self, session_id: str, has_session: Callable[[str], object]) -> None:
         super().__init__(session_id, Path())

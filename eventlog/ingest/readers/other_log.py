@@ -75,6 +75,7 @@ class OtherLog:
         self.masked: set[str] = set()  # The ids of the events that lack some content.
         self.erased: dict[str, str | None] = {}  # Those of them that its owner erased, each with the reason.
         self.withheld: set[str] = set()  # Those of them that were emptied for a copy, perhaps after an erasure.
+        self.unseen: set[str] = set()  # Those that it erased without ever having had their content.
 
     def note(self, stored: StoredEvent) -> None:
         """Take in its next event. Raises BadInput if that is malformed."""
@@ -101,6 +102,7 @@ class OtherLog:
             if is_withholding(payload.reason):
                 self.withheld.update(event_ids)
             else:
+                self.unseen |= self.withheld.intersection(event_ids)
                 self.erased |= dict.fromkeys(event_ids, payload.reason)
         is_about_the_log = event.session_id.startswith(RESERVED_PREFIX) and event.session_id != PLAYBACKS_STREAM
         if event.type in _NOT_MERGED or is_about_the_log:

@@ -2,10 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
 from io import BytesIO
-from itertools import accumulate, groupby, product
+from itertools import groupby, product
 from pathlib import Path
 
 from eventlog.errors import BadInput, StorageError
@@ -15,10 +14,10 @@ from eventlog.formats.detect import detect, records
 from eventlog.formats.registry import FORMATS
 from eventlog.ingest.align import Aligner, Logged, logged_events
 from eventlog.ingest.files import DATABASE_FORMATS
-from eventlog.ingest.ordering import is_ordering
+from eventlog.ingest.ordering import Rank, Ranks
 from eventlog.ingest.readers.records import Part, RecordReader, stream_name
 from eventlog.ingest.readers.transcript import Transcript
-from eventlog.ingest.reconcile import REFERRING, Change, corrections, renaming
+from eventlog.ingest.reconcile import Change, corrections, renaming
 from eventlog.ingest.summary import Notice
 from eventlog.ingest.write import Reader
 from eventlog.model.event import Event
@@ -27,7 +26,7 @@ from eventlog.model.masking import is_stub
 from eventlog.model.payloads import KNOWN, Retraction, Source
 from eventlog.store.erasures import Erasures
 from eventlog.store.rows import SealedEvent, StoredEvent, check_session_id, seal
-from eventlog.store.sources import Generation, record_number, sources_in
+from eventlog.store.sources import RENAMED, Generation, record_number, sources_in
 from eventlog.store.store import Store
 from projections.erased import IN_ANOTHER_LOG, ON_ARRIVAL
 from projections.matching import LoggedMessages, already_logged
@@ -37,22 +36,20 @@ FORMATS_BY_NAME: dict[str, type[Format]] = {found.name: found for found in FORMA
 _LATE_EDIT_PART = 4  # Of record 0.
 _FIXED = ("source", "fork", "withdrawal")  # These must stay where they are.
 
-# Where an event belongs: a position, and its order among those that belong there.
-Rank = tuple[int, ...]
-
 
 class Rereader(Reader):
     """Works out the events that today's parsers would have logged for one session, and the `change` that gives them."""
 
-    def __init__(self, store: Store, session_id: str) -> None:
+    def __init__(self, store: Store, session_id: str, *, parses: bool = True) -> None:
+        """Without `parses`, it only puts the events in order."""
         super().__init__(store, session_id)
         self._store, self._session_id, self._erasures = store, session_id, Erasures(store)
         self._suffix = f"{CORRECTION_MARK}{store.position}"
-        self.sources = {
-            key: source for key, _, source in sources_in(store, session_id) if source.format in FORMATS_BY_NAME
-        }
+        sources = sources_in(store, session_id) if parses else ()
+        self.sources = {key: source for key, _, source in sources if source.format in FORMATS_BY_NAME}
         self.notices: list[Notice] = []
         self._logged: dict[str, list[Event]] = {}  # By session.
+        self._ranks: dict[str, Ranks] = {}
         self._by_record: dict[tuple[Generation | None, int], list[Event]] = defaultdict(list)  # The same events.
         self._wanted: list[Event] = []
         self._successors: dict[str, str] = {}  # By the id of a logged event: the id of the wanted one in its place.
@@ -87,6 +84,7 @@ class Rereader(Reader):
             self._logged[session_id] = [
                 event for event in logged_events(self._store, [session_id]) if event.type not in _FIXED
             ]
+            self._ranks[session_id] = Ranks(self._store, self._logged[session_id])
             for event in self._logged[session_id]:
                 self._by_record[Generation.of_event(event.event_id), record_number(event)].append(event)
 
@@ -101,10 +99,11 @@ class Rereader(Reader):
             has_stubs = any(is_stub(each.record) for each in stored)
             if stored and is_whole and not (has_stubs or generation.is_superseded(self._store)):
                 transcripts[generation] = self._transcript(generation, stored)
-                steps += [((carrier.event.position, 0), generation, carrier) for carrier in stored]
+                steps += [(self._ranks[self._session_id].of(carrier.event), generation, carrier) for carrier in stored]
                 for session_id in generation.session_ids(self._store):
                     self._load(session_id)
-        loaded, self._skips_some = set(self._logged), len(transcripts) < len(self.sources)
+        generations = {*self.sources, *(generation for generation, _ in self._by_record if generation)}
+        loaded, self._skips_some = set(self._logged), bool(generations - transcripts.keys())
         steps += [step for name in loaded for step in self._left_alone(name, transcripts)]
         for generation, run in groupby(sorted(steps, key=lambda step: step[0]), key=lambda step: step[1]):
             items, start = [item for _, _, item in run], len(self._wanted)
@@ -146,57 +145,18 @@ class Rereader(Reader):
     def _left_alone(
         self, session_id: str, reread: dict[Generation, Transcript | None]
     ) -> Iterator[tuple[Rank, None, Event]]:
-        """The events that came from no record that is read again, each with its rank among those that did."""
-        moved = self._moved(session_id)
-        ranks = cache(lambda generation: self._ranks(generation, moved))
+        """The events that came from no record that is read again."""
         for event in self._logged[session_id]:
-            generation, record = Generation.of_event(event.event_id), record_number(event)
-            if generation and record:
-                if generation not in reread:
-                    yield ranks(generation)[record], None, event
-            elif generation not in self._unrelated:
-                position = self._first_reading(event).position
-                yield moved.get(position, (position, 0)), None, event
-
-    def _ranks(self, generation: Generation, moved: Mapping[int, Rank]) -> dict[int, Rank]:
-        """By record. Each comes after those that precede it in the file, even if a merge brought it before them."""
-        firsts = {number: first for number, first in generation.first_positions(self._store).items() if number}
-        ranks = accumulate((moved.get(first, (first, 0)) for first in firsts.values()), max)
-        return {number: (*rank, number) for number, rank in zip(firsts, ranks, strict=True)}
-
-    def _moved(self, session_id: str) -> dict[int, Rank]:
-        """A message that came before its turn belongs just before the repeat that put it in its place.
-
-        They are listed by the first position of their record, or of their first reading.
-        """
-        moved: dict[int, Rank] = {}
-        is_excerpt = cache(lambda generation: generation and generation.is_excerpt(self._store))
-        for repeat in (event for event in self._logged[session_id] if event.type == "repeat"):
-            for back, name in enumerate(reversed(repeat.form["event_ids"]), 1):
-                if (is_ordering(repeat) or is_excerpt(Generation.of_event(name))) and (named := self._store.find(name)):
-                    moved[self._first_position(named.event)] = self._first_position(repeat), -back
-        return moved
-
-    def _first_position(self, event: Event) -> int:
-        if (generation := Generation.of_event(event.event_id)) and (record := record_number(event)):
-            return generation.events(self._store, record)[0].position
-        return self._first_reading(event).position
-
-    def _first_reading(self, event: Event) -> Event:
-        """The event as it was before a reparse moved it. A program's own ids may have the same mark."""
-        stem, mark, _ = event.event_id.rpartition(CORRECTION_MARK)
-        first = found.event if mark and (found := self._store.find(stem)) else event
-        is_same = first[4:6] == event[4:6] and (first.data == event.data or event.type in REFERRING)
-        return (
-            first
-            if is_same and first.session_id == event.session_id and first not in self._logged[event.session_id]
-            else event
-        )
+            generation = Generation.of_event(event.event_id)
+            if generation not in (reread if record_number(event) else self._unrelated):
+                yield self._ranks[session_id].of(event), None, event
 
     def _keep(self, events: Sequence[Event]) -> None:
         for event in events:
             origin = origin_of(event.event_id)
-            stem = origin._replace(correction="").event_id if origin else self._first_reading(event).event_id
+            stem = (
+                origin._replace(correction="") if origin else self._ranks[event.session_id].first_reading(event)
+            ).event_id
             # A later part of an export names the event by its first id.
             self._successors[event.event_id] = self._successors[stem] = stem + self._suffix
             self._wanted.append(renaming(event, self._successors)._replace(event_id=stem + self._suffix))
@@ -255,7 +215,7 @@ class Rereader(Reader):
         for record in parsed:
             logged = stored[record.number]
             # What it was known from may have been replaced by a later source that can't be read again.
-            if record.number in erased or (self._skips_some and [event.payload for event in logged] == [KNOWN]):
+            if record.number in erased or (self._skips_some and self._was_known(generation, record.number)):
                 transcript.note(record, alignment, is_logged=True)
                 self._keep(logged)
                 continue
@@ -275,6 +235,14 @@ class Rereader(Reader):
                 self._load(part.session_id)
             self._successors |= self._pair_messages(logged, wanted)
             self._wanted += [renaming(event, self._successors) for event in wanted]
+
+    def _was_known(self, generation: Generation, record: int) -> bool:
+        """Whether another source has the record's messages, because it came first or took their place."""
+        logged = self._by_record[generation, record]
+        return [event.payload for event in logged] == [KNOWN] or (
+            all(event.type != "message" for event in logged)
+            and any(event.type == "message" for event in generation.events(self._store, record))
+        )
 
     def _pair_messages(self, logged: Sequence[Event], wanted: Sequence[Event]) -> dict[str, str]:
         """Which of a record's messages takes the place of which: one that reads the same, or else the next in order."""
@@ -305,14 +273,18 @@ def _as_event(part: Part, transcript: Transcript) -> Event:
 
 
 def _with_links(logged: Sequence[Event], parts: list[Part], record: int) -> list[Part]:
-    """A session's parent or project may have been told by the files around it, which the log does not keep."""
+    """A session's parent or project may have been told by the files around it, which the log does not keep.
+
+    A merge may also have renamed its parent.
+    """
     for old, key in product(logged, ("parent_session_id", "project")):
         if old.type == "session" and (value := old.form.get(key)) and (origin := origin_of(old.event_id)):
             same = [part for part in parts if (part.type, part.session_id) == ("session", old.session_id)]
+            stem = RENAMED.sub("", value)
             if not same and len(old.form) == 1 and (payload := old.payload):
                 place = record, max([origin.part, *(part.place[1] + 1 for part in parts)])
                 parts.append(Part.of(Draft(payload, old.occurred_at), old.session_id, place))
-            elif same and not any(getattr(part.draft.payload, key) for part in same):
+            elif same and {getattr(part.draft.payload, key) for part in same} <= {None, "", stem} - {value}:
                 parts[parts.index(same[0])] = same[0].changed(**{key: value})
     return parts
 

@@ -54,7 +54,6 @@ class Machine:
         self.leaves = []
         self.imported = {}  # By file: the contents that the log has been given and must not take again.
         self.stored = {}  # The same, but a salvage doesn't forget them.
-        self.mirrored_from = {}  # By file: the index of the first message that is pushed.
         self.is_salvaged = False
         self.checkpoints = {}  # By file: the events that it covers, as they were then.
 
@@ -88,6 +87,7 @@ class World:
         self.folder, self.numbers = folder, count(1)
         self.machines = {name: Machine(folder / name) for name in ("desk", "laptop")}
         self.files, self.versions, self.rewritten = new_transcripts(), {}, set()
+        self.mirrored_from = {}  # By file: the index of the first message that is pushed.
         self.has_alterations = False
         for name in self.machines:  # An export would turn an empty log into the other one.
             self.append(name, f"{name}-start", "plain")
@@ -232,7 +232,7 @@ class World:
         machine, transcript = self.machines[name], self.files[file]
         if not (isinstance(transcript, ClaudeTranscript) and transcript.messages):
             return
-        first = machine.mirrored_from.setdefault(file, skipped % len(transcript.messages))
+        first = self.mirrored_from.setdefault(file, skipped % len(transcript.messages))
         transcript = replace(transcript, messages=transcript.messages[first:])
         with suppress(EventLogError) if transcript.family in machine.ledger.excluded else nullcontext():
             outside.push_lines(machine.log, transcript)
@@ -318,6 +318,7 @@ class World:
             return message.family == family and message.time and (message.time >= cut) == (option == "--since")
 
         ours.ledger.merge(theirs.ledger, only=is_exported)
+        ours.ledger.with_gaps.add(family)
 
     # Erasing
 
