@@ -62,18 +62,18 @@ class Alignment:
     def supersede_excerpts(self, store: Store, logged_records: int = 0) -> None:
         """A fuller source replaces what the log has from only part of a file, which keeps the conversation in order.
 
-        A mirror may have begun in the middle, so it is replaced from the first new message on.
+        A mirror may have begun in the middle, so it is replaced from the first message that is written before it.
         """
-        first_new = next((place for place in self.new.get("message", ()) if place[0] > logged_records), None)
+        first = next((place for place in self.new.get("message", ()) if place[0] > logged_records), (inf, 0))
         is_excerpt = cache(lambda generation: generation.is_excerpt(store))
         is_mirror = cache(lambda generation: generation.is_mirror(store))
-        for place, logged in list(self.same.items()):
+        for place, logged in sorted(self.same.items()):
             generation = Generation.of_event(logged.event.event_id)
             # The gate masks a remembered text again, so only what it can't find must keep its erased event.
             if not generation or place in self.erased or place in self.masked:
                 continue
-            if is_excerpt(generation) or (first_new and first_new < place and is_mirror(generation)):
-                self.superseded[place] = self.same.pop(place)
+            if is_excerpt(generation) or (first < place and is_mirror(generation)):
+                self.superseded[place], first = self.same.pop(place), min(first, place)
 
 
 class Aligner:

@@ -111,7 +111,7 @@ class Order(NamedTuple):
         # One that stood in neither log is from before a compaction in one of them.
         wanted = sorted(live, key=lambda event: self.ranks.get(event.event_id, (-1, False)))
         seams = (pair for pair in pairwise(wanted) if pair[1].position < merged_from <= pair[0].position)
-        is_borne_out = all(_is_before(new, old) or not (new.occurred_at and old.occurred_at) for new, old in seams)
+        is_borne_out = not any(_is_before(old, new) for new, old in seams)
         start = next((index for index, event in enumerate(wanted) if event != live[index]), None)
         if start is not None and (self.is_sure or is_borne_out):
             moved = Repeat(tuple(event.event_id for event in wanted[start:]))

@@ -228,11 +228,11 @@ class World:
         desk.ledger.receive(answer, f"request {answer.number}")
 
     def push(self, name, file, skipped=0):
-        """A mirror that was switched on late never gets the first messages."""
+        """A mirror that was switched on late never gets the first turns."""
         machine, transcript = self.machines[name], self.files[file]
         if not (isinstance(transcript, ClaudeTranscript) and transcript.messages):
             return
-        first = self.mirrored_from.setdefault(file, skipped % len(transcript.messages))
+        first = self.mirrored_from.setdefault(file, skipped % len(transcript.messages) // 2 * 2)
         transcript = replace(transcript, messages=transcript.messages[first:])
         with suppress(EventLogError) if transcript.family in machine.ledger.excluded else nullcontext():
             outside.push_lines(machine.log, transcript)
