@@ -21,7 +21,7 @@ from eventlog.model.jsontext import from_data
 from eventlog.model.masking import blank_data
 from eventlog.model.sameness import Fingerprint
 from eventlog.store.erasures import Erasure, Erasures, data_fits
-from eventlog.store.sources import Generation
+from eventlog.store.sources import RENAMED, Generation, sessions_named
 from eventlog.store.store import ALL, Condition, Store
 from projections.events import withdrawn
 from projections.matching import LoggedMessages, already_logged
@@ -266,6 +266,18 @@ def _without_new_ending(pairs: dict[Place, Logged], settled: set[Place]) -> dict
         if place > longest[-1] and logged.order < oldest_kept and not logged.is_unique
     }
     return {place: logged for place, logged in pairs.items() if place not in new or place in settled}
+
+
+def held_apart(store: Store, session_id: str, parts: Iterable[Part]) -> set[Place]:
+    """The messages that count in another session of this name, because part of an export came in as that one."""
+    names = set(sessions_named(store, RENAMED.sub("", session_id))) - {session_id}
+    is_excerpt = cache(lambda generation: generation and generation.is_excerpt(store))
+    counted = (
+        event._replace(session_id=session_id)
+        for event in logged_events(store, names)
+        if is_excerpt(Generation.of_event(event.event_id)) and event.type == "message" and "inherited" not in event.form
+    )
+    return set(Aligner(Erasures(store)).learn(counted).align(parts, by_ids=True).same) if names else set()
 
 
 def logged_events(store: Store, session_ids: Iterable[str], after: int = 0, where: Condition = ALL) -> Iterator[Event]:

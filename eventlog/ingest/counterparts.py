@@ -1,12 +1,12 @@
 """Which of this log's sessions, files and events are the same as those of another log. Nothing here writes.
 
-Two sessions with the same name are taken as one if they share a message or the start of a file, or if an agent
-generated the name, as with a UUID.
+Two sessions with the same name are taken as one if they share a message or the start of a file, if ours came from that
+log, or if an agent generated the name, as with a UUID.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import PurePosixPath
 
 from eventlog.ingest.readers.other_log import OtherFile, OtherLog
@@ -34,7 +34,9 @@ _UNIQUE_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{13}|(?=
 
 
 class Counterparts:
-    def __init__(self, store: Store, other: OtherLog, erasures: Erasures) -> None:
+    def __init__(self, store: Store, other: OtherLog, erasures: Erasures, is_theirs: Callable[[int], bool]) -> None:
+        """`is_theirs` says whether the event at a position here came from that log."""
+        self._is_theirs = is_theirs
         self._store, self._other, self._erasures, self._mark = store, other, erasures, other.log_id[:8]
         with store.connection() as db:
             self._lost = lost_events(db)
@@ -82,19 +84,32 @@ class Counterparts:
                 name not in taken and self._is_same_session(session_id, name)
             ):
                 return name
+        for name in (name for name in (session_id, apart) if name in namesakes and name not in taken):
+            if self._came_from_them(session_id, name):
+                return name
         if session_id not in namesakes and session_id not in taken:
             return session_id
         while apart in namesakes or apart in taken or apart in self._other.sessions:
             apart = f"{apart[:-8]}{source_key(session_id, apart)[:8]}"
         return apart
 
+    def _came_from_them(self, theirs: str, ours: str) -> bool:
+        """Exports of two periods share no event. The first may have made this log an exact copy, with their id."""
+        is_copy = self._store.fetch("SELECT 1 FROM log WHERE log_id = ?", (self._other.log_id,))
+        goes_on = self._other.at(self._other.sessions[theirs][0]).event.version > 1
+        return bool(is_copy and goes_on) or self._is_theirs(self._store.positions(ours)[0])
+
     def _shares_an_event(self, theirs: str, ours: str) -> bool:
-        """A merge keeps an event's commitment, and so does a redaction. A fork event changes, but keeps its id."""
-        sql = "SELECT commitment, iif(type = 'fork', event_id || occurred_at, NULL) FROM events WHERE session_id = ?"
+        """A merge keeps an event's commitment. A fork event, or a masked one in an export, keeps its id and time."""
+        sql = "SELECT commitment, event_id || occurred_at FROM events WHERE session_id = ?"
         known = {value for row in self._store.fetch(sql, (ours,)) for value in row}
         return any(
-            stored.commitment in known or f"{stored.event.event_id}{stored.event.occurred_at}" in known
-            for stored in self._other.stored(theirs)
+            commitment in known
+            or (
+                (event.type == "fork" or event.event_id in self._other.masked)
+                and f"{event.event_id}{event.occurred_at}" in known
+            )
+            for event, commitment in ((stored.event, stored.commitment) for stored in self._other.stored(theirs))
         )
 
     def _is_same_session(self, theirs: str, ours: str) -> bool:

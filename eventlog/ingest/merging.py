@@ -53,7 +53,7 @@ class MergeReader(Reader):
         if other.size and not self.is_same_log:
             notify(None, "it is older than, or differs from, a log of its id that was merged before")
         self._erasures = Erasures(log.store)
-        self._pairs = Counterparts(log.store, other, self._erasures)
+        self._pairs = Counterparts(log.store, other, self._erasures, self._is_theirs)
         self._names, self._alignment = self._pairs.names, Alignment()
         self.versions |= self._pairs.versions
         self._same: dict[str, str] = {}  # By the id of their event: that of ours which says the same.
@@ -76,7 +76,10 @@ class MergeReader(Reader):
         for stored in (stored for name in self.sessions for stored in map(other.at, other.sessions[name])):
             event, prune = stored.event, other.prunes.get(stored.event.session_id)
             if event.event_id in other.erased and (mine := self._store.find(self.reference(event.event_id))):
-                is_pruned = prune and event.version <= prune.version
+                # A log that followed another's prune may have kept some messages.
+                is_pruned = (
+                    prune and event.version <= prune.version and (event.type != "message" or "pruned" in event.form)
+                )
                 if not is_pruned and event.event_id in other.withheld and self._erasures.of(mine.event):
                     continue  # Both logs have redacted it, and a copy without content can't show that they took more.
                 if mine.event.type == event.type or (is_pruned and mine.packed_record):

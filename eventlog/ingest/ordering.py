@@ -111,7 +111,7 @@ class Order(NamedTuple):
         # One that stood in neither log is from before a compaction in one of them.
         wanted = sorted(live, key=lambda event: self.ranks.get(event.event_id, (-1, False)))
         seams = (pair for pair in pairwise(wanted) if pair[1].position < merged_from <= pair[0].position)
-        is_borne_out = not any(_is_before(old, new) for new, old in seams)
+        is_borne_out = all(_may_be_before(new, old) for new, old in seams)
         start = next((index for index, event in enumerate(wanted) if event != live[index]), None)
         if start is not None and (self.is_sure or is_borne_out):
             moved = Repeat(tuple(event.event_id for event in wanted[start:]))
@@ -124,6 +124,12 @@ def is_ordering(event: Event) -> bool:
 
 def _is_before(event: Event, other: Event) -> bool:
     return bool(event.occurred_at and other.occurred_at and event.occurred_at < other.occurred_at)
+
+
+def _may_be_before(event: Event, other: Event) -> bool:
+    """Between equal times, a file's order holds. That of a program's messages may be only how a log merged them."""
+    is_tie = event.occurred_at == other.occurred_at and not record_number(event)
+    return not (_is_before(other, event) or is_tie)
 
 
 def _live(events: Sequence[Event]) -> list[Event]:

@@ -1,7 +1,7 @@
 """A session that reaches a log in parts, or by several ways, reads as it does after one plain import."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import permutations
 
 import pytest
@@ -110,6 +110,22 @@ def test_periods_give_the_reports_of_the_whole_in_any_order(log, other, cli, tmp
     assert_reads_alike(log, other)
     import_transcripts(log, other.path)
     assert_reads_alike(log, other)
+
+
+@pytest.mark.parametrize("days", [(1, 2, 3), (3, 1, 2)])
+@pytest.mark.parametrize("has_a_namesake", [False, True])
+def test_daily_exports_of_a_session_with_a_plain_name_stay_one_session(log, other, cli, days, has_a_namesake):
+    for day in sorted(days):
+        other.append(
+            "support", ConversationMessage.user_text(f"day {day}"), occurred_at=datetime(2026, 5, day, 9, tzinfo=UTC)
+        )
+    if has_a_namesake:
+        log.append("support", ConversationMessage.user_text("unrelated"))
+    for day in days:
+        period = ("--since", f"2026-05-0{day}T00:00:00Z", "--until", f"2026-05-0{day + 1}T00:00:00Z")
+        cli("import", "-", stdin=cli("export", *period, db=other.path).stdout)
+    found = [texts(log.session(session.session_id).messages) for session in log.sessions()]
+    assert sorted(found) == [["day 1", "day 2", "day 3"], *[["unrelated"]] * has_a_namesake]
 
 
 @pytest.mark.parametrize("pushed_first", [slice(2, 8), slice(4, 6)])

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from eventlog.errors import BadInput
 from eventlog.formats.base import Draft
 from eventlog.formats.tiling import read_record, tiles
-from eventlog.ingest.align import UNMATCHED_TYPES, Aligner, Alignment, logged_events
+from eventlog.ingest.align import UNMATCHED_TYPES, Aligner, Alignment, held_apart, logged_events
 from eventlog.ingest.generations import EDIT_PART, Placement, State, at_home, place_file, restated_from
 from eventlog.ingest.readers.records import Identity, ParsedRecord, Part, refuse_if_excluded
 from eventlog.ingest.readers.transcript import Transcript
@@ -51,8 +51,12 @@ class FileReader(Reader):
         if not self._has_skipped:
             self.placement = place_file(log.store, identity, stream, seen and seen.source_event_id)
             self._transcript = Transcript(log.store, self.placement.generation, identity.reader())
-            if self.placement.state is not State.UNCHANGED and identity.layout != "text" and self._has_other_events():
-                self._align()
+            if self.placement.state is not State.UNCHANGED and identity.layout != "text":
+                if self._has_other_events():
+                    self._align()
+                records = identity.reader().read(stream, self.placement.logged_lengths)
+                parts = (part for record in records for part in record.parts)
+                self._alignment.edited |= held_apart(log.store, identity.session_id, parts)
 
     @property
     def is_rewritten(self) -> bool:

@@ -12,7 +12,7 @@ from eventlog.formats.base import Draft, Format
 from eventlog.formats.claude_code.sdk import SdkEntries
 from eventlog.formats.detect import detect, records
 from eventlog.formats.registry import FORMATS
-from eventlog.ingest.align import Aligner, Logged, logged_events
+from eventlog.ingest.align import Aligner, Logged, held_apart, logged_events
 from eventlog.ingest.files import DATABASE_FORMATS
 from eventlog.ingest.ordering import Rank, Ranks
 from eventlog.ingest.readers.records import Part, RecordReader, stream_name
@@ -205,6 +205,9 @@ class Rereader(Reader):
             (part._replace(is_masked=record.number in erased) for record in parsed for part in record.parts),
             settled if source.revision and not self._is_corrected else {},
             by_ids=is_pushed,
+        )
+        alignment.edited |= held_apart(
+            self._store, transcript.session_id, (part for record in parsed for part in record.parts)
         )
         if "message" in alignment.new and not is_pushed:
             alignment.supersede_excerpts(self._store)
