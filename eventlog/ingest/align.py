@@ -59,21 +59,23 @@ class Alignment:
         """Messages from before a logged compaction must not be put back into the conversation."""
         return max((place for place, logged in self.same.items() if logged.event.type == "compaction"), default=(0, 0))
 
-    def supersede_excerpts(self, store: Store, logged_records: int = 0) -> None:
-        """A fuller source replaces what the log has from only part of a file, which keeps the conversation in order.
+    def supersede_excerpts(self, store: Store, start: Place = (0, 0)) -> None:
+        """An export by period, or a salvage, leaves part of a file. A fuller source replaces it, to keep the order."""
+        self._supersede(lambda generation: generation.is_excerpt(store), start)
+        self.supersede_mirrors(store, start)
 
-        A mirror may have begun in the middle, so it is replaced from the first message that is written before it.
-        """
-        first = next((place for place in self.new.get("message", ()) if place[0] > logged_records), (inf, 0))
-        is_excerpt = cache(lambda generation: generation.is_excerpt(store))
-        is_mirror = cache(lambda generation: generation.is_mirror(store))
-        for place, logged in sorted(self.same.items()):
-            generation = Generation.of_event(logged.event.event_id)
+    def supersede_mirrors(self, store: Store, start: Place = (0, 0)) -> None:
+        """A mirror may have begun in the middle, so it is replaced after the first message that is to be written."""
+        if written := [place for place in (*self.new.get("message", ()), *self.superseded) if place >= start]:
+            self._supersede(lambda generation: generation.is_mirror(store), min(written))
+
+    def _supersede(self, is_partial: Callable[[Generation], bool], start: Place) -> None:
+        is_partial = cache(is_partial)
+        for place, logged in list(self.same.items()):
             # The gate masks a remembered text again, so only what it can't find must keep its erased event.
-            if not generation or place in self.erased or place in self.masked:
-                continue
-            if is_excerpt(generation) or (first < place and is_mirror(generation)):
-                self.superseded[place], first = self.same.pop(place), min(first, place)
+            stays = place < start or place in self.erased or place in self.masked
+            if not stays and (generation := Generation.of_event(logged.event.event_id)) and is_partial(generation):
+                self.superseded[place] = self.same.pop(place)
 
 
 class Aligner:

@@ -32,20 +32,24 @@ class Ranks:
         self._store, self._standing = store, {event.position for event in logged}
         self._first_positions = cache(lambda generation: generation.first_positions(store))
         self._of_records = cache(self._rank_records)
-        self._moved: dict[int, Rank] = {}  # By first position: a place just before the repeat that put it in order.
-        is_excerpt = cache(lambda generation: generation.is_excerpt(store))
-        is_mirror = cache(lambda generation: generation.is_mirror(store))
+        self._is_whole = cache(lambda generation: not (generation.is_excerpt(store) or generation.is_mirror(store)))
+        self._moved: dict[int, Rank] = {}  # By first position.
+        for repeat in filter(is_ordering, logged):
+            named = [stored.event for stored in map(store.find, repeat.form["event_ids"]) if stored]
+            self._move(named, self._first_position(repeat))
 
-        def came_early(name: str, repeat: Event) -> bool:
-            """Any other repeat says that an agent changed its conversation, and that stays where it happened."""
-            if generation := Generation.of_event(name):
-                return is_excerpt(generation) or (is_mirror(generation) and not record_number(repeat))
-            return is_ordering(repeat)
-
-        for repeat in (event for event in logged if event.type == "repeat"):
-            for back, name in enumerate(reversed(repeat.form["event_ids"]), 1):
-                if came_early(name, repeat) and (named := store.find(name)):
-                    self._moved[self._first_position(named.event)] = self._first_position(repeat), -back
+    def _move(self, messages: Sequence[Event], end: int) -> None:
+        """Each that came before its turn goes just before the next that did not. A whole file stays where it is."""
+        positions = list(map(self._first_position, messages))
+        ranks = [self._moved.get(position, (position, 0)) for position in positions]
+        following: Rank = (end, 0)
+        for message, position, rank, latest in reversed(
+            list(zip(messages, positions, ranks, accumulate(ranks, max), strict=True))
+        ):
+            generation = Generation.of_event(message.event_id)
+            if rank < latest and not (generation and self._is_whole(generation)):
+                rank = self._moved[position] = following[0], following[1] - 1
+            following = rank
 
     def of(self, event: Event) -> Rank:
         if record := record_number(event):
@@ -114,8 +118,11 @@ class Order(NamedTuple):
         is_borne_out = all(_may_be_before(new, old) for new, old in seams)
         start = next((index for index, event in enumerate(wanted) if event != live[index]), None)
         if start is not None and (self.is_sure or is_borne_out):
-            moved = Repeat(tuple(event.event_id for event in wanted[start:]))
-            yield seal_payload(session_id, moved, None, ORDER_PREFIX + new_event_id())
+            yield ordering(session_id, [event.event_id for event in wanted[start:]])
+
+
+def ordering(session_id: str, event_ids: Sequence[str]) -> SealedEvent:
+    return seal_payload(session_id, Repeat(tuple(event_ids)), None, ORDER_PREFIX + new_event_id())
 
 
 def is_ordering(event: Event) -> bool:

@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import BinaryIO
 
 from eventlog.errors import BadInput
@@ -11,6 +10,7 @@ from eventlog.formats.base import Draft
 from eventlog.formats.tiling import read_record, tiles
 from eventlog.ingest.align import UNMATCHED_TYPES, Aligner, Alignment, held_apart, logged_events
 from eventlog.ingest.generations import EDIT_PART, Placement, State, at_home, place_file, restated_from
+from eventlog.ingest.ordering import ordering
 from eventlog.ingest.readers.records import Identity, ParsedRecord, Part, refuse_if_excluded
 from eventlog.ingest.readers.transcript import Transcript
 from eventlog.ingest.reconcile import Change, change_for
@@ -46,6 +46,7 @@ class FileReader(Reader):
         self._stream, self._seen, self._notify = stream, seen, notify
         self._alignment = Alignment()
         self._is_older_copy = self._retracts = self._predates_compaction = False
+        self._rest: Sequence[str] = ()
         refuse_if_excluded(log.store, identity, identity.reader().read(stream))
         self._has_skipped = self._skip_to_bookmark()
         if not self._has_skipped:
@@ -132,7 +133,7 @@ class FileReader(Reader):
             ),
         )
         if "message" in alignment.new:
-            alignment.supersede_excerpts(self._store, len(lengths))
+            alignment.supersede_excerpts(self._store, (len(lengths) + 1, 0))
         lacks_a_compaction = any(logged.event.type == "compaction" for logged in alignment.missing)
         self._predates_compaction = identity.is_rotated and lacks_a_compaction
         says_nothing_new = bool(alignment.same) and "message" not in alignment.new
@@ -176,7 +177,11 @@ class FileReader(Reader):
             )
         if alignment.is_doubtful or (placement.is_doubtful and not alignment.erased):
             self._notify(None, MAYBE_ERASED)
-        closing = self._closing() if placement.source else {}
+        # An older snapshot ends as the session stood before it came.
+        standing_before = self._live(0) if placement.source and self._predates_compaction else ()
+        if alignment.superseded and not self._predates_compaction:
+            self._rest = self._live_after_the_file()
+            self.unordered = [self._identity.session_id] if self._rest or alignment.same else []
         if placement.source:
             yield self._about_the_file({0: placement.source, **self._retraction()})
         compaction = alignment.last_compaction()
@@ -192,10 +197,8 @@ class FileReader(Reader):
                 for trouble in (*record.warnings, *(f"{found.cause}; kept as a damaged record" for found in damage)):
                     self._notify(record.line, trouble)
                 yield transcript.change(record, parts, alignment)
-        if closing:
-            yield self._about_the_file(closing)
-        if alignment.superseded and (closing or alignment.same):
-            self.unordered = [self._identity.session_id]
+        if standing_before:
+            yield self._about_the_file({2: Compaction(), 3: Repeat(standing_before)})
         if transcript.reader.unfinished_line:
             self._notify(transcript.reader.unfinished_line, STILL_BEING_WRITTEN)
 
@@ -217,14 +220,12 @@ class FileReader(Reader):
         gone = tuple(name for name in live if name.startswith(generation.source_key) and name not in kept)
         return {EDIT_PART: Retraction("edit", gone)} if gone else {}
 
-    def _closing(self) -> dict[int, Payload]:
+    def _live_after_the_file(self) -> Sequence[str]:
         """If the file has only the start of the conversation, the rest must still come after it."""
-        if self._predates_compaction:
-            return {2: Compaction(), 3: Repeat(live)} if (live := self._live(0)) else {}
         in_file = {logged.event.event_id for logged in (self._alignment.same | self._alignment.superseded).values()}
-        live = self._live(0) if self._alignment.superseded else ()
-        last = max((index for index, name in enumerate(live) if name in in_file), default=len(live))
-        return {3: Repeat(rest)} if (rest := tuple(islice(live, last + 1, None))) else {}
+        live, holds = self._live(0), self.placement.generation.holds
+        last = max((index for index, name in enumerate(live) if name in in_file or holds(name)), default=len(live))
+        return live[last + 1 :]
 
     def _live(self, after: int) -> tuple[str, ...]:
         """The ids of the messages that stand, as far as they were said or repeated after a position."""
@@ -262,5 +263,8 @@ class FileReader(Reader):
         )
 
     def on_written(self, events: Sequence[Event], *, is_last: bool) -> None:
+        if is_last and self.unordered:
+            names = sorted(self._live(0), key=set(self._rest).__contains__)
+            self._log.write([ordering(self._identity.session_id, names)])
         if is_last and (seen := self.as_seen()):
             seen.save(self._store)

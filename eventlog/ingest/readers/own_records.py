@@ -209,11 +209,8 @@ class Rereader(Reader):
         alignment.edited |= held_apart(
             self._store, transcript.session_id, (part for record in parsed for part in record.parts)
         )
-        if "message" in alignment.new and not is_pushed:
-            alignment.supersede_excerpts(self._store)
-        for place, old in alignment.superseded.items():
-            self._superseded.add(old)
-            self._successors[old.event.event_id] = transcript.event_id(place)
+        if not is_pushed:
+            alignment.supersede_mirrors(self._store)
         compaction, repeats_after = (0, 0) if is_pushed else alignment.last_compaction(), None
         for record in parsed:
             logged = stored[record.number]
@@ -222,6 +219,9 @@ class Rereader(Reader):
                 transcript.note(record, alignment, is_logged=True)
                 self._keep(logged)
                 continue
+            for place in (part.place for part in record.parts if part.place in alignment.superseded):
+                self._superseded.add(old := alignment.superseded[place])
+                self._successors[old.event.event_id] = transcript.event_id(place)
             # Whether a file was an older copy can't be told from its bytes. What was logged for the record shows it.
             types = {event.type for event in logged}
             is_older_copy = bool(alignment.same) and [event.payload for event in logged if event.type == "record"] == [
@@ -244,6 +244,7 @@ class Rereader(Reader):
         logged = self._by_record[generation, record]
         return [event.payload for event in logged] == [KNOWN] or (
             all(event.type != "message" for event in logged)
+            and generation.is_mirror(self._store)
             and any(event.type == "message" for event in generation.events(self._store, record))
         )
 
@@ -260,13 +261,18 @@ class Rereader(Reader):
         return {old_id: new_id for old_id, new_id in pairs if new_id}
 
     def _sealed(self, event: Event) -> SealedEvent:
-        """An event that is only moved keeps a recorded answer's bytes and, if it was erased, stays known as that."""
+        """An event that is only moved keeps a recorded answer's bytes, and the commitment that other logs know it by.
+
+        If it was erased, it stays known as that.
+        """
         stored = self._store.at(event.position)
         record = stored.record if stored and not origin_of(event.event_id) else None
         sealed = seal(event.session_id, event.event_id, event.type, event.data, event.occurred_at, record)
         if stored and (erasure := self._erasures.of(stored.event)):
             reason = IN_ANOTHER_LOG.format("that it came from") if erasure.is_withheld else ON_ARRIVAL
             return sealed._replace(commitment=stored.commitment, masked_because=reason)
+        if stored and (stored.event.data, stored.record) == (event.data, record):
+            return sealed._replace(salt=stored.salt, commitment=stored.commitment)
         return sealed
 
 
