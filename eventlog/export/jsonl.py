@@ -1,6 +1,7 @@
 """Whole events, one a line."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Set
 from heapq import merge
 from itertools import groupby
 from typing import cast
@@ -37,12 +38,41 @@ def exported_events(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
         for session_id, version in ancestors:
             position = log.store.positions(session_id)[version - 1]
             parts.append(selected(log, filters._replace(session=session_id), through=position))
+    is_by_period = bool(filters.since or filters.until)
+    parts += [_timeless(log, with_subagents)] if is_by_period else []
     events = (next(same) for _, same in groupby(merge(*parts, key=_position), _position))
-    if not (filters.since or filters.until):
+    if not is_by_period:
         return events
     # A withdrawal has no time, so an export by period could not say that an event was withdrawn.
     gone = {position for (position,) in log.store.fetch("SELECT position FROM withdrawn")}
-    return (stored for stored in _whole_records(log.store, events) if stored.event.position not in gone)
+    session_ids = {session.session_id for session in log.sessions(with_subagents._replace(since=None, until=None))}
+    return (stored for stored in _whole_records(log.store, events, session_ids) if stored.event.position not in gone)
+
+
+def _timeless(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
+    """A record with no time and no message, such as a title, goes with the one before it, or else with the first."""
+    sql = f"""
+        SELECT event_id, position, occurred_at IS NOT NULL OR type = 'message',
+            {filters.where("session_id", "occurred_at")}
+        FROM events WHERE session_id = :name AND position NOT IN withdrawn
+    """
+    files = defaultdict[Generation, defaultdict[int, list[int]]](lambda: defaultdict(list))
+    is_chosen = defaultdict[Generation, dict[int, bool]](dict)  # By record, for those that are not timeless.
+    for session in log.sessions(filters):
+        for event_id, position, is_timed, is_in in log.store.fetch(
+            sql, filters.parameters | {"name": session.session_id}
+        ):
+            if (origin := origin_of(event_id)) and origin.record:
+                files[file := Generation(*origin[:2])][origin.record].append(position)
+                if is_timed:
+                    is_chosen[file][origin.record] = bool(is_in or is_chosen[file].get(origin.record))
+    positions = []
+    for file, timed in is_chosen.items():
+        follows_a_chosen = timed[min(timed)]
+        for number, own in sorted(files[file].items()):
+            follows_a_chosen = timed.get(number, follows_a_chosen)
+            positions += own if follows_a_chosen and number not in timed else []
+    return filter(None, map(log.store.at, sorted(positions)))
 
 
 def _losses(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
@@ -55,8 +85,11 @@ def _losses(log: EventLog, filters: Filters) -> Iterator[StoredEvent]:
             yield stored
 
 
-def _whole_records(store: Store, events: Iterable[StoredEvent]) -> Iterator[StoredEvent]:
-    """Each event with the others that its record gave its session. A log that had only some would take them for all."""
+def _whole_records(store: Store, events: Iterable[StoredEvent], session_ids: Set[str]) -> Iterator[StoredEvent]:
+    """Each event with the others that its record gave these sessions.
+
+    A log that had only some would take them for all.
+    """
     for record, group in groupby(events, lambda stored: first_reading_of(stored.event)):
         chosen = list(group)
         if isinstance(record, int) or not (origin := origin_of(chosen[0].event.event_id)):
@@ -65,7 +98,7 @@ def _whole_records(store: Store, events: Iterable[StoredEvent]) -> Iterator[Stor
         sessions = {stored.event.session_id for stored in chosen}
         already_read = {stored.event.position: stored for stored in chosen}
         for event in Generation(*origin[:2]).events(store, origin.record):
-            if event.session_id in sessions and first_reading_of(event) == record:
+            if (event.session_id in sessions or event.session_id in session_ids) and first_reading_of(event) == record:
                 yield from filter(None, [already_read.get(event.position) or store.at(event.position)])
 
 

@@ -65,9 +65,14 @@ class Alignment:
         self.supersede_mirrors(store, start)
 
     def supersede_mirrors(self, store: Store, start: Place = (0, 0)) -> None:
-        """A mirror may have begun in the middle, so it is replaced after the first message that is to be written."""
-        if written := [place for place in (*self.new.get("message", ()), *self.superseded) if place >= start]:
-            self._supersede(lambda generation: generation.is_mirror(store), min(written))
+        """A mirror may have begun in the middle, so it is replaced from the first message that came too early.
+
+        That is one which follows a message that is still to be written, or that was logged after it.
+        """
+        messages = sorted(place for place, logged in self.same.items() if logged.event.type == "message")
+        early = (later for place, later in pairwise(messages) if self.same[later].order < self.same[place].order)
+        if places := [place for place in (*self.new.get("message", ()), *self.superseded, *early) if place >= start]:
+            self._supersede(lambda generation: generation.is_mirror(store), min(places))
 
     def _supersede(self, is_partial: Callable[[Generation], bool], start: Place) -> None:
         is_partial = cache(is_partial)

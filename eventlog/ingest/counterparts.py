@@ -52,9 +52,6 @@ class Counterparts:
         self._taken: set[Generation] = set()
         for session_id, files in self._files_of.items():
             self._pair_files(self.names[session_id], files)
-        self._last_records: dict[Generation | None, int] = {
-            ours: max(other.files[theirs].records, default=0) for theirs, ours in self.generations.items()
-        }
         self._ids: dict[str, str] = {}  # For the events that came from no source.
         for session_id in other.sessions:
             self._pair_ids(session_id)
@@ -64,10 +61,6 @@ class Counterparts:
         if (origin := origin_of(theirs)) and (ours := self.generations.get(Generation(*origin[:2]))):
             return origin._replace(source_key=ours.source_key, generation=ours.number).event_id
         return self._ids.get(theirs, theirs)
-
-    def is_left_out(self, ours: Event) -> bool:
-        """Whether they have a later record of this event's file. If so, only their export lacks this one."""
-        return record_number(ours) < self._last_records.get(Generation.of_event(ours.event_id), 0)
 
     def held_apart(self, session_id: str) -> set[bytes]:
         """The commitments in the other sessions of this name. Part of an export may have come in as one of those."""
@@ -85,19 +78,13 @@ class Counterparts:
             ):
                 return name
         for name in (name for name in (session_id, apart) if name in namesakes and name not in taken):
-            if self._came_from_them(session_id, name):
+            if self._is_theirs(self._store.positions(name)[0]):  # Exports of two periods share no event.
                 return name
         if session_id not in namesakes and session_id not in taken:
             return session_id
         while apart in namesakes or apart in taken or apart in self._other.sessions:
             apart = f"{apart[:-8]}{source_key(session_id, apart)[:8]}"
         return apart
-
-    def _came_from_them(self, theirs: str, ours: str) -> bool:
-        """Exports of two periods share no event. The first may have made this log an exact copy, with their id."""
-        is_copy = self._store.fetch("SELECT 1 FROM log WHERE log_id = ?", (self._other.log_id,))
-        goes_on = self._other.at(self._other.sessions[theirs][0]).event.version > 1
-        return bool(is_copy and goes_on) or self._is_theirs(self._store.positions(ours)[0])
 
     def _shares_an_event(self, theirs: str, ours: str) -> bool:
         """A merge keeps an event's commitment. A fork event, or a masked one in an export, keeps its id and time."""
@@ -180,7 +167,8 @@ class Counterparts:
             for mine in own if file.source else [Generation(key, number) for number in Generation.numbers(store, key)]:
                 shared, is_wanted = self._shared_records(file, mine), mine == wanted[theirs]
                 # Parts of an export join up in any order. Any other generation can only be added to at its end.
-                had = mine.first_positions(store).keys() if self._is_part(mine) else range(mine.reach(store) + 1)
+                is_part = not (store.find(mine.event_id()) or mine.has_gaps(store))
+                had = mine.first_positions(store).keys() if is_part else range(mine.reach(store) + 1)
                 if len(shared or ()) < sum(number in had for number in file.records) or (
                     mine.has_gaps(store) and self._has_what_we_lost(theirs, mine)
                 ):
@@ -197,16 +185,6 @@ class Counterparts:
             while theirs not in self.generations and (generation.number in numbers or generation in taken):
                 generation = generation._replace(number=generation.number + 1)
             taken.add(self.generations.setdefault(theirs, generation))
-
-    def joins_parts(self, session_id: str) -> bool:
-        """Whether one of their files in a session is part of an export, of which this log has another part."""
-        return any(
-            theirs in self.records_had and self._is_part(self.generations[theirs])
-            for theirs in self._files_of.get(session_id, ())
-        )
-
-    def _is_part(self, ours: Generation) -> bool:
-        return not (self._store.find(ours.event_id()) or ours.has_gaps(self._store))
 
     def _has_what_we_lost(self, theirs: Generation, ours: Generation) -> bool:
         def places(generation: Generation, names: Iterable[str]) -> set[tuple[int, int]]:

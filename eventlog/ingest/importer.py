@@ -137,11 +137,15 @@ class Importer:
 
     def settle(self) -> None:
         """Withdrawals make the projections start again, so what follows from them waits until all is written."""
-        writer = self.writer
+        writer, mover = self.writer, Writer(self._log)  # What is only moved is no part of the summary.
+        mover.has_withdrawn = writer.has_withdrawn
         while writer.unordered:
-            with suppress(BadInput, VersionConflict):  # `reparse` will say why, or finish the job.
-                writer.write_all(partial(Rereader, self._store, writer.unordered.pop(), parses=False))
-        if writer.has_withdrawn:
+            self.tally.begin(session_id := writer.unordered.pop())
+            try:
+                mover.write_all(partial(Rereader, self._store, session_id, parses=False))
+            except (BadInput, VersionConflict) as error:
+                self.tally.fail(f"its events are not in order yet, so run `eventlog reparse`: {error}")
+        if mover.has_withdrawn:
             self._log.catch_up()
             writer.has_withdrawn = False
 

@@ -13,6 +13,7 @@ from eventlog.formats.base import Draft
 from eventlog.ingest.align import Aligner, Alignment, logged_events
 from eventlog.ingest.counterparts import Counterparts
 from eventlog.ingest.ordering import Order, is_ordering
+from eventlog.ingest.readers.news import COPIED, LastMerge
 from eventlog.ingest.readers.other_log import OtherLog, merges_of
 from eventlog.ingest.readers.records import Part
 from eventlog.ingest.reconcile import REFERRING, Change, additions, change_for
@@ -29,7 +30,7 @@ from eventlog.store.rows import SealedEvent, StoredEvent, new_event_id, seal_pay
 from eventlog.store.sources import Generation, first_reading_of
 from projections.erased import IN_ANOTHER_LOG
 from projections.events import LOSSES_STREAM, withdrawn
-from projections.origins import origin_of
+from projections.origins import CORRECTION_MARK, origin_of
 from projections.usage import call_key
 
 
@@ -50,6 +51,9 @@ class MergeReader(Reader):
             (merge.first, end) for end, merge in earlier if other.roots.get(merge.base_size) == merge.base_root
         ]
         self.is_same_log = len(self._spans) == len(earlier)
+        if copied := LastMerge.of(log.store, other.log_id, COPIED):
+            self._spans.insert(0, (1, copied.size))
+        self._is_in_parts = not other.size or any(not merge.size for _, merge in earlier)  # An export has no size.
         if other.size and not self.is_same_log:
             notify(None, "it is older than, or differs from, a log of its id that was merged before")
         self._erasures = Erasures(log.store)
@@ -91,6 +95,11 @@ class MergeReader(Reader):
     def _is_theirs(self, position: int) -> bool:
         index = bisect_right(self._spans, position, key=lambda span: span[0])
         return index > 0 and position <= self._spans[index - 1][1]
+
+    def _came_from_them(self, event: Event) -> bool:
+        """It may have been moved since."""
+        first = self._store.find(event.event_id.rpartition(CORRECTION_MARK)[0])
+        return self._is_theirs(event.position) or bool(first and self._is_theirs(first.event.position))
 
     def _not_excluded(self) -> list[str]:
         exclusions = Exclusions(self._store)
@@ -178,23 +187,26 @@ class MergeReader(Reader):
             elif event.event_id not in self._other.unseen:  # If it is, they could not know it when it came again.
                 del mine[shared.event_id]
         found = Aligner(self._erasures).learn(mine.values() if new else ()).align(map(self._part, new))
-        if "message" in found.new:
+        if found.new or any(event.type == "source" for event in new):
             found.supersede_excerpts(self._store)
         self._same |= {
             event.event_id: same.event.event_id for event in new if (same := found.same.get((event.position, 0)))
         }
-        lacking = (logged.event for logged in found.missing if logged.event.type == "message" and not found.superseded)
-        self._ahead.update(
-            (session_id, bool(origin_of(event.event_id))) for event in lacking if not self._pairs.is_left_out(event)
-        )
+        lacking = [logged.event for logged in found.missing if logged.event.type == "message" and not found.superseded]
+        # What came in another export of theirs is no sign that this one is older.
+        lacking = [event for event in lacking if not (self._is_in_parts and self._came_from_them(event))]
+        self._ahead.update((session_id, bool(origin_of(event.event_id))) for event in lacking)
         replaced = {
             old.event.event_id: self._pairs.event_id(event.event_id)
             for event in new
             if (old := found.superseded.get((event.position, 0)))
         }
-        if self._pairs.joins_parts(session_id):
+        joins_parts = self._is_in_parts and all(
+            self._came_from_them(event) for event in ours if event.type == "message"
+        )
+        if self._is_in_parts and new:
             self.unordered.append(name)
-        elif order := Order.of(ours, events, self.reference, replaced):
+        if (replaced or not joins_parts) and (order := Order.of(ours, events, self.reference, replaced)):
             self._orders[name] = order
         self._alignment.same |= found.same
         self._alignment.erased |= found.erased
@@ -280,7 +292,8 @@ class MergeReader(Reader):
             return part.changed(event_ids=event_ids) if event_ids or not (old["event_ids"] or is_behind) else None
         if event.type == "compaction" and is_behind and origin and not origin.record:
             return None  # It goes with the repeat that follows it.
-        if event.type == "tag" and (old["key"] in self._options.tags or self._has_own_tag(part.session_id, old["key"])):
+        is_new_tag = event.type == "tag" and part.place not in self._alignment.superseded
+        if is_new_tag and (old["key"] in self._options.tags or self._has_own_tag(part.session_id, old["key"])):
             return None
         if event.type == "fork":
             new = {"event_id": self.reference(old["event_id"])}

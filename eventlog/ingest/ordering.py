@@ -4,19 +4,23 @@ A repeat puts the live messages in order at once. Titles, turns and tool calls g
 that came too early are then withdrawn and appended again, by their `Ranks`.
 """
 
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from heapq import merge
 from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 from eventlog.ingest.reconcile import REFERRING
 from eventlog.model.event import Event
-from eventlog.model.payloads import Repeat
+from eventlog.model.payloads import MERGES_STREAM, Repeat
 from eventlog.store.rows import SealedEvent, new_event_id, seal_payload
 from eventlog.store.sources import Generation, record_number
 from eventlog.store.store import Store
 from projections.conversation import standing
-from projections.origins import CORRECTION_MARK
+from projections.origins import CORRECTION_MARK, origin_of
 
 # Such a repeat suits only the log that wrote it, so it is never merged. Each log works out its own.
 ORDER_PREFIX = "order-"
@@ -34,22 +38,25 @@ class Ranks:
         self._of_records = cache(self._rank_records)
         self._is_whole = cache(lambda generation: not (generation.is_excerpt(store) or generation.is_mirror(store)))
         self._moved: dict[int, Rank] = {}  # By first position.
+        appended = [self.first_reading(event) for event in logged if not origin_of(event.event_id)]
+        for events in _in_their_order(store, appended):
+            latest = accumulate((event.position for event in events), max)
+            self._moved |= {
+                event.position: (last, n) for n, (event, last) in enumerate(zip(events, latest, strict=True))
+            }
         for repeat in filter(is_ordering, logged):
-            named = [stored.event for stored in map(store.find, repeat.form["event_ids"]) if stored]
-            self._move(named, self._first_position(repeat))
+            named = (stored.event for stored in map(store.find, repeat.form["event_ids"]) if stored)
+            self._move([event for event in named if record_number(event)], self._first_position(repeat))
 
     def _move(self, messages: Sequence[Event], end: int) -> None:
         """Each that came before its turn goes just before the next that did not. A whole file stays where it is."""
-        positions = list(map(self._first_position, messages))
-        ranks = [self._moved.get(position, (position, 0)) for position in positions]
-        following: Rank = (end, 0)
-        for message, position, rank, latest in reversed(
-            list(zip(messages, positions, ranks, accumulate(ranks, max), strict=True))
-        ):
-            generation = Generation.of_event(message.event_id)
-            if rank < latest and not (generation and self._is_whole(generation)):
-                rank = self._moved[position] = following[0], following[1] - 1
-            following = rank
+        ranks = [self._moved.get(first, (first, 0)) for first in map(self._first_position, messages)]
+        latest, following = list(accumulate(ranks, max)), (end, 0)
+        for index, message in reversed(list(enumerate(messages))):
+            if ranks[index] == latest[index] or self._is_whole(Generation.of_event(message.event_id)):
+                following = ranks[index][0], ranks[index][1]
+            else:
+                following = self._moved[self._first_position(message)] = following[0], following[1] - 1
 
     def of(self, event: Event) -> Rank:
         if record := record_number(event):
@@ -75,6 +82,19 @@ class Ranks:
         firsts = {number: first for number, first in self._first_positions(generation).items() if number}
         ranks = accumulate((self._moved.get(first, (first, 0)) for first in firsts.values()), max)
         return {number: (*rank, number) for number, rank in zip(firsts, ranks, strict=True)}
+
+
+def _in_their_order(store: Store, events: Sequence[Event]) -> Iterator[list[Event]]:
+    """For each other log that gave some of these events by an export: all that it gave, as it recorded them."""
+    merges = list(store.of_type("merge", MERGES_STREAM)) if events else []
+    parts = defaultdict[str, defaultdict[int, list[Event]]](lambda: defaultdict(list))  # By log, and then by merge.
+    for event in sorted(events):
+        index = bisect(merges, event.position, key=attrgetter("position"))
+        if index < len(merges) and (custody := merges[index].form)["first"] <= event.position:
+            parts[custody["log_id"]][index].append(event)
+    for by_merge in parts.values():
+        if any(not merges[index].form["size"] for index in by_merge):  # An export has no size.
+            yield list(merge(*by_merge.values(), key=lambda event: (event.recorded_at, event.occurred_at or "")))
 
 
 class Order(NamedTuple):

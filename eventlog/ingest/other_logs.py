@@ -12,7 +12,7 @@ from eventlog.audit.walk import snapshot
 from eventlog.errors import BadInput, StorageError, VersionConflict
 from eventlog.ingest.merging import MergeOptions, MergeReader
 from eventlog.ingest.readers.export import CopyReader, Export
-from eventlog.ingest.readers.news import LastMerge, conditions_of
+from eventlog.ingest.readers.news import COPIED, LastMerge, conditions_of
 from eventlog.ingest.readers.other_log import OtherLog, read_log
 from eventlog.ingest.summary import Tally
 from eventlog.ingest.write import Writer
@@ -41,6 +41,8 @@ def import_export(writer: Writer, tally: Tally, stream: BinaryIO, erase: bool | 
     export = Export(stream, tally.notify)
     if export.extends(writer.log.store):
         writer.write_all(partial(CopyReader, writer.log.store, export))
+        # No merge event says that these came from there, which the export of a later period will ask.
+        LastMerge(export.size(), "-", export.size()).save(writer.log.store, export.logs[0].log_id, COPIED)
         writer.log.catch_up()
     else:
         for other in export.logs:

@@ -8,6 +8,7 @@ import pytest
 
 from eventlog import ConversationMessage, EventLog, import_transcripts, redact, reparse, verify
 from eventlog.adapters.mirror import Address, Mirror
+from eventlog.model.payloads import Compaction
 from tests.audit.support import everything_in
 from tests.fuzz.stateful.evidence import reports
 from tests.keeping.support import SESSION
@@ -126,6 +127,51 @@ def test_daily_exports_of_a_session_with_a_plain_name_stay_one_session(log, othe
         cli("import", "-", stdin=cli("export", *period, db=other.path).stdout)
     found = [texts(log.session(session.session_id).messages) for session in log.sessions()]
     assert sorted(found) == [["day 1", "day 2", "day 3"], *[["unrelated"]] * has_a_namesake]
+
+
+def test_periods_keep_the_lines_that_have_no_time(log, other, cli, tmp_path):
+    mode = {"type": "permission-mode", "permissionMode": "plan", "sessionId": SESSION}
+    title = {"type": "ai-title", "aiTitle": "Renaming a file", "sessionId": SESSION}
+    import_transcripts(other, write(tmp_path / f"{SESSION}.jsonl", mode, *conversation(), title))
+    parts = [cli("export", period, MIDDLE, db=other.path).stdout for period in ("--since", "--until")]
+    assert ["Renaming a file" in part for part in parts] == [True, False]
+    for part in parts:
+        cli("import", "-", stdin=part)
+    assert rows(log, "SELECT DISTINCT permission_mode FROM turns") == [("plan",)]
+    assert_reads_alike(log, other)
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2), (2, 1, 0)])
+def test_periods_of_a_compacted_session_keep_the_compaction_in_its_place(log, other, cli, order):
+    for number in range(3):
+        payloads = [*[Compaction()] * (number == 1), ConversationMessage.user_text(WORDS[number])]
+        other.append(SESSION, *payloads, occurred_at=datetime.fromisoformat(time_of(number)))
+    for number in order:
+        part = cli("export", "--since", time_of(number), "--until", time_of(number + 1), db=other.path).stdout
+        assert "(1 message)" in cli("import", "-", stdin=part).stdout  # What is only moved is not counted.
+    assert live_texts(log, SESSION) == WORDS[1:3]
+    assert_reads_alike(log, other)
+
+
+def test_a_copy_of_a_log_keeps_its_own_session_apart_from_a_later_namesake(log, other, cli):
+    def say(each, session_id, number):
+        moment = datetime.fromisoformat(time_of(number))
+        each.append(session_id, ConversationMessage.user_text(WORDS[number]), occurred_at=moment)
+
+    say(other, "old", 0)
+    cli("import", "-", stdin=cli("export", db=other.path).stdout)
+    for each, number in ((other, 1), (log, 2), (other, 3)):
+        say(each, "chat", number)
+    cli("import", "-", stdin=cli("export", "--since", time_of(3), db=other.path).stdout)
+    assert live_texts(log, "chat") == [WORDS[2]]
+
+
+def test_a_transcript_orders_a_mirror_that_was_given_its_start_last(log, other, tmp_path):
+    for lines in (conversation()[4:], conversation()):
+        Mirror(log).append(Address("app", SESSION), lines)
+    for each in (log, other):
+        imported(each, tmp_path)
+    assert_reads_alike(log, other)
 
 
 @pytest.mark.parametrize("pushed_first", [slice(2, 8), slice(4, 6)])

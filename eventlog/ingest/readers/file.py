@@ -132,11 +132,10 @@ class FileReader(Reader):
                 identity.names_its_session or logged.event.event_id.startswith(generation.source_key)
             ),
         )
-        if "message" in alignment.new:
-            alignment.supersede_excerpts(self._store, (len(lengths) + 1, 0))
+        alignment.supersede_excerpts(self._store, (len(lengths) + 1, 0))
         lacks_a_compaction = any(logged.event.type == "compaction" for logged in alignment.missing)
         self._predates_compaction = identity.is_rotated and lacks_a_compaction
-        says_nothing_new = bool(alignment.same) and "message" not in alignment.new
+        says_nothing_new = bool(alignment.same) and not ("message" in alignment.new or alignment.superseded)
         # Trust deletions only from the file last imported here, or one that goes further. Another may be a backup.
         self._is_older_copy = self._predates_compaction or (
             says_nothing_new and not (was_seen and generation.number > 1)

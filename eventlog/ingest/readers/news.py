@@ -20,6 +20,7 @@ from eventlog.store.subtrees import subtree_hash
 from projections.events import LOSSES_STREAM
 from projections.origins import origin_of
 
+COPIED = "copied"  # The conditions under which an export made this log an exact copy.
 _CHANGED = "SELECT DISTINCT session_id FROM events NOT INDEXED WHERE position > ?"
 
 
