@@ -34,9 +34,10 @@ _UNIQUE_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{13}|(?=
 
 
 class Counterparts:
-    def __init__(self, store: Store, other: OtherLog, erasures: Erasures, is_theirs: Callable[[int], bool]) -> None:
-        """`is_theirs` says whether the event at a position here came from that log."""
-        self._is_theirs = is_theirs
+    def __init__(
+        self, store: Store, other: OtherLog, erasures: Erasures, came_from_them: Callable[[Event], bool]
+    ) -> None:
+        self._came_from_them = came_from_them
         self._store, self._other, self._erasures, self._mark = store, other, erasures, other.log_id[:8]
         with store.connection() as db:
             self._lost = lost_events(db)
@@ -78,7 +79,7 @@ class Counterparts:
             ):
                 return name
         for name in (name for name in (session_id, apart) if name in namesakes and name not in taken):
-            if self._is_theirs(self._store.positions(name)[0]):  # Exports of two periods share no event.
+            if self._came_from_them(next(self._store.read(0, name))):  # Exports of two periods share no event.
                 return name
         if session_id not in namesakes and session_id not in taken:
             return session_id

@@ -51,13 +51,12 @@ class MergeReader(Reader):
             (merge.first, end) for end, merge in earlier if other.roots.get(merge.base_size) == merge.base_root
         ]
         self.is_same_log = len(self._spans) == len(earlier)
-        if copied := LastMerge.of(log.store, other.log_id, COPIED):
-            self._spans.insert(0, (1, copied.size))
+        self._copied = copied.size if (copied := LastMerge.of(log.store, other.log_id, COPIED)) else 0
         self._is_in_parts = not other.size or any(not merge.size for _, merge in earlier)  # An export has no size.
         if other.size and not self.is_same_log:
             notify(None, "it is older than, or differs from, a log of its id that was merged before")
         self._erasures = Erasures(log.store)
-        self._pairs = Counterparts(log.store, other, self._erasures, self._is_theirs)
+        self._pairs = Counterparts(log.store, other, self._erasures, self._came_from_them)
         self._names, self._alignment = self._pairs.names, Alignment()
         self.versions |= self._pairs.versions
         self._same: dict[str, str] = {}  # By the id of their event: that of ours which says the same.
@@ -97,9 +96,10 @@ class MergeReader(Reader):
         return index > 0 and position <= self._spans[index - 1][1]
 
     def _came_from_them(self, event: Event) -> bool:
-        """It may have been moved since."""
+        """By a merge, even if it was moved since, or by an exact copy. A copy gives them no say over it."""
         first = self._store.find(event.event_id.rpartition(CORRECTION_MARK)[0])
-        return self._is_theirs(event.position) or bool(first and self._is_theirs(first.event.position))
+        positions = (event.position, first.event.position) if first else (event.position,)
+        return any(position <= self._copied or self._is_theirs(position) for position in positions)
 
     def _not_excluded(self) -> list[str]:
         exclusions = Exclusions(self._store)

@@ -1,7 +1,8 @@
 """Keeping a conversation in order when messages arrive that belong before some that the log has.
 
-A repeat puts the live messages in order at once. Titles, turns and tool calls go by the log's own order, so the events
-that came too early are then withdrawn and appended again, by their `Ranks`.
+Titles, turns and tool calls go by the log's own order, so the events that came too early are withdrawn and appended
+again, by their `Ranks`. Those follow from the numbers of a file's records, and from when another log recorded what it
+exported. Between sources that have neither in common, a repeat says what the `Order` is.
 """
 
 from bisect import bisect
@@ -40,10 +41,7 @@ class Ranks:
         self._moved: dict[int, Rank] = {}  # By first position.
         appended = [self.first_reading(event) for event in logged if not origin_of(event.event_id)]
         for events in _in_their_order(store, appended):
-            latest = accumulate((event.position for event in events), max)
-            self._moved |= {
-                event.position: (last, n) for n, (event, last) in enumerate(zip(events, latest, strict=True))
-            }
+            self._moved |= _in_turn({event.position: (event.position, 0) for event in events})
         for repeat in filter(is_ordering, logged):
             named = (stored.event for stored in map(store.find, repeat.form["event_ids"]) if stored)
             self._move([event for event in named if record_number(event)], self._first_position(repeat))
@@ -79,9 +77,14 @@ class Ranks:
 
     def _rank_records(self, generation: Generation) -> dict[int, Rank]:
         """Each comes after those that precede it in the file, even if a merge brought it before them."""
-        firsts = {number: first for number, first in self._first_positions(generation).items() if number}
-        ranks = accumulate((self._moved.get(first, (first, 0)) for first in firsts.values()), max)
-        return {number: (*rank, number) for number, rank in zip(firsts, ranks, strict=True)}
+        firsts = self._first_positions(generation)
+        return _in_turn({number: self._moved.get(first, (first, 0)) for number, first in firsts.items() if number})
+
+
+def _in_turn(ranks: Mapping[int, Rank]) -> dict[int, Rank]:
+    """The same ranks, except that none is before an earlier one."""
+    latest = accumulate(ranks.values(), max)
+    return {key: (*rank, turn) for turn, (key, rank) in enumerate(zip(ranks, latest, strict=True))}
 
 
 def _in_their_order(store: Store, events: Sequence[Event]) -> Iterator[list[Event]]:

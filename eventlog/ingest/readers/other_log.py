@@ -112,9 +112,8 @@ class OtherLog:
             file.source = payload if isinstance(payload, Source) else file.source
             if stored.packed_record is not None:
                 # The parts of an export have no source event, and may have come in any order.
-                if origin.record in file.records or origin.record <= (
-                    next(reversed(file.records), 0) if file.source else 0
-                ):
+                last = next(reversed(file.records), 0) if file.source else 0
+                if origin.record <= last or origin.record in file.records:
                     raise BadInput("its source record is out of order")
                 file.records[origin.record] = event.position
         elif event.type == "source":

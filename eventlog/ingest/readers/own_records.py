@@ -153,10 +153,8 @@ class Rereader(Reader):
 
     def _keep(self, events: Sequence[Event]) -> None:
         for event in events:
-            origin = origin_of(event.event_id)
-            stem = (
-                origin._replace(correction="") if origin else self._ranks[event.session_id].first_reading(event)
-            ).event_id
+            origin, ranks = origin_of(event.event_id), self._ranks[event.session_id]
+            stem = origin._replace(correction="").event_id if origin else ranks.first_reading(event).event_id
             # A later part of an export names the event by its first id.
             self._successors[event.event_id] = self._successors[stem] = stem + self._suffix
             self._wanted.append(renaming(event, self._successors)._replace(event_id=stem + self._suffix))
@@ -289,11 +287,11 @@ def _with_links(logged: Sequence[Event], parts: list[Part], record: int) -> list
     for old, key in product(logged, ("parent_session_id", "project")):
         if old.type == "session" and (value := old.form.get(key)) and (origin := origin_of(old.event_id)):
             same = [part for part in parts if (part.type, part.session_id) == ("session", old.session_id)]
-            stem = RENAMED.sub("", value)
+            replaceable = {None, "", RENAMED.sub("", value)} - {value}
             if not same and len(old.form) == 1 and (payload := old.payload):
                 place = record, max([origin.part, *(part.place[1] + 1 for part in parts)])
                 parts.append(Part.of(Draft(payload, old.occurred_at), old.session_id, place))
-            elif same and {getattr(part.draft.payload, key) for part in same} <= {None, "", stem} - {value}:
+            elif same and {getattr(part.draft.payload, key) for part in same} <= replaceable:
                 parts[parts.index(same[0])] = same[0].changed(**{key: value})
     return parts
 
