@@ -91,12 +91,15 @@ def _in_their_order(store: Store, events: Sequence[Event]) -> Iterator[list[Even
     """For each other log that gave some of these events by an export: all that it gave, as it recorded them."""
     merges = list(store.of_type("merge", MERGES_STREAM)) if events else []
     parts = defaultdict[str, defaultdict[int, list[Event]]](lambda: defaultdict(list))  # By log, and then by merge.
+    [(own_id,)] = store.fetch("SELECT log_id FROM log")
     for event in sorted(events):
         index = bisect(merges, event.position, key=attrgetter("position"))
         if index < len(merges) and (custody := merges[index].form)["first"] <= event.position:
             parts[custody["log_id"]][index].append(event)
+        else:  # The first export may have made this log an exact copy, with the other's id and no merge.
+            parts[own_id][-1].append(event)
     for by_merge in parts.values():
-        if any(not merges[index].form["size"] for index in by_merge):  # An export has no size.
+        if any(not merges[index].form["size"] for index in by_merge if index >= 0):  # An export has no size.
             yield list(merge(*by_merge.values(), key=lambda event: (event.recorded_at, event.occurred_at or "")))
 
 

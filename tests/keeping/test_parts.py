@@ -153,6 +153,18 @@ def test_periods_of_a_compacted_session_keep_the_compaction_in_its_place(log, ot
     assert_reads_alike(log, other)
 
 
+def test_periods_that_another_log_passes_on_as_they_come_are_put_in_order(log, other, cli, tmp_path):
+    for number in range(3):
+        other.append(
+            "s1", ConversationMessage.user_text(WORDS[number]), occurred_at=datetime.fromisoformat(time_of(number))
+        )
+    for number in (1, 2, 0):  # The first is all that the relay has, so it makes this log an exact copy of that.
+        export = ("export", "--since", time_of(number), "--until", time_of(number + 1))
+        cli("import", "-", stdin=cli(*export, db=other.path).stdout, db=tmp_path / "relay.db")
+        cli("import", "-", stdin=cli(*export, db=tmp_path / "relay.db").stdout)
+    assert texts(log.session("s1").messages) == WORDS[:3]
+
+
 def test_a_copy_of_a_log_keeps_its_own_session_apart_from_a_later_namesake(log, other, cli):
     def say(each, session_id, number):
         moment = datetime.fromisoformat(time_of(number))
