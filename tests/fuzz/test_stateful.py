@@ -15,9 +15,13 @@ from tests.fuzz.stateful.known import KNOWN
 
 STEPS_IN_A_HISTORY = 20
 SHORT_HISTORIES = 1
+SHORT_STEPS_MAX = 5  # A known history with more runs only with `--long`.
 
 
-@pytest.mark.parametrize("name", KNOWN)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.long] * (len(steps) > SHORT_STEPS_MAX)) for name, steps in KNOWN.items()],
+)
 def test_a_known_history_keeps_the_promises(name):
     if failure := run(KNOWN[name]):
         pytest.fail(describe(*failure), pytrace=False)
