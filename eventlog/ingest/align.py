@@ -123,7 +123,7 @@ class Aligner:
     def _logged(self, event: Event) -> Logged:
         found = Fingerprint.of(event.session_id, event.type, event.data, event.occurred_at)
         erasure = self._erasures.of(event)
-        said = self._erasures.digest_said(event) if erasure else self._erasures.private.digest(found.said)
+        said = self._erasures.digest_said(erasure, found.said)
         return Logged(event, (found.shape, said), found.is_unique, erasure)
 
     def align(

@@ -13,7 +13,7 @@ from eventlog.ingest.readers.other_log import OtherFile, OtherLog
 from eventlog.model.event import Event
 from eventlog.model.masking import is_stub
 from eventlog.model.payloads import RESERVED_PREFIX, Source
-from eventlog.model.sameness import Fingerprint
+from eventlog.model.sameness import Fingerprint, said_in
 from eventlog.store.erasures import Erasures, data_fits, record_fits
 from eventlog.store.rows import ID_LENGTH_MAX, StoredEvent
 from eventlog.store.sources import (
@@ -112,7 +112,8 @@ class Counterparts:
         for event in (stored.event for stored in self._other.stored(theirs) if stored.event.type == "message"):
             found = Fingerprint.of("", event.type, event.data, event.occurred_at)
             for mine in (mine for mine in said[found.shape] if _are_alike(event, mine.data)):
-                is_equal = self._erasures.digest_said(mine) == self._erasures.private.digest(found.said)
+                original = self._erasures.digest_said(self._erasures.of(mine), said_in(mine.form))
+                is_equal = original == self._erasures.private.digest(found.said)
                 if found.is_unique or (is_equal and event.event_id not in self._other.masked):
                     return True
                 shares_a_count = True
@@ -168,10 +169,11 @@ class Counterparts:
             for mine in own if file.source else [Generation(key, number) for number in Generation.numbers(store, key)]:
                 shared, is_wanted = self._shared_records(file, mine), mine == wanted[theirs]
                 # Parts of an export join up in any order. Any other generation can only be added to at its end.
-                is_part = not (store.find(mine.event_id()) or mine.has_gaps(store))
+                has_gaps = mine.has_gaps(store)
+                is_part = not (store.find(mine.event_id()) or has_gaps)
                 had = mine.first_positions(store).keys() if is_part else range(mine.reach(store) + 1)
                 if len(shared or ()) < sum(number in had for number in file.records) or (
-                    mine.has_gaps(store) and self._has_what_we_lost(theirs, mine)
+                    has_gaps and self._has_what_we_lost(theirs, mine)
                 ):
                     continue
                 if shared or (shared == [] and (is_wanted or not (file.records or mine.last_record(store)))):

@@ -106,18 +106,22 @@ def at_home(store: Store, identity: Identity, stream: BinaryIO, last_seen: str |
         name, was_seen = event.session_id, generation.event_id() == last_seen
         if was_seen or PurePosixPath(source.path).name == identity.path.name:
             overlap = _overlap(store, erasures, generation, stream, identity.layout)
-            shared = len(overlap.lengths) if overlap else _records_in_common(store, generation, stream, identity.layout)
+            shared = (
+                len(overlap.lengths)
+                if overlap
+                else _records_in_common(store, erasures, generation, stream, identity.layout)
+            )
             scores[name] = max(scores.get(name, (0, False)), (shared, was_seen))
     return identity._replace(session_id=max(scores, key=scores.__getitem__))
 
 
-def _records_in_common(store: Store, generation: Generation, stream: BinaryIO, layout: str) -> int:
+def _records_in_common(store: Store, erasures: Erasures, generation: Generation, stream: BinaryIO, layout: str) -> int:
     stream.seek(0)
-    erasures, stored = Erasures(store), generation.stored_records(store)
+    records = ((stored.event, stored.record or b"") for stored in generation.stored_records(store))
     if generation.is_withheld(store):  # Only the outlines of its records came.
-        fits = list(map(record_fits, (carrier.record or b"" for carrier in stored), tiles(stream, layout)))
+        fits = list(map(record_fits, (record for _, record in records), tiles(stream, layout)))
         return len(fits) if all(fits) else 0
-    digests = set(map(erasures.digest_record, stored))
+    digests = {erasures.digest_record(erasures.of(event, record), record) for event, record in records}
     return len(digests.intersection(map(erasures.private.record_digest, tiles(stream, layout))))
 
 

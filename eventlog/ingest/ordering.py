@@ -91,7 +91,7 @@ def _in_their_order(store: Store, events: Sequence[Event]) -> Iterator[list[Even
     """For each other log that gave some of these events by an export: all that it gave, as it recorded them."""
     merges = list(store.of_type("merge", MERGES_STREAM)) if events else []
     parts = defaultdict[str, defaultdict[int, list[Event]]](lambda: defaultdict(list))  # By log, and then by merge.
-    [(own_id,)] = store.fetch("SELECT log_id FROM log")
+    own_id = store.log_id
     for event in sorted(events):
         index = bisect(merges, event.position, key=attrgetter("position"))
         if index < len(merges) and (custody := merges[index].form)["first"] <= event.position:

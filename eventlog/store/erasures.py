@@ -58,14 +58,12 @@ class Erasures:
         source = self._store.find(source_event_id)
         return not source or source.event.form.get("masked") is False
 
-    def digest_said(self, event: Event) -> int:
-        """The digest of what an event said before anything was erased, as far as the private file knows that."""
-        erasure = self.of(event)
-        return erasure.original.said if erasure and erasure.original else self.private.digest(said_in(event.form))
+    def digest_said(self, erasure: Erasure | None, said: str) -> int:
+        """The digest of what an event said before its erasure, as far as the private file knows that."""
+        return erasure.original.said if erasure and erasure.original else self.private.digest(said)
 
-    def digest_record(self, stored: StoredEvent) -> int:
-        """The same for the source record that it carries."""
-        erasure = self.of(stored.event, record := stored.record or b"")
+    def digest_record(self, erasure: Erasure | None, record: bytes) -> int:
+        """The same for a source record."""
         return erasure.original.record if erasure and erasure.original else self.private.record_digest(record)
 
     def was(self, erasure: Erasure, record: bytes, raw: bytes) -> bool | None:

@@ -365,20 +365,20 @@ def test_status_names_a_table_that_looks_like_sessions_and_is_not_read(log, open
     assert [name for agent in agent_files(log) for name in agent.unread] == [f"{opencode.path}, table session_v3"]
 
 
-def test_kilo_has_the_same_tables(log, home, cli):
-    kilo = Database(home / ".local/share/kilo/kilo.db")
-    with closing(kilo.db):
-        kilo.start()
-        kilo.put(*OPENCODE)
+@pytest.fixture
+def kilo(home):
+    database = Database(home / ".local/share/kilo/kilo.db")
+    with closing(database.db):
+        database.start()
+        database.put(*OPENCODE)
+
+
+def test_kilo_has_the_same_tables(log, kilo, cli):
     cli("import")
     assert (rows(log, "SELECT agent FROM sessions"), spent(log)) == ([("kilo",)], {"ses_1": (3, 30, 7, 3, 300)})
 
 
-def test_a_restored_kilo_session_is_still_kilos(home, cli, tmp_path):
-    kilo = Database(home / ".local/share/kilo/kilo.db")
-    with closing(kilo.db):
-        kilo.start()
-        kilo.put(*OPENCODE)
+def test_a_restored_kilo_session_is_still_kilos(kilo, cli, tmp_path):
     cli("import")
     cli("restore", "--to", tmp_path / "back")
     cli("import", tmp_path / "back", db=tmp_path / "other.db")

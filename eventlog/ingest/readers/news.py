@@ -25,7 +25,10 @@ _CHANGED = "SELECT DISTINCT session_id FROM events NOT INDEXED WHERE position > 
 
 
 class LastMerge(NamedTuple):
-    """A merge that left nothing to do. Like a file's bookmark, it only saves reading, and can be dropped."""
+    """A merge that left nothing to do. Like a file's bookmark, it saves reading, and can be dropped.
+
+    If that of an exact copy is dropped, a later period of one of its sessions is named apart.
+    """
 
     size: int
     root: str

@@ -55,7 +55,7 @@ class PushedReader(Reader):
             raw = stored.record or b""
             erasure = self._erasures.of(stored.event, raw)
             entry = {} if is_stub(raw) else json.loads(raw)
-            digest = self._erasures.digest_record(stored)
+            digest = self._erasures.digest_record(erasure, raw)
             if erasure and not erasure.original:
                 self._unknown[Stub.of(raw).digest].append((erasure, raw))
             self._pruned.update([digest] if is_stub(raw) else [])
